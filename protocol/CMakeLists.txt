@@ -1,0 +1,62 @@
+# The first python3 on the path may be a private one that lacks the system's packages.
+find_program(PYTHON_ON_PATH python3)
+foreach(candidate ${CALRUN_PYTHON} ${PYTHON_ON_PATH} /usr/bin/python3)
+  execute_process(COMMAND ${candidate} -B -m generator --help WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
+                  RESULT_VARIABLE lacking OUTPUT_QUIET ERROR_QUIET)
+  if(NOT lacking)
+    set(CALRUN_PYTHON ${candidate} CACHE FILEPATH "A Python with jinja2 and pycparser" FORCE)
+    break()
+  endif()
+endforeach()
+if(lacking)
+  message(FATAL_ERROR "The generator needs Python 3.10 with jinja2, pycparser and tomli: run scripts/install-packages")
+endif()
+
+file(GLOB_RECURSE generator_files CONFIGURE_DEPENDS generator/*.py generator/*.jinja)
+
+# Defines the target generate_<api>, which writes into generated/<api>/ in the build directory.
+function(calrun_generate api vendor_directory)
+  set(directory ${PROJECT_BINARY_DIR}/generated/${api})
+  file(GLOB outputs RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/generator/templates generator/templates/*.jinja)
+  list(TRANSFORM outputs REPLACE "^(.*)\\.jinja$" "${directory}/\\1")
+  add_custom_command(
+    OUTPUT ${directory}/stamp
+    BYPRODUCTS ${outputs}
+    COMMAND ${CALRUN_PYTHON} -B -m generator spec/${api}.toml --root ${PROJECT_SOURCE_DIR} --output ${directory}
+            --compiler ${CMAKE_C_COMPILER} --include ${vendor_directory}
+    COMMAND ${CMAKE_COMMAND} -E touch ${directory}/stamp
+    DEPENDS spec/${api}.toml ${api}/api.h ${generator_files} ${ARGN}
+    WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
+    COMMENT "Generating the ${api} forwarders"
+    VERBATIM)
+  add_custom_target(generate_${api} DEPENDS ${directory}/stamp)
+endfunction()
+
+file(GLOB opencl_headers ${OPENCL_INCLUDE_DIR}/CL/*.h)
+calrun_generate(opencl ${OPENCL_INCLUDE_DIR} ${opencl_headers})
+
+# Hand-written commands are laid out by the code on both sides, so all of it goes into the protocol's version.
+file(GLOB_RECURSE protocol_inputs CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/protocol/*
+     ${PROJECT_SOURCE_DIR}/shim/* ${PROJECT_SOURCE_DIR}/daemon/*)
+list(FILTER protocol_inputs INCLUDE REGEX "\\.(h|cpp|toml|py|jinja)$")
+list(TRANSFORM protocol_inputs PREPEND ${PROJECT_SOURCE_DIR}/)
+add_custom_command(
+  OUTPUT ${PROJECT_BINARY_DIR}/generated/version.cpp
+  COMMAND ${CMAKE_COMMAND} -DRELEASE=${PROJECT_VERSION} "-DINPUTS=${protocol_inputs}"
+          -DOUTPUT=${PROJECT_BINARY_DIR}/generated/version.cpp -P ${CMAKE_CURRENT_SOURCE_DIR}/version.cmake
+  DEPENDS ${protocol_inputs} version.cmake ${PROJECT_SOURCE_DIR}/CMakeLists.txt
+  VERBATIM)
+
+add_library(calrun_protocol STATIC
+  control.cpp endpoint.cpp environment.cpp log.cpp ring.cpp settings.cpp shared_memory.cpp text.cpp waiting.cpp wire.cpp
+  ${PROJECT_BINARY_DIR}/generated/version.cpp)
+target_link_libraries(calrun_protocol PUBLIC Boost::headers Threads::Threads)
+target_include_directories(calrun_protocol SYSTEM
+  PUBLIC $<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>
+  PRIVATE $<TARGET_PROPERTY:spdlog::spdlog,INTERFACE_INCLUDE_DIRECTORIES>)
+# Compiled in, never linked: an application may bring other versions of both.
+set_source_files_properties(log.cpp text.cpp PROPERTIES COMPILE_DEFINITIONS "FMT_HEADER_ONLY;SPDLOG_FMT_EXTERNAL")
+
+add_library(calrun_protocol_opencl STATIC opencl/image_layout.cpp)
+target_link_libraries(calrun_protocol_opencl PUBLIC calrun_protocol)
+add_dependencies(calrun_protocol_opencl generate_opencl)

@@ -1,0 +1,79 @@
+#pragma once
+
+// Messages on the Unix sockets between launcher, shim, supervisor and worker.
+//
+// Each is one packet: the magic "CALRUN\0\0", the sender's version in 56 bytes, a 64-bit kind, and a payload. The
+// first two fields never change, so that any two versions can name each other when they refuse to talk.
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "protocol/descriptor.h"
+#include "protocol/environment.h"
+#include "protocol/waiting.h"
+#include "protocol/wire.h"
+
+namespace calrun {
+
+// The release, and a digest of everything that shapes the protocol.
+extern const char* const kProtocolVersion;
+extern const char* const kRelease;
+
+enum class MessageKind : uint64_t {
+  // To the supervisor
+  kHello,   // A Hello. The worker answers, with the session's memory attached.
+  kHold,    // Text: a workload's id. Stay while the sender or that workload lives.
+  kStatus,  // Answered with the status as JSON text.
+  kQuit,    // Answered, and then closed when the service ends.
+  // To whoever asked
+  kAccepted,
+  kRefused,  // Text: why. Also sent later, when a client loses its worker.
+  // To a worker
+  kAdopt,    // The client's pid, with its socket attached.
+  kMute,     // Let go of stderr.
+  kSegment,  // From a client, with a staging segment attached.
+};
+
+struct Message {
+  MessageKind kind{};
+  std::vector<std::byte> payload;
+  Descriptor attachment;
+
+  std::string text() const { return std::string(Reader(payload).get_text()); }
+};
+
+// What chooses a client's worker.
+struct Hello {
+  std::string group;
+  Environment driver_settings;
+
+  bool operator==(const Hello&) const = default;
+  void encode(Writer& writer) const;
+  static Hello decode(Bytes payload);
+};
+
+struct VersionMismatch : Error {
+  explicit VersionMismatch(const std::string& version);
+  std::string peer_version;
+};
+
+// These never block and never raise SIGPIPE. False if the peer has gone or does not read.
+bool send_message(int socket, MessageKind kind, Bytes payload = {}, int attachment = -1);
+bool send_text(int socket, MessageKind kind, std::string_view text);
+
+// Whether a message or a hang-up is there to be read.
+bool wait_readable(int socket, Timeout timeout);
+// Empty if the peer has gone or sent nothing. Throws VersionMismatch or ProtocolError.
+std::optional<Message> receive_message(int socket);
+
+// The peer's process id. Throws Error if it belongs to another user.
+pid_t check_peer(int socket);
+
+// Sends a request to the service at the other end, and returns its kAccepted, or nothing if it hung up first.
+// Throws Error, with advice, if the service refuses, is of another version or user, or stays silent.
+std::optional<Message> ask_service(int socket, const std::string& path, MessageKind kind, Bytes payload = {});
+
+}  // namespace calrun

@@ -1,0 +1,147 @@
+#include "protocol/environment.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+
+#include "protocol/error.h"
+#include "protocol/text.h"
+
+namespace calrun {
+namespace {
+
+constexpr const char* kOpenClFront = "libcalrun_opencl.so";
+constexpr const char* kVendors = "OCL_ICD_VENDORS";
+// Khronos's loader opens these in addition to the vendors directory.
+constexpr const char* kVendorFiles = "OCL_ICD_FILENAMES";
+constexpr const char* kSavedPrefix = "CAL_INTERNAL_SAVED_";
+
+constexpr auto kDriverVariables = std::to_array<const char*>({
+    // Loaders
+    "OCL_ICD_*",
+    "OPENCL_VENDOR_PATH",
+    "OPENCL_LAYERS",
+    "OPENCL_LAYER_PATH",
+    // PoCL, Mesa and AMD
+    "POCL_*",
+    "RUSTICL_*",
+    "GPU_DEVICE_ORDINAL",
+    "GPU_MAX_*",
+    "ROCR_VISIBLE_DEVICES",
+    "HSA_*",
+    "AMD_OCL_*",
+    // Intel. Its debug keys have no prefix: name them in CAL_DRIVER_ENV.
+    "NEO*",
+    "IGC_*",
+    "CL_CONFIG_*",
+    "ZE_AFFINITY_MASK",
+    "ZE_FLAT_DEVICE_HIERARCHY",
+    "ZE_ENABLE_PCI_ID_DEVICE_ORDER",
+    // NVIDIA
+    "CUDA_VISIBLE_DEVICES",
+    "CUDA_DEVICE_*",
+    "CUDA_CACHE_*",
+    "CUDA_FORCE_*",
+    "CUDA_DISABLE_*",
+    "CUDA_MODULE_*",
+    // Test drivers
+    "CAL_TEST_*",
+});
+
+constexpr auto kPathVariables = std::to_array<const char*>({"*_DIR", "*_PATH"});
+
+template <size_t Count>
+bool matches_any(const std::array<const char*, Count>& patterns, const std::string& name) {
+  return std::any_of(patterns.begin(), patterns.end(), [&](const char* glob) { return matches_glob(glob, name); });
+}
+
+void prepend(Environment& environment, const char* name, const std::string& entry) {
+  std::string& list = environment[name];
+  list = list.empty() ? entry : entry + ":" + list;
+}
+
+// Removes matching entries, and leaves the rest of the list as the user wrote it.
+void remove_entries(Environment& environment, const char* name, const char* separators, const char* pattern) {
+  const auto found = environment.find(name);
+  if (found == environment.end() || found->second.empty()) return;
+  std::string& list = found->second;
+  for (size_t start = 0; start < list.size();) {
+    const size_t end = std::min(list.find_first_of(separators, start), list.size());
+    if (!matches_glob(pattern, list.substr(start, end - start))) {
+      start = end + 1;
+    } else if (end == list.size() && start > 0) {
+      list.erase(start - 1);
+    } else {
+      list.erase(start, end - start + 1);
+    }
+  }
+  if (list.empty()) environment.erase(found);
+}
+
+void rename_variable(Environment& environment, const std::string& from, const std::string& to) {
+  if (auto node = environment.extract(from)) environment.try_emplace(to, std::move(node.mapped()));
+}
+
+bool is_relative_path(const std::string& name, const std::string& value) {
+  if (value.empty() || value.front() == '/') return false;
+  // OCL_ICD_VENDORS may also be a library's name, or a file in the system's vendors directory.
+  if (name == kVendors) return access(value.c_str(), F_OK) == 0;
+  return matches_any(kPathVariables, name);
+}
+
+}  // namespace
+
+Environment current_environment() {
+  Environment environment;
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    const std::string_view assignment = *entry;
+    const size_t equals = assignment.find('=');
+    if (equals != std::string_view::npos) environment.emplace(assignment.substr(0, equals), *entry + equals + 1);
+  }
+  return environment;
+}
+
+std::string_view value_of(const Environment& environment, std::string_view name) {
+  const auto found = environment.find(name);
+  return found == environment.end() ? std::string_view() : found->second;
+}
+
+Environment with_opencl_shim(Environment environment, const std::string& library_directory) {
+  if (library_directory.find_first_of(":;") != std::string::npos) {
+    throw Error(
+        text("the dynamic linker cannot load from '{}'; move calrun to a path without ':' or ';'", library_directory));
+  }
+  environment = without_shims(std::move(environment));
+  // LD_PRELOAD splits at spaces, so from such a directory the library goes by name, as it does in the ICD file.
+  const bool has_space = library_directory.find(' ') != std::string::npos;
+  prepend(environment, "LD_PRELOAD", has_space ? kOpenClFront : library_directory + "/" + kOpenClFront);
+  prepend(environment, "LD_LIBRARY_PATH", library_directory);
+  for (const std::string name : {kVendors, kVendorFiles}) rename_variable(environment, name, kSavedPrefix + name);
+  environment[kVendors] = library_directory + "/icd";
+  return environment;
+}
+
+Environment without_shims(Environment environment) {
+  remove_entries(environment, "LD_PRELOAD", ": ", "*libcalrun_*.so");
+  remove_entries(environment, "LD_LIBRARY_PATH", ":;", "*/lib/calrun");
+  if (value_of(environment, kVendors).ends_with("/lib/calrun/icd")) environment.erase(kVendors);
+  // A value that the user set since then wins over the saved one.
+  for (const std::string name : {kVendors, kVendorFiles}) rename_variable(environment, kSavedPrefix + name, name);
+  return environment;
+}
+
+bool is_driver_variable(const std::string& name) { return matches_any(kDriverVariables, name); }
+
+Environment driver_settings(const Environment& environment, std::string_view also) {
+  const std::vector<std::string> listed = split(also, ", :;");
+  Environment settings;
+  for (const auto& [name, value] : without_shims(environment)) {
+    if (!is_driver_variable(name) && std::find(listed.begin(), listed.end(), name) == listed.end()) continue;
+    settings[name] = is_relative_path(name, value) ? std::filesystem::absolute(value).string() : value;
+  }
+  return settings;
+}
+
+}  // namespace calrun

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+
+namespace calrun {
+
+using Environment = std::map<std::string, std::string, std::less<>>;
+
+// Marks the processes of one `calrun CMD`, so that its service can find them.
+inline constexpr const char* kWorkloadVariable = "CAL_INTERNAL_WORKLOAD";
+// Set in a worker, where a shim that the loader finds anyway must stay out of the way.
+inline constexpr const char* kInsideWorkerVariable = "CAL_INTERNAL_WORKER";
+
+Environment current_environment();
+// Empty if the variable is unset.
+std::string_view value_of(const Environment& environment, std::string_view name);
+
+// Adds what leads a program's OpenCL calls to the shim in `library_directory`. Doing so twice changes nothing.
+Environment with_opencl_shim(Environment environment, const std::string& library_directory);
+// The user's own environment: undoes with_opencl_shim, whichever copy of calrun did it.
+Environment without_shims(Environment environment);
+
+// Whether a vendor's driver reads this variable when it starts.
+bool is_driver_variable(const std::string& name);
+// The variables that choose a client's worker, with relative paths made absolute.
+// `also` lists further names, as CAL_DRIVER_ENV does.
+Environment driver_settings(const Environment& environment, std::string_view also);
+
+}  // namespace calrun

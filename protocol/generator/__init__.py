@@ -1,0 +1,1 @@
+"""Writes an API's stubs, handlers and coverage list from the vendor's headers and our annotations."""

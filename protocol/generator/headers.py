@@ -1,0 +1,96 @@
+"""Reads the functions that a vendor's C headers declare."""
+
+import copy
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from pycparser import c_ast, c_generator, c_parser
+
+# pycparser reads standard C. These stand in for the system's headers, which are full of compiler extensions.
+_INTEGERS = [f"{sign}int{width}_t" for sign in ("", "u") for width in ("8", "16", "32", "64", "ptr")]
+_STANDARD_HEADERS = {
+    "stddef.h": "typedef int size_t; typedef int ptrdiff_t;",
+    "stdint.h": "".join(f"typedef int {name};" for name in _INTEGERS),
+    "stdlib.h": "#include <stddef.h>",
+}
+_WITHOUT_EXTENSIONS = ["-undef", "-nostdinc", "-D__attribute__(x)=", "-D__extension__="]
+
+
+class GeneratorError(Exception):
+    """The headers or the annotations are at fault, and the message says how."""
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    declaration: str
+    type: str
+    pointee: str | None
+    """What it points to, without qualifiers. None unless it is written as a pointer or an array."""
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    result: str
+    parameters: tuple[Parameter, ...]
+
+
+@dataclass(frozen=True)
+class Headers:
+    functions: dict[str, Function]
+    struct_fields: dict[str, list[str]]
+
+
+def _spell(node: c_ast.Node, qualified: bool = True) -> str:
+    """The type of a declarator, without its name."""
+    node = copy.deepcopy(node)
+    innermost = node
+    while not isinstance(innermost, c_ast.TypeDecl):
+        innermost = innermost.type
+    innermost.declname = None
+    if not qualified:
+        innermost.quals = []
+    return str(c_generator.CGenerator().visit(c_ast.Typename(None, [], None, node)))
+
+
+def _parameter(node: c_ast.Decl) -> Parameter:
+    points = isinstance(node.type, (c_ast.PtrDecl, c_ast.ArrayDecl))
+    pointee = _spell(node.type.type, qualified=False) if points else None
+    return Parameter(node.name, c_generator.CGenerator().visit(node), _spell(node.type), pointee)
+
+
+def _function(node: c_ast.Decl) -> Function:
+    declared = node.type.args.params if node.type.args else []
+    parameters = tuple(_parameter(parameter) for parameter in declared if parameter.name)
+    return Function(node.name, _spell(node.type.type), parameters)
+
+
+def _field_names(record: c_ast.Struct | c_ast.Union) -> list[str]:
+    """Those of anonymous unions too."""
+    return [name for field in record.decls for name in ([field.name] if field.name else _field_names(field.type))]
+
+
+def _preprocess(header: Path, compiler: str, include_directories: list[str]) -> str:
+    with tempfile.TemporaryDirectory() as stand_ins:
+        for name, text in _STANDARD_HEADERS.items():
+            Path(stand_ins, name).write_text(f"#pragma once\n{text}\n", encoding="utf-8")
+        includes = [f"-I{directory}" for directory in (stand_ins, *include_directories)]
+        command = [compiler, "-E", "-P", "-w", "-x", "c", *_WITHOUT_EXTENSIONS, *includes, str(header)]
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        raise GeneratorError(f"cannot preprocess {header}:\n{result.stderr}")
+    return result.stdout
+
+
+def read_headers(header: Path, compiler: str, include_directories: list[str]) -> Headers:
+    tree = c_parser.CParser().parse(_preprocess(header, compiler, include_directories), str(header))
+    headers = Headers({}, {})
+    for node in tree.ext:
+        if isinstance(node, c_ast.Decl) and isinstance(node.type, c_ast.FuncDecl):
+            headers.functions[node.name] = _function(node)
+        elif isinstance(node, c_ast.Typedef) and isinstance(struct := node.type.type, c_ast.Struct) and struct.decls:
+            headers.struct_fields[struct.name] = _field_names(struct)
+    return headers

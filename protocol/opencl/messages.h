@@ -1,0 +1,80 @@
+#pragma once
+
+// The fixed parts of the hand-written OpenCL commands. spec/opencl.toml lists the commands and what each carries.
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "generated/opencl/ops.h"
+#include "protocol/commands.h"
+#include "protocol/error.h"
+#include "protocol/opencl/result.h"
+
+namespace calrun::opencl {
+
+inline void require(bool condition, cl_int otherwise) {
+  if (!condition) [[unlikely]]
+    throw Failure(otherwise);
+}
+
+inline void require_success(cl_int status) { require(status == CL_SUCCESS, status); }
+
+using Triple = std::array<size_t, 3>;
+
+// Begins every command that goes into a queue. The names of its wait list follow.
+struct EnqueueHeader {
+  Name queue;
+  Name event;  // The name for the command's event, if one is wanted.
+};
+
+// What follows is the array of properties, null for the calls that take none.
+struct NewMemory {
+  Name name;
+  Name context;
+  cl_mem_flags flags;
+  uint64_t with_properties;
+  BlockRef host;
+};
+
+struct NewImage {
+  cl_image_format format;
+  cl_image_desc description;  // Without its memory object.
+  Name parent;
+};
+
+// The device's side of a transfer.
+struct DeviceRegion {
+  enum class Geometry : uint64_t { kLinear, kRectangle, kImage };
+  Name memory;
+  Geometry geometry = Geometry::kLinear;
+  Triple origin{};
+  Triple extent{};
+  size_t row_pitch = 0;
+  size_t slice_pitch = 0;
+};
+
+// From the kernel's signature, never from the value.
+enum class ArgumentKind : uint8_t { kValue, kLocal, kBuffer, kImage, kSampler, kDeviceQueue };
+
+// Followed by the value's bytes as an array if kBytes, or by a Name if kObject.
+struct ArgumentHeader {
+  enum Content : uint64_t { kUnset, kNull, kBytes, kObject };
+  Content content = kUnset;
+  uint64_t size = 0;
+};
+
+// Followed by offsets, global sizes and local sizes, each null or `dimensions` long, and then every argument.
+struct Launch {
+  Name kernel;
+  cl_uint dimensions;
+  cl_bool as_task;
+};
+
+struct EventWatch {
+  Name event;
+  int64_t trigger;
+  Ticket ticket;
+};
+
+}  // namespace calrun::opencl

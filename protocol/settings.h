@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "protocol/environment.h"
+
+namespace calrun {
+
+enum class Verbosity : uint8_t { kSilent, kCritical, kError, kWarning, kInfo, kDebug, kBloat, kPerformance };
+
+std::string_view name_of(Verbosity level);
+
+// The defaults are in the table, not here: get one from read_settings.
+struct Settings {
+  std::string socket_path;
+  std::string group;
+  std::string driver_variables;
+  Verbosity verbosity = Verbosity::kWarning;
+  bool enable_opencl = false;
+  bool async_calls = false;
+  bool append_pid = false;
+  bool append_timestamp = false;
+  bool use_logger_name = false;
+  bool custom_platform_name = false;
+};
+
+enum class SettingType : uint8_t { kBoolean, kCount, kText, kVerbosity };
+
+struct Setting {
+  std::string_view name;
+  SettingType type;
+  std::string_view default_value;
+  std::string_view scope;
+  std::string_view help;
+  // monostate: accepted for the sake of existing scripts, and without effect.
+  std::variant<std::monostate, bool Settings::*, std::string Settings::*, Verbosity Settings::*> target;
+};
+
+inline constexpr const char* kSocketVariable = "CAL_LISTENER_SOCKET_PATH";
+inline constexpr const char* kGroupVariable = "CAL_GROUP";
+
+std::span<const Setting> settings_table();
+std::string accepted_values(SettingType type);
+
+// Throws Error for a bad value, naming it and what is accepted. An empty value counts as unset.
+Settings read_settings(const Environment& environment);
+
+// Warns of unknown CAL_* variables, and notes those that have no effect.
+void report_unused_settings(const Environment& environment);
+
+}  // namespace calrun
