@@ -1,0 +1,30 @@
+#include "daemon/opencl/backend.h"
+
+#include <optional>
+
+#include "daemon/opencl/client.h"
+
+namespace calrun::worker::opencl {
+namespace {
+
+class OpenClBackend : public Backend {
+ public:
+  explicit OpenClBackend(WorkerCounters& counters) : counters_(counters) {}
+
+  std::unique_ptr<ApiSession> open(std::shared_ptr<ClientLink> link) override {
+    const std::lock_guard lock(mutex_);
+    if (!platforms_) platforms_.emplace(counters_);
+    return std::make_unique<Client>(*platforms_, std::move(link));
+  }
+
+ private:
+  WorkerCounters& counters_;
+  std::mutex mutex_;
+  std::optional<Platforms> platforms_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_backend(WorkerCounters& counters) { return std::make_unique<OpenClBackend>(counters); }
+
+}  // namespace calrun::worker::opencl

@@ -1,0 +1,72 @@
+#include "daemon/opencl/client.h"
+
+#include <thread>
+
+#include "generated/opencl/handlers.h"
+
+namespace calrun::worker::opencl {
+
+Client::Client(Platforms& platforms, std::shared_ptr<ClientLink> link)
+    : platforms_(platforms), link_(std::move(link)), watcher_(std::make_shared<Watcher>(link_)) {}
+
+Client::~Client() {
+  using namespace std::chrono_literals;
+  user_events_.abandon();
+  table_.clear();
+  user_events_.await_sheltered();
+  // Pending transfers hold the client's memory.
+  for (auto pause = 1ms; watcher_->poll(), !watcher_->is_idle(); pause = std::min(2 * pause, 500ms)) {
+    std::this_thread::sleep_for(pause);
+  }
+}
+
+int32_t Client::execute(uint16_t op, Request& request) {
+  if (linked_programs_->any.load(std::memory_order_relaxed)) bind_linked_programs();
+  return handle(op, *this, request);
+}
+
+void Client::bind_linked_programs() {
+  const std::lock_guard lock(linked_programs_->mutex);
+  linked_programs_->any = false;
+  for (auto& [name, program] : std::exchange(linked_programs_->programs, {})) bind(name, std::move(program));
+}
+
+Name Client::name_of(cl_device_id device) const {
+  const auto found = device_names_.find(device);
+  require(found != device_names_.end(), CL_INVALID_DEVICE);
+  return found->second;
+}
+
+void Client::bind(Name name, Owned<cl_device_id> device) {
+  device_names_[device.get()] = name;
+  bind<cl_device_id>(name, std::move(device));
+}
+
+void Client::bind(Name name, Owned<cl_command_queue> queue) {
+  const auto query = driver().clGetCommandQueueInfo;
+  const auto properties = info<cl_command_queue_properties>(query, queue.get(), CL_QUEUE_PROPERTIES);
+  auto* context = info<cl_context>(query, queue.get(), CL_QUEUE_CONTEXT);
+  const uint64_t lane = (properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE) != 0 ? 0 : ++serial_;
+  auto made = std::make_shared<const Queue>(Queue{std::move(queue), context, lane});
+  table_.bind(name, std::make_unique<Held<cl_command_queue>>(std::move(made)));
+}
+
+void Client::bind(Name name, Command command) {
+  table_.bind(name, std::make_unique<Held<cl_event>>(std::move(command)));
+}
+
+void Client::release(Name name) {
+  if (const auto* event = find<cl_event>(name)) {
+    if (!event->command.queue && !event->has_dependants) user_events_.forget(event->handle());
+  } else if (const auto* device = find<cl_device_id>(name)) {
+    device_names_.erase(device->handle());
+  }
+  table_.erase(name);
+}
+
+int32_t handlers::on_release(Client& client, Request& request) {
+  client.release(request.in.get<Name>());
+  return CL_SUCCESS;
+}
+
+}  // namespace calrun::worker::opencl

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "daemon/opencl/platforms.h"
+#include "daemon/opencl/resources.h"
+#include "daemon/opencl/user_events.h"
+#include "daemon/opencl/watcher.h"
+#include "daemon/worker/backend.h"
+
+namespace calrun::worker::opencl {
+
+// All that one client has in OpenCL.
+class Client : public ApiSession {
+ public:
+  Client(Platforms& platforms, std::shared_ptr<ClientLink> link);
+  ~Client() override;
+
+  int32_t execute(uint16_t op, Request& request) override;
+  bool wants_polling() const override { return !watcher_->is_idle(); }
+  void poll() override { watcher_->poll(); }
+
+  Platforms& platforms() { return platforms_; }
+  ClientLink& link() { return *link_; }
+  Watcher& watcher() { return *watcher_; }
+  UserEvents& user_events() { return user_events_; }
+
+  template <class Handle>
+  Held<Handle>* find(Name name) const {
+    return table_.find<Held<Handle>>(name);
+  }
+  // Throws the API's code for an invalid handle of that type.
+  template <class Handle>
+  Held<Handle>& get(Name name) const {
+    Held<Handle>* held = find<Handle>(name);
+    require(held != nullptr, kInvalid<Handle>);
+    return *held;
+  }
+  Name name_of(cl_device_id device) const;
+
+  template <class Handle>
+  void bind(Name name, Owned<Handle> object) {
+    table_.bind(name, std::make_unique<Held<Handle>>(std::move(object)));
+  }
+  void bind(Name name, Owned<cl_device_id> device);
+  void bind(Name name, Owned<cl_command_queue> queue);
+  void bind(Name name, Command command);
+  void release(Name name);
+
+  // A link runs on another thread, and may not touch the table. Its program is bound before the next command.
+  struct LinkedPrograms {
+    std::mutex mutex;
+    std::vector<std::pair<Name, Owned<cl_program>>> programs;
+    std::atomic<bool> any{false};
+  };
+  std::shared_ptr<LinkedPrograms> linked_programs() { return linked_programs_; }
+
+  // Has `enqueue` put a command into the queue, and throws its failure. The command has no event unless it is wanted.
+  template <class Enqueue>
+  Command submit(const std::shared_ptr<const Queue>& queue, bool wants_event, const Enqueue& enqueue) {
+    const bool sheltered = user_events_.wants_commands();
+    Command command;
+    require_success(enqueue(wants_event || sheltered ? command.event.receiver() : nullptr));
+    if (!command.event) return command;
+    command.queue = queue;
+    command.position.sequence = ++serial_;
+    command.position.lane = queue->lane != 0 ? queue->lane : serial_;
+    if (sheltered) user_events_.shelter(command);
+    return command;
+  }
+
+ private:
+  void bind_linked_programs();
+
+  Platforms& platforms_;
+  std::shared_ptr<ClientLink> link_;
+  std::shared_ptr<Watcher> watcher_;
+  UserEvents user_events_;
+  HandleTable table_;
+  std::unordered_map<cl_device_id, Name> device_names_;
+  std::shared_ptr<LinkedPrograms> linked_programs_ = std::make_shared<LinkedPrograms>();
+  // Numbers commands and lanes alike.
+  uint64_t serial_ = 0;
+};
+
+}  // namespace calrun::worker::opencl

@@ -1,0 +1,56 @@
+#include "daemon/opencl/forms.h"
+
+namespace calrun::worker::opencl {
+
+int32_t handlers::on_enumerate(Client& client, Request& request) {
+  uint32_t named = 0;
+  for (const Platforms::Platform& platform : client.platforms().all()) {
+    client.bind(Name{++named, 1}, Owned(platform.id));
+    for (cl_device_id device : platform.devices) client.bind(Name{++named, 1}, Owned<cl_device_id>::retained(device));
+    request.out.put(platform.devices.size());
+  }
+  return CL_SUCCESS;
+}
+
+int32_t handlers::on_get_devices(Client& client, Request& request) {
+  Call call(client, request);
+  auto* platform = call.get_optional_handle<cl_platform_id>();
+  for (cl_device_id device : devices_of(platform, call.get_value<cl_device_type>())) {
+    request.out.put(client.name_of(device));
+  }
+  return CL_SUCCESS;
+}
+
+int32_t handlers::on_get_loader_info(Client& /*client*/, Request& request) {
+  using Function = cl_int (*)(cl_uint, size_t, void*, size_t*);
+  const auto query = reinterpret_cast<Function>(driver().clGetExtensionFunctionAddress("clGetICDLoaderInfoOCLICD"));
+  require(query != nullptr, kNotSupported);
+  request.out.put_array(info_array<std::byte>(query, request.in.get<cl_uint>()));
+  return CL_SUCCESS;
+}
+
+int32_t handlers::on_create_sub_devices(Client& client, Request& request) {
+  Call call(client, request);
+  auto* parent = call.get_handle<cl_device_id>();
+  auto properties = call.get_properties<cl_device_partition_property>();
+  const auto names = request.in.get_array<Name>();
+  Array<cl_device_id> made{std::vector<cl_device_id>(names.size()), names.data() == nullptr};
+  cl_uint count = 0;
+  require_success(driver().clCreateSubDevices(parent, properties, made.count(), made, &count));
+  for (size_t i = 0; i < std::min<size_t>(count, names.size()); ++i) client.bind(names[i], Owned(made.elements[i]));
+  request.out.put(count);
+  return CL_SUCCESS;
+}
+
+int32_t handlers::on_create_context(Client& client, Request& request) {
+  Call call(client, request);
+  const auto name = call.get_value<Name>();
+  auto* platform = call.get_optional_handle<cl_platform_id>();
+  const auto properties = request.in.get_array<cl_context_properties>();
+  if (properties.size() % 2 != 0) throw ProtocolError("a context property has no value");
+  client.bind(name, client.platforms().context_for(platform, call.get_handles<cl_device_id>().elements,
+                                                   {properties.begin(), properties.end()}));
+  return CL_SUCCESS;
+}
+
+}  // namespace calrun::worker::opencl

@@ -1,0 +1,37 @@
+#include "daemon/opencl/driver.h"
+
+#include <dlfcn.h>
+
+#include "protocol/log.h"
+
+namespace calrun::worker::opencl {
+namespace {
+
+Driver load_driver() {
+  Driver loaded;
+  void* loader = dlopen("libOpenCL.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (loader == nullptr) {
+    log::info("no OpenCL loader: {}", dlerror());
+    return loaded;
+  }
+  loaded.for_each([&]<class Pointer>(Pointer& function, const char* name) {
+    if (void* found = dlsym(loader, name)) function = reinterpret_cast<Pointer>(found);
+  });
+  return loaded;
+}
+
+}  // namespace
+
+const Driver& driver() {
+  static const Driver loaded = load_driver();
+  return loaded;
+}
+
+cl_int status_of(cl_event event) {
+  cl_int status = CL_QUEUED;
+  const cl_int error =
+      driver().clGetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof status, &status, nullptr);
+  return error == CL_SUCCESS ? status : error;
+}
+
+}  // namespace calrun::worker::opencl

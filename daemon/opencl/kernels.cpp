@@ -1,0 +1,90 @@
+#include <algorithm>
+
+#include "daemon/opencl/forms.h"
+
+namespace calrun::worker::opencl {
+namespace {
+
+// Reads one argument, and gives it to the driver unless the driver has just that already.
+cl_int apply_argument(Client& client, Held<cl_kernel>& kernel, cl_uint index, Reader& in) {
+  Held<cl_kernel>::Argument& argument = kernel.arguments[index];
+  const Bytes before = in.rest();
+  const auto header = in.get<ArgumentHeader>();
+  const void* value = nullptr;
+  void* handle = nullptr;
+  if (header.content == ArgumentHeader::kUnset) {
+    // The driver then reports it in its own way.
+    return argument.applied.empty() ? CL_SUCCESS : CL_INVALID_KERNEL_ARGS;
+  }
+  if (header.content == ArgumentHeader::kBytes) {
+    if (argument.kind != ArgumentKind::kValue) throw ProtocolError("bytes were sent for an argument that takes none");
+    value = in.get_array<std::byte>(header.size);
+  } else if (header.content == ArgumentHeader::kObject) {
+    if (header.size != sizeof handle) throw ProtocolError("a handle has the wrong size");
+    // Looked up at every launch: drivers do not retain arguments, and would follow a released one.
+    const auto name = in.get<Name>();
+    if (argument.kind == ArgumentKind::kSampler) {
+      handle = client.get<cl_sampler>(name).handle();
+    } else if (name || argument.kind != ArgumentKind::kBuffer) {
+      handle = client.get<cl_mem>(name).handle();
+    }
+    value = &handle;
+  }
+
+  const Bytes encoded = before.first(before.size() - in.rest().size());
+  if (encoded.size() == argument.applied.size() &&
+      std::memcmp(encoded.data(), argument.applied.data(), encoded.size()) == 0) {
+    return CL_SUCCESS;
+  }
+  argument.applied.clear();
+  const cl_int status = driver().clSetKernelArg(kernel.handle(), index, header.size, value);
+  if (status == CL_SUCCESS) argument.applied.assign(encoded.begin(), encoded.end());
+  return status;
+}
+
+}  // namespace
+
+int32_t handlers::on_create_kernels(Client& client, Request& request) {
+  auto* program = Call(client, request).get_handle<cl_program>();
+  const auto names = request.in.get_array<Name>();
+  Array<cl_kernel> made{std::vector<cl_kernel>(names.size()), names.data() == nullptr};
+  cl_uint count = 0;
+  require_success(driver().clCreateKernelsInProgram(program, made.count(), made, &count));
+  std::vector<Owned<cl_kernel>> kernels(made.elements.begin(), made.elements.begin() + std::min(count, made.count()));
+  for (size_t i = 0; i < kernels.size(); ++i) client.bind(names[i], std::move(kernels[i]));
+  request.out.put(count);
+  return CL_SUCCESS;
+}
+
+int32_t handlers::on_describe_kernel(Client& client, Request& request) {
+  const Held<cl_kernel>& kernel = client.get<cl_kernel>(request.in.get<Name>());
+  request.out.put_array(info_string(driver().clGetKernelInfo, kernel.handle(), CL_KERNEL_FUNCTION_NAME));
+  for (const auto& argument : kernel.arguments) request.out.put(argument.kind);
+  return CL_SUCCESS;
+}
+
+int32_t handlers::on_set_argument(Client& client, Request& request) {
+  Held<cl_kernel>& kernel = client.get<cl_kernel>(request.in.get<Name>());
+  const auto index = request.in.get<cl_uint>();
+  require(index < kernel.arguments.size(), CL_INVALID_ARG_INDEX);
+  return apply_argument(client, kernel, index, request.in);
+}
+
+int32_t handlers::on_launch(Client& client, Request& request) {
+  Enqueue call(client, request);
+  const auto launch = call.get_value<Launch>();
+  const auto* offsets = call.get_array<size_t>(launch.dimensions);
+  const auto* global_sizes = call.get_array<size_t>(launch.dimensions);
+  const auto* local_sizes = call.get_array<size_t>(launch.dimensions);
+  Held<cl_kernel>& kernel = client.get<cl_kernel>(launch.kernel);
+  for (cl_uint index = 0; index < kernel.arguments.size(); ++index) {
+    require_success(apply_argument(client, kernel, index, request.in));
+  }
+  return call.run([&](cl_command_queue queue, cl_uint waits, const cl_event* wait_list, cl_event* event) {
+    if (launch.as_task != CL_FALSE) return driver().clEnqueueTask(queue, kernel.handle(), waits, wait_list, event);
+    return driver().clEnqueueNDRangeKernel(queue, kernel.handle(), launch.dimensions, offsets, global_sizes,
+                                           local_sizes, waits, wait_list, event);
+  });
+}
+
+}  // namespace calrun::worker::opencl

@@ -1,0 +1,81 @@
+#include "daemon/opencl/platforms.h"
+
+#include <algorithm>
+
+#include "protocol/log.h"
+
+namespace calrun::worker::opencl {
+namespace {
+
+// The context is everybody's, so there is no telling whose error this is.
+void CL_CALLBACK log_context_error(const char* description, const void* /*details*/, size_t /*size*/, void* /*user*/) {
+  log::warning("the OpenCL driver says: {}", description);
+}
+
+std::vector<cl_device_id> all_devices_of(cl_platform_id platform) {
+  std::vector<cl_device_id> devices;
+  // By the specification, "all" leaves the custom devices out.
+  for (const cl_device_type type : {cl_device_type{CL_DEVICE_TYPE_ALL}, cl_device_type{CL_DEVICE_TYPE_CUSTOM}}) {
+    try {
+      for (cl_device_id device : devices_of(platform, type)) {
+        if (std::find(devices.begin(), devices.end(), device) == devices.end()) devices.push_back(device);
+      }
+    } catch (const Failure& failure) {
+      log::debug("a platform lists no devices of type {:#x}: error {}", type, failure.status);
+    }
+  }
+  return devices;
+}
+
+}  // namespace
+
+std::vector<cl_device_id> devices_of(cl_platform_id platform, cl_device_type type) {
+  cl_uint count = 0;
+  const cl_int status = driver().clGetDeviceIDs(platform, type, 0, nullptr, &count);
+  if (status == CL_DEVICE_NOT_FOUND) return {};
+  require_success(status);
+  std::vector<cl_device_id> devices(count);
+  if (count != 0) require_success(driver().clGetDeviceIDs(platform, type, count, devices.data(), nullptr));
+  return devices;
+}
+
+Platforms::Platforms(WorkerCounters& counters) : counters_(counters) {
+  cl_uint count = 0;
+  if (driver().clGetPlatformIDs(0, nullptr, &count) != CL_SUCCESS || count == 0) return;
+  std::vector<cl_platform_id> ids(count);
+  if (driver().clGetPlatformIDs(count, ids.data(), nullptr) != CL_SUCCESS) return;
+  for (cl_platform_id id : ids) platforms_.push_back({id, all_devices_of(id)});
+}
+
+bool Platforms::is_root(cl_device_id device) const {
+  return std::any_of(platforms_.begin(), platforms_.end(), [&](const Platform& platform) {
+    return std::find(platform.devices.begin(), platform.devices.end(), device) != platform.devices.end();
+  });
+}
+
+Owned<cl_context> Platforms::context_for(cl_platform_id platform, std::vector<cl_device_id> devices,
+                                         std::vector<cl_context_properties> properties) {
+  require(!devices.empty(), CL_INVALID_VALUE);
+  // Naming the devices' own platform or none must lead to the same context.
+  if (platform == nullptr)
+    platform = info<cl_platform_id>(driver().clGetDeviceInfo, devices.front(), CL_DEVICE_PLATFORM);
+  properties.insert(properties.end(), {CL_CONTEXT_PLATFORM, reinterpret_cast<cl_context_properties>(platform), 0});
+  ContextKey key(devices, properties);
+  std::sort(key.first.begin(), key.first.end());
+
+  const std::lock_guard lock(mutex_);
+  if (const auto found = contexts_.find(key); found != contexts_.end()) return found->second;
+  cl_int status = CL_SUCCESS;
+  Owned<cl_context> context(driver().clCreateContext(properties.data(), static_cast<cl_uint>(devices.size()),
+                                                     devices.data(), log_context_error, nullptr, &status));
+  require_success(status);
+  ++counters_.contexts_created;
+  log::info("created a real context on {} device(s)", devices.size());
+  // Sub-devices belong to the client that made them, and go with it.
+  if (std::all_of(devices.begin(), devices.end(), [&](cl_device_id device) { return is_root(device); })) {
+    contexts_.emplace(std::move(key), context);
+  }
+  return context;
+}
+
+}  // namespace calrun::worker::opencl

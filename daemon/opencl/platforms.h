@@ -1,0 +1,43 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <vector>
+
+#include "daemon/opencl/driver.h"
+#include "protocol/shared_layout.h"
+
+namespace calrun::worker::opencl {
+
+// None if there is none of that type. Throws any other failure.
+std::vector<cl_device_id> devices_of(cl_platform_id platform, cl_device_type type);
+
+// What all clients of this worker share: the drivers' platforms and devices, and the real contexts.
+class Platforms {
+ public:
+  struct Platform {
+    cl_platform_id id;
+    std::vector<cl_device_id> devices;
+  };
+
+  explicit Platforms(WorkerCounters& counters);
+
+  const std::vector<Platform>& all() const { return platforms_; }
+
+  // The one real context for these devices, in whatever order. It stays for the worker's life, so that the next
+  // client finds it warm. `properties` are whole pairs and lack the platform, which may be null.
+  Owned<cl_context> context_for(cl_platform_id platform, std::vector<cl_device_id> devices,
+                                std::vector<cl_context_properties> properties);
+
+ private:
+  using ContextKey = std::pair<std::vector<cl_device_id>, std::vector<cl_context_properties>>;
+
+  bool is_root(cl_device_id device) const;
+
+  WorkerCounters& counters_;
+  std::vector<Platform> platforms_;
+  std::mutex mutex_;
+  std::map<ContextKey, Owned<cl_context>> contexts_;
+};
+
+}  // namespace calrun::worker::opencl

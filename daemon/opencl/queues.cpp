@@ -1,0 +1,70 @@
+#include "daemon/opencl/forms.h"
+
+namespace calrun::worker::opencl {
+
+WaitList Enqueue::wait_list() const {
+  WaitList waits;
+  for (const Name name : wait_names_) {
+    Held<cl_event>* event = client_.find<cl_event>(name);
+    require(event != nullptr, CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST);
+    event->has_dependants = true;
+    waits.push_back(event->handle());
+  }
+  return waits;
+}
+
+Command Enqueue::placeholder(bool wants_event) {
+  const std::shared_ptr<const Queue>& target = queue();
+  WaitList waits = wait_list();
+  Owned<cl_event> nothing;
+  // With an empty list, a marker would wait for all of an out-of-order queue.
+  if (waits.empty() && target->lane == 0) {
+    nothing = client_.user_events().create(target->context);
+    require_success(client_.user_events().set(nothing.get(), CL_COMPLETE));
+    waits.push_back(nothing.get());
+  }
+  return client_.submit(target, wants_event, [&](cl_event* event) {
+    return driver().clEnqueueMarkerWithWaitList(target->owned.get(), static_cast<cl_uint>(waits.size()),
+                                                pointer_to(waits), event);
+  });
+}
+
+int32_t handlers::on_placeholder(Client& client, Request& request) {
+  Enqueue call(client, request);
+  call.finish(call.placeholder(static_cast<bool>(call.event_name())));
+  return CL_SUCCESS;
+}
+
+int32_t handlers::on_flush(Client& client, Request& request) {
+  return driver().clFlush(Call(client, request).get_handle<cl_command_queue>());
+}
+
+// An error in the ticket is no verdict: it sends the client on to FinishInDriver.
+int32_t handlers::on_finish(Client& client, Request& request) {
+  const auto* held = client.find<cl_command_queue>(request.in.get<Name>());
+  const auto ticket = request.in.get<Ticket>();
+  try {
+    // Once commands have failed, a marker may no longer wait for all that came before them.
+    require(held != nullptr && !client.user_events().any_failed(), kNotSupported);
+    const Command marker = client.submit(held->queue, true, [&](cl_event* event) {
+      return driver().clEnqueueMarkerWithWaitList(held->handle(), 0, nullptr, event);
+    });
+    require_success(driver().clFlush(held->handle()));
+    client.watcher().watch(marker, {ticket});
+  } catch (const Failure& failure) {
+    client.link().pay(ticket, failure.status);
+  }
+  return CL_SUCCESS;
+}
+
+int32_t handlers::on_finish_in_driver(Client& client, Request& request) {
+  request.answer_later([queue = client.get<cl_command_queue>(request.in.get<Name>()).queue,
+                        watcher = client.watcher().shared_from_this()](Writer& /*out*/) {
+    const cl_int status = driver().clFinish(queue->owned.get());
+    watcher->poll();
+    return status;
+  });
+  return CL_SUCCESS;
+}
+
+}  // namespace calrun::worker::opencl

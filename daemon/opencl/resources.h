@@ -1,0 +1,74 @@
+#pragma once
+
+// What a client's handle table holds for each kind of OpenCL object.
+
+#include <memory>
+
+#include "daemon/opencl/driver.h"
+#include "daemon/worker/handle_table.h"
+
+namespace calrun::worker::opencl {
+
+template <class Handle>
+struct Held : Resource {
+  explicit Held(Owned<Handle> object) : owned(std::move(object)) {}
+  Handle handle() const { return owned.get(); }
+
+  Owned<Handle> owned;
+};
+
+struct Queue {
+  Owned<cl_command_queue> owned;
+  cl_context context = nullptr;
+  // The lane of all its commands, or 0 if they may run in any order.
+  uint64_t lane = 0;
+};
+
+template <>
+struct Held<cl_command_queue> : Resource {
+  explicit Held(std::shared_ptr<const Queue> made) : queue(std::move(made)) {}
+  cl_command_queue handle() const { return queue->owned.get(); }
+
+  std::shared_ptr<const Queue> queue;
+};
+
+// A command's place among those of its client. Commands of one lane finish in the order of their sequence, and a
+// command depends only on commands of lower sequence. Lane 0 is for what reveals nothing about other commands.
+struct Position {
+  uint64_t lane = 0;
+  uint64_t sequence = 0;
+};
+
+// A command in a queue, or a user event.
+struct Command {
+  Owned<cl_event> event;
+  std::shared_ptr<const Queue> queue;
+  Position position;
+};
+
+template <>
+struct Held<cl_event> : Resource {
+  explicit Held(Command made) : command(std::move(made)) {}
+  cl_event handle() const { return command.event.get(); }
+
+  Command command;
+  bool has_dependants = false;
+};
+
+template <>
+struct Held<cl_kernel> : Resource {
+  struct Argument {
+    ArgumentKind kind;
+    // As it came on the wire when the driver last took it.
+    std::vector<std::byte> applied;
+  };
+
+  // Asks the driver for the kernel's signature.
+  explicit Held(Owned<cl_kernel> kernel);
+  cl_kernel handle() const { return owned.get(); }
+
+  Owned<cl_kernel> owned;
+  std::vector<Argument> arguments;
+};
+
+}  // namespace calrun::worker::opencl

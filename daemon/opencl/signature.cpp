@@ -1,0 +1,82 @@
+// Tells a kernel's arguments apart: which are handles to translate, and which are bytes to pass on.
+
+#include "daemon/opencl/resources.h"
+
+namespace calrun::worker::opencl {
+namespace {
+
+// Throws where the driver has no argument information.
+ArgumentKind declared_kind(cl_kernel kernel, cl_uint index) {
+  const auto query = driver().clGetKernelArgInfo;
+  switch (info<cl_kernel_arg_address_qualifier>(query, kernel, index, CL_KERNEL_ARG_ADDRESS_QUALIFIER)) {
+    case CL_KERNEL_ARG_ADDRESS_LOCAL:
+      return ArgumentKind::kLocal;
+    case CL_KERNEL_ARG_ADDRESS_GLOBAL:
+    case CL_KERNEL_ARG_ADDRESS_CONSTANT:
+      // Only images and pipes have an access qualifier.
+      return info<cl_kernel_arg_access_qualifier>(query, kernel, index, CL_KERNEL_ARG_ACCESS_QUALIFIER) ==
+                     CL_KERNEL_ARG_ACCESS_NONE
+                 ? ArgumentKind::kBuffer
+                 : ArgumentKind::kImage;
+    default:
+      break;
+  }
+  const std::string type = info_string(query, kernel, index, CL_KERNEL_ARG_TYPE_NAME);
+  if (type == "sampler_t") return ArgumentKind::kSampler;
+  if (type == "queue_t") return ArgumentKind::kDeviceQueue;
+  if (type.starts_with("image") && type.ends_with("_t") &&
+      info<cl_kernel_arg_access_qualifier>(query, kernel, index, CL_KERNEL_ARG_ACCESS_QUALIFIER) !=
+          CL_KERNEL_ARG_ACCESS_NONE) {
+    return ArgumentKind::kImage;
+  }
+  return ArgumentKind::kValue;
+}
+
+// The specification fixes which of these null values each kind accepts, and how it rejects the others.
+ArgumentKind probed_kind(cl_kernel scratch, cl_uint index) {
+  const auto set = [&](size_t size, const void* value) { return driver().clSetKernelArg(scratch, index, size, value); };
+  if (set(sizeof(cl_mem), nullptr) == CL_SUCCESS) {
+    return set(2 * sizeof(cl_mem), nullptr) == CL_SUCCESS && set(0, nullptr) != CL_SUCCESS ? ArgumentKind::kLocal
+                                                                                           : ArgumentKind::kBuffer;
+  }
+  const void* null_handle = nullptr;
+  switch (set(sizeof null_handle, &null_handle)) {
+    case CL_INVALID_MEM_OBJECT:
+    case CL_INVALID_ARG_VALUE:
+      return ArgumentKind::kImage;
+    case CL_INVALID_SAMPLER:
+      return ArgumentKind::kSampler;
+    case CL_INVALID_DEVICE_QUEUE:
+      return ArgumentKind::kDeviceQueue;
+    default:
+      return ArgumentKind::kValue;
+  }
+}
+
+// Probing the client's own kernel would leave arguments set that the client never set.
+Owned<cl_kernel> scratch_copy_of(cl_kernel kernel) {
+  const std::string name = info_string(driver().clGetKernelInfo, kernel, CL_KERNEL_FUNCTION_NAME);
+  auto* program = info<cl_program>(driver().clGetKernelInfo, kernel, CL_KERNEL_PROGRAM);
+  cl_int status = CL_SUCCESS;
+  Owned<cl_kernel> scratch(driver().clCreateKernel(program, name.c_str(), &status));
+  require_success(status);
+  return scratch;
+}
+
+}  // namespace
+
+Held<cl_kernel>::Held(Owned<cl_kernel> kernel) : owned(std::move(kernel)) {
+  const auto count = info<cl_uint>(driver().clGetKernelInfo, handle(), CL_KERNEL_NUM_ARGS);
+  Owned<cl_kernel> scratch;
+  for (cl_uint index = 0; index < count; ++index) {
+    try {
+      arguments.push_back({declared_kind(handle(), index), {}});
+    } catch (const Failure&) {
+      // Drivers need not keep argument information in binaries.
+      if (!scratch) scratch = scratch_copy_of(handle());
+      arguments.push_back({probed_kind(scratch.get(), index), {}});
+    }
+  }
+}
+
+}  // namespace calrun::worker::opencl

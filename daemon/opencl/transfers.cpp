@@ -1,0 +1,139 @@
+// Queues reads and writes between staging and the device. See TransferPlan for the protocol.
+
+#include "daemon/opencl/forms.h"
+#include "protocol/opencl/image_layout.h"
+#include "protocol/transfer_plan.h"
+
+namespace calrun::worker::opencl {
+namespace {
+
+using Geometry = DeviceRegion::Geometry;
+
+class Transfer {
+ public:
+  Transfer(Client& client, Request& request)
+      : client_(client),
+        call_(client, request),
+        region_(request.in.get<DeviceRegion>()),
+        first_event_(request.in.get<Name>()),
+        plan_(request.in.get<TransferPlan>()),
+        tickets_(request.in.get_array<Ticket>()),
+        window_(request.segments.resolve(plan_.window)),
+        ready_owed_(plan_.ready) {
+    const uint64_t chunks =
+        plan_.size <= plan_.chunk_size ? 1 : (plan_.size - 1) / std::max<uint64_t>(plan_.chunk_size, 1) + 1;
+    if (tickets_.size() != chunks || plan_.slots == 0 || plan_.chunk_size > window_.bytes.size() / plan_.slots ||
+        (chunks > 1 && (plan_.chunk_size == 0 || region_.geometry != Geometry::kLinear))) {
+      throw ProtocolError("a transfer's plan does not add up");
+    }
+  }
+
+  cl_int run(bool posted) {
+    try {
+      enqueue_all();
+      return CL_SUCCESS;
+    } catch (const Failure& failure) {
+      // A blocked caller wakes at its ticket, and must find the cause there already.
+      if (posted) client_.link().defer_error(Api::kOpenCl, static_cast<uint16_t>(Op::kTransfer), failure.status);
+      give_up(failure.status);
+      return posted ? CL_SUCCESS : failure.status;
+    }
+  }
+
+ private:
+  void enqueue_all() {
+    const std::shared_ptr<const Queue>& queue = call_.queue();
+    auto* memory = client_.get<cl_mem>(region_.memory).handle();
+    check_size(memory);
+    WaitList waits = call_.wait_list();
+    // The gates come first, so that every command that could fail with them is sheltered.
+    std::vector<cl_event> gates(plan_.is_gated(tickets_.size() - 1) ? tickets_.size() : 0);
+    for (size_t chunk = 0; chunk < gates.size(); ++chunk) {
+      if (plan_.is_gated(chunk)) gates[chunk] = client_.user_events().add_gate(plan_.id, queue->context);
+    }
+    if (plan_.ready) client_.watcher().watch(call_.placeholder(true), {std::exchange(ready_owed_, {})});
+
+    for (; queued_ < tickets_.size(); ++queued_) {
+      if (plan_.is_gated(queued_)) waits.push_back(gates[queued_]);
+      last_ = client_.submit(queue, true,
+                             [&](cl_event* event) { return enqueue(queue->owned.get(), memory, waits, event); });
+      client_.watcher().watch(last_, {tickets_[queued_], CL_COMPLETE, window_});
+      if (queued_ == 0 && first_event_) client_.bind(first_event_, last_);
+      waits.clear();
+      if (queue->lane == 0) waits.push_back(last_.event.get());
+    }
+    require_success(driver().clFlush(queue->owned.get()));
+    call_.finish(last_);
+  }
+
+  // The driver must not reach beyond the window.
+  void check_size(cl_mem memory) const {
+    if (region_.geometry == Geometry::kLinear) return;
+    const bool is_image = region_.geometry != Geometry::kRectangle;
+    const size_t unit = is_image ? info<size_t>(driver().clGetImageInfo, memory, CL_IMAGE_ELEMENT_SIZE) : 1;
+    require(checked_product(volume_of(region_.extent), unit) == plan_.size, CL_INVALID_VALUE);
+  }
+
+  cl_int enqueue(cl_command_queue queue, cl_mem memory, const WaitList& waits, cl_event* event) const {
+    const Driver& cl = driver();
+    std::byte* host = window_.bytes.data() + plan_.slot_of(queued_);
+    const auto either = [&](auto read, auto write, auto... where) {
+      const auto count = static_cast<cl_uint>(waits.size());
+      return plan_.direction == Direction::kToHost
+                 ? read(queue, memory, CL_FALSE, where..., host, count, Enqueue::pointer_to(waits), event)
+                 : write(queue, memory, CL_FALSE, where..., host, count, Enqueue::pointer_to(waits), event);
+    };
+    constexpr size_t kTight = 0;
+    const Triple corner{};
+    switch (region_.geometry) {
+      case Geometry::kLinear:
+        return either(cl.clEnqueueReadBuffer, cl.clEnqueueWriteBuffer, region_.origin[0] + plan_.start_of(queued_),
+                      plan_.size_of(queued_));
+      case Geometry::kRectangle:
+        return either(cl.clEnqueueReadBufferRect, cl.clEnqueueWriteBufferRect, region_.origin.data(), corner.data(),
+                      region_.extent.data(), region_.row_pitch, region_.slice_pitch, kTight, kTight);
+      default:
+        return either(cl.clEnqueueReadImage, cl.clEnqueueWriteImage, region_.origin.data(), region_.extent.data(),
+                      kTight, kTight);
+    }
+  }
+
+  void give_up(cl_int error) {
+    client_.link().pay(ready_owed_, error);
+    client_.user_events().open_gate(plan_.id, error);
+    for (const Ticket ticket : tickets_.subspan(queued_)) {
+      // The window is in use for as long as chunks that the driver took are running.
+      if (last_.event) {
+        client_.watcher().watch(last_, {ticket, CL_COMPLETE, {}, error});
+      } else {
+        client_.link().pay(ticket, error);
+      }
+    }
+  }
+
+  Client& client_;
+  Enqueue call_;
+  DeviceRegion region_;
+  Name first_event_;
+  TransferPlan plan_;
+  std::span<const Ticket> tickets_;
+  Block window_;
+  Ticket ready_owed_;
+  size_t queued_ = 0;
+  Command last_;
+};
+
+}  // namespace
+
+int32_t handlers::on_transfer(Client& client, Request& request) {
+  return Transfer(client, request).run(!request.reply.ticket);
+}
+
+int32_t handlers::on_open_gate(Client& client, Request& request) {
+  const auto opening = request.in.get<GateOpening>();
+  client.user_events().open_gate(opening.transfer, static_cast<cl_int>(opening.status));
+  if (opening.status < 0) client.watcher().poll();
+  return CL_SUCCESS;
+}
+
+}  // namespace calrun::worker::opencl

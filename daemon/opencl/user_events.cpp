@@ -1,0 +1,87 @@
+#include "daemon/opencl/user_events.h"
+
+#include <algorithm>
+#include <set>
+#include <thread>
+
+namespace calrun::worker::opencl {
+namespace {
+
+constexpr std::chrono::milliseconds kSettlingTime{20};
+
+}  // namespace
+
+Owned<cl_event> UserEvents::create(cl_context context) {
+  cl_int status = CL_SUCCESS;
+  Owned<cl_event> event(driver().clCreateUserEvent(context, &status));
+  require_success(status);
+  unset_.emplace(event.get(), event);
+  return event;
+}
+
+cl_int UserEvents::set(cl_event event, cl_int status) {
+  const cl_int error = driver().clSetUserEventStatus(event, status);
+  if (error != CL_SUCCESS) return error;
+  any_failed_ = any_failed_ || status < 0;
+  unset_.erase(event);
+  if (unset_.empty() && !any_failed_) {
+    sheltered_.clear();
+    next_pruning_ = 0;
+  }
+  return CL_SUCCESS;
+}
+
+cl_event UserEvents::add_gate(uint64_t transfer, cl_context context) {
+  cl_event gate = create(context).get();
+  gates_[transfer].push_back(gate);
+  return gate;
+}
+
+void UserEvents::open_gate(uint64_t transfer, cl_int status) {
+  const auto found = gates_.find(transfer);
+  if (found == gates_.end()) return;
+  std::deque<cl_event>& gates = found->second;
+  do {
+    set(gates.front(), std::min(status, CL_COMPLETE));
+    gates.pop_front();
+  } while (status < 0 && !gates.empty());
+  if (gates.empty()) gates_.erase(found);
+}
+
+void UserEvents::shelter(const Command& command) {
+  if (sheltered_.size() > next_pruning_) {
+    std::erase_if(sheltered_, [](const Command& old) { return status_of(old.event.get()) == CL_COMPLETE; });
+    next_pruning_ = 2 * sheltered_.size() + 16;
+  }
+  sheltered_.push_back(command);
+}
+
+size_t UserEvents::count_finished() const {
+  return std::count_if(sheltered_.begin(), sheltered_.end(),
+                       [](const Command& command) { return status_of(command.event.get()) <= CL_COMPLETE; });
+}
+
+void UserEvents::abandon() {
+  gates_.clear();
+  if (unset_.empty()) return;
+  // PoCL 3.1 also runs a command that it is failing if the one before completes at that moment. Let them come to rest.
+  for (size_t before = SIZE_MAX, now = count_finished(); now != before; now = count_finished()) {
+    before = now;
+    std::this_thread::sleep_for(kSettlingTime);
+  }
+  any_failed_ = true;
+  for (const auto& [event, owned] : unset_) driver().clSetUserEventStatus(event, kDeviceLost);
+  unset_.clear();
+}
+
+void UserEvents::await_sheltered() {
+  if (sheltered_.empty()) return;
+  std::set<cl_command_queue> queues;
+  for (const Command& command : sheltered_) queues.insert(command.queue->owned.get());
+  for (cl_command_queue queue : queues) driver().clFinish(queue);
+  // A finished command tells its dependants a moment after its queue counts it as done.
+  std::this_thread::sleep_for(kSettlingTime);
+  sheltered_.clear();
+}
+
+}  // namespace calrun::worker::opencl

@@ -1,0 +1,76 @@
+// calrun-supervisor SOCKET_PATH [HOLDER_PID WORKLOAD], started by calrun with the listening socket open.
+// It loads no vendor driver, so nothing that a driver does can end it.
+
+#include <sys/resource.h>
+
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/signal_set.hpp>
+#include <csignal>
+
+#include "daemon/common/programs.h"
+#include "daemon/supervisor/service.h"
+#include "protocol/log.h"
+
+namespace calrun::supervisor {
+namespace {
+
+// What was inherited from the user's command was meant for that command.
+void shed_inherited_state() {
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+  signal(SIGPIPE, SIG_IGN);
+  if (fcntl(STDERR_FILENO, F_GETFD) < 0) discard_stream(STDERR_FILENO);
+  // Each client costs descriptors.
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
+  // Do not keep a file system busy.
+  if (chdir("/") != 0) throw_errno("cannot change to /");
+}
+
+bool is_ignored(int signal_number) {
+  struct sigaction action {};
+  return sigaction(signal_number, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
+}
+
+void reap_on_signal(boost::asio::signal_set& child_ended, Service& service) {
+  child_ended.async_wait([&](const boost::system::error_code& error, int) {
+    if (error) return;
+    service.reap_workers();
+    reap_on_signal(child_ended, service);
+  });
+}
+
+void serve(const std::vector<std::string>& arguments) {
+  if (arguments.size() != 1 && arguments.size() != 3) throw Error("calrun-supervisor is started by calrun");
+  shed_inherited_state();
+  log::configure(read_settings(current_environment()), "supervisor");
+
+  EventLoop loop(1);
+  boost::asio::signal_set child_ended(loop, SIGCHLD);
+  boost::asio::signal_set stop(loop, SIGTERM);
+  for (const int signal_number : {SIGINT, SIGHUP}) {
+    // As under nohup.
+    if (!is_ignored(signal_number)) stop.add(signal_number);
+  }
+  Service service(loop, Descriptor(kInheritedSocket), arguments[0], [&] { loop.stop(); });
+  if (arguments.size() == 3) service.hold_for(std::stoi(arguments[1]), arguments[2]);
+  reap_on_signal(child_ended, service);
+  stop.async_wait([&](const boost::system::error_code&, int) { loop.stop(); });
+  loop.run();
+}
+
+}  // namespace
+}  // namespace calrun::supervisor
+
+int main(int count, char** arguments) {
+  try {
+    calrun::supervisor::serve({arguments + 1, arguments + count});
+    return 0;
+  } catch (const std::exception& error) {
+    calrun::log::critical("{}", error.what());
+    return 1;
+  }
+}

@@ -1,0 +1,96 @@
+#include "daemon/supervisor/worker_process.h"
+
+#include <spawn.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <csignal>
+
+#include "daemon/common/programs.h"
+#include "protocol/log.h"
+
+namespace calrun::supervisor {
+namespace {
+
+Environment worker_environment(const Hello& key) {
+  Environment environment = current_environment();
+  const Environment own = driver_settings(environment, read_settings(environment).driver_variables);
+  std::erase_if(environment, [&](const auto& variable) { return own.contains(variable.first); });
+  for (const auto& [name, value] : key.driver_settings) environment[name] = value;
+  environment[kInsideWorkerVariable] = "1";
+  return environment;
+}
+
+pid_t spawn_worker(const Hello& key, const Descriptor& control, const Descriptor& counters) {
+  const std::string program = program_directory() + "/calrun-worker";
+  const StringArray arguments(std::vector{program});
+  const StringArray environment(worker_environment(key));
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  // The supervisor's listener and event loop hold the numbers that these go to, so neither overwrites the other.
+  posix_spawn_file_actions_adddup2(&actions, control.get(), kInheritedSocket);
+  posix_spawn_file_actions_adddup2(&actions, counters.get(), kInheritedCounters);
+  posix_spawn_file_actions_addclosefrom_np(&actions, kInheritedCounters + 1);
+  // What a driver prints belongs in the service's log.
+  posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
+  pid_t worker = 0;
+  const int error = posix_spawn(&worker, program.c_str(), &actions, nullptr, arguments.get(), environment.get());
+  posix_spawn_file_actions_destroy(&actions);
+  if (error != 0) throw_errno("cannot run " + program, error);
+  return worker;
+}
+
+}  // namespace
+
+WorkerProcess::WorkerProcess(EventLoop& loop, Hello key) : key_(std::move(key)) {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) throw_errno("cannot start a worker");
+  const Descriptor theirs(ends[1]);
+  control_ = std::make_unique<DescriptorWatch>(loop, Descriptor(ends[0]));
+  const Descriptor counters = create_sealed_file("calrun-counters", sizeof(WorkerCounters));
+  counters_ = std::make_unique<SharedMemory>(counters);
+  pid_ = spawn_worker(key_, theirs, counters);
+  log::info("started worker {}", pid_);
+}
+
+WorkerProcess::~WorkerProcess() {
+  if (reaped_) return;
+  kill(pid_, SIGKILL);
+  while (waitpid(pid_, nullptr, 0) < 0 && errno == EINTR) {
+  }
+}
+
+void WorkerProcess::adopt(int client_socket, pid_t client) {
+  Descriptor copy(fcntl(client_socket, F_DUPFD_CLOEXEC, 0));
+  if (!copy) throw_errno("cannot pass the client to its worker");
+  send({MessageKind::kAdopt, client, std::move(copy)});
+}
+
+void WorkerProcess::mute() { send({MessageKind::kMute, 0, {}}); }
+
+std::optional<std::string> WorkerProcess::reap() {
+  int status = 0;
+  if (waitpid(pid_, &status, WNOHANG) != pid_) return std::nullopt;
+  reaped_ = true;
+  if (WIFSIGNALED(status))
+    return text("worker {} died of signal {} ({})", pid_, WTERMSIG(status), strsignal(WTERMSIG(status)));
+  return text("worker {} exited with status {}", pid_, WEXITSTATUS(status));
+}
+
+void WorkerProcess::send(Outgoing message) {
+  outbox_.push_back(std::move(message));
+  if (outbox_.size() == 1) flush();
+}
+
+void WorkerProcess::flush() {
+  for (; !outbox_.empty(); outbox_.pop_front()) {
+    const Outgoing& next = outbox_.front();
+    // After any other error the worker is gone, and its clients hear of that when it is reaped.
+    if (!send_message(control_->get(), next.kind, bytes_of(next.client), next.attachment.get()) && errno == EAGAIN) {
+      return control_->when_writable([this] { flush(); });
+    }
+  }
+}
+
+}  // namespace calrun::supervisor

@@ -1,0 +1,52 @@
+#pragma once
+
+// What an API implements to be served by a worker.
+
+#include <array>
+#include <functional>
+#include <memory>
+
+#include "daemon/worker/client_link.h"
+#include "daemon/worker/segments.h"
+#include "protocol/wire.h"
+
+namespace calrun::worker {
+
+// One command, already copied out of shared memory.
+struct Request {
+  Reader in;
+  Writer& out;
+  const Segments& segments;
+  // No ticket if the command was posted.
+  Reply reply;
+
+  // Runs `work` on a thread of its own and answers when it returns, so the client's stream goes on meanwhile.
+  // `work` must own all that it uses.
+  void answer_later(std::function<int32_t(Writer& out)> work);
+};
+
+// One client's use of one API. It lives on the session's thread, and its destructor releases all that the client had.
+class ApiSession {
+ public:
+  virtual ~ApiSession() = default;
+
+  // Returns the API's status, or throws it as a Failure. A ProtocolError drops the client.
+  virtual int32_t execute(uint16_t op, Request& request) = 0;
+  // While this is true, poll() is called now and then if the stream is idle.
+  virtual bool wants_polling() const = 0;
+  virtual void poll() = 0;
+};
+
+// One API's driver, shared by all sessions. It loads the driver when it is first opened.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+  virtual std::unique_ptr<ApiSession> open(std::shared_ptr<ClientLink> link) = 0;
+};
+
+using Backends = std::array<std::unique_ptr<Backend>, static_cast<size_t>(Api::kCount)>;
+
+// Runs `task` on a thread of its own, and logs what it throws.
+void run_in_background(std::function<void()> task);
+
+}  // namespace calrun::worker

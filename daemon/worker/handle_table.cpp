@@ -1,0 +1,28 @@
+#include "daemon/worker/handle_table.h"
+
+#include <algorithm>
+
+#include "protocol/error.h"
+
+namespace calrun::worker {
+
+void HandleTable::bind(Name name_untrusted, std::unique_ptr<Resource> resource) {
+  // Clients use low indices first, but skip those of objects that were never made.
+  constexpr size_t kLargestGap = size_t{1} << 20;
+  const size_t index = name_untrusted.index;
+  if (index == 0 || index > entries_.size() + kLargestGap) throw ProtocolError("a new object's name is out of range");
+  if (index >= entries_.size()) entries_.resize(index + 1);
+  if (entries_[index].resource) throw ProtocolError("a new object's name is taken");
+  entries_[index] = {std::move(resource), ++bindings_, name_untrusted.generation};
+}
+
+void HandleTable::erase(Name name_untrusted) {
+  if (find_any(name_untrusted) != nullptr) entries_[name_untrusted.index].resource.reset();
+}
+
+void HandleTable::clear() {
+  std::sort(entries_.begin(), entries_.end(), [](const Entry& a, const Entry& b) { return a.serial < b.serial; });
+  while (!entries_.empty()) entries_.pop_back();
+}
+
+}  // namespace calrun::worker

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <unordered_map>
+
+#include "protocol/commands.h"
+#include "protocol/shared_memory.h"
+
+namespace calrun::worker {
+
+// Checked bytes of a client's staging. They stay mapped while this lives, whatever the client does.
+struct Block {
+  std::shared_ptr<SharedMemory> segment;
+  std::span<std::byte> bytes;
+};
+
+// One client's staging segments. For the session's thread only.
+class Segments {
+ public:
+  void attach(uint64_t segment, const Descriptor& file);
+  void detach(uint64_t segment) { segments_.erase(segment); }
+  // Throws ProtocolError for a block that is not within a segment.
+  Block resolve(const BlockRef& block_untrusted) const;
+
+ private:
+  std::unordered_map<uint64_t, std::shared_ptr<SharedMemory>> segments_;
+};
+
+}  // namespace calrun::worker

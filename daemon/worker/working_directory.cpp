@@ -1,0 +1,27 @@
+#include "daemon/worker/working_directory.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include "protocol/error.h"
+#include "protocol/log.h"
+
+namespace calrun::worker {
+namespace {
+
+void enter(const std::string& path) {
+  if (chdir(path.c_str()) != 0) log::debug("cannot build in '{}': {}", path, describe_errno());
+}
+
+}  // namespace
+
+WorkingDirectory::WorkingDirectory(const std::string& path) {
+  // Container sandboxes often forbid unshare. Builds then take turns with the whole process's directory.
+  static std::mutex process_directory;
+  if (unshare(CLONE_FS) != 0) turn_ = std::unique_lock(process_directory);
+  enter(path);
+}
+
+WorkingDirectory::~WorkingDirectory() { enter("/"); }
+
+}  // namespace calrun::worker

@@ -1,0 +1,37 @@
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CALRUN_LIB})
+set(generated ${PROJECT_BINARY_DIR}/generated/opencl)
+set_source_files_properties(${generated}/entries.cpp ${generated}/front.cpp PROPERTIES GENERATED TRUE)
+
+# Exports only what the version script lists, and stays loaded: its threads and callbacks outlive any dlclose.
+function(calrun_seal target script)
+  target_link_options(${target} PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/${script}
+                      LINKER:-z,nodelete LINKER:-z,defs)
+  set_target_properties(${target} PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/${script})
+endfunction()
+
+add_library(calrun_shim_core STATIC
+  core/channel.cpp core/completion.cpp core/connection.cpp core/notices.cpp core/per_process.cpp core/staging.cpp
+  core/transfers.cpp)
+target_link_libraries(calrun_shim_core PUBLIC calrun_protocol)
+
+add_library(calrun_shim_opencl OBJECT
+  opencl/capabilities.cpp opencl/client.cpp opencl/contexts.cpp opencl/devices.cpp opencl/entry.cpp opencl/events.cpp
+  opencl/forms.cpp opencl/kernels.cpp opencl/maps.cpp opencl/memory.cpp opencl/programs.cpp opencl/queues.cpp
+  opencl/transfers.cpp ${generated}/entries.cpp)
+target_link_libraries(calrun_shim_opencl PUBLIC calrun_shim_core calrun_protocol_opencl)
+add_dependencies(calrun_shim_opencl generate_opencl)
+
+# One library for all APIs, so that a process has one connection. Its own libstdc++ keeps it clear of the program's.
+add_library(calrun_shim SHARED)
+target_link_libraries(calrun_shim PRIVATE calrun_shim_opencl)
+target_link_options(calrun_shim PRIVATE -static-libstdc++)
+calrun_seal(calrun_shim shim.map)
+
+add_library(calrun_opencl SHARED core/shim_loader.cpp opencl/front.cpp ${generated}/front.cpp)
+target_compile_options(calrun_opencl PRIVATE -fno-exceptions)
+target_link_libraries(calrun_opencl PRIVATE ${CMAKE_DL_LIBS})
+add_dependencies(calrun_opencl generate_opencl)
+calrun_seal(calrun_opencl opencl/front.map)
+
+# By name, so that the tree can be moved: calrun puts the directory on the library path.
+file(CONFIGURE OUTPUT ${CALRUN_LIB}/icd/calrun.icd CONTENT "libcalrun_opencl.so\n")

@@ -1,0 +1,71 @@
+#include "shim/core/channel.h"
+
+#include <sys/mman.h>
+
+#include "protocol/control.h"
+#include "protocol/endpoint.h"
+#include "protocol/log.h"
+
+namespace calrun::shim {
+namespace {
+
+// Connects `socket`, and returns the session's memory.
+Descriptor shake_hands(Descriptor& socket, const Settings& settings, const Environment& environment) {
+  const std::string path = service_socket_path(environment, settings.socket_path);
+  Writer hello;
+  Hello{settings.group, driver_settings(environment, settings.driver_variables)}.encode(hello);
+  socket = connect_to(path);
+  auto welcome = socket ? ask_service(socket.get(), path, MessageKind::kHello, hello.bytes()) : std::nullopt;
+  if (!welcome) {
+    throw Error(text("no service runs at {}; start one with `calrun -p`, or run this as `calrun COMMAND`", path));
+  }
+  if (!welcome->attachment) throw Error("cannot join the service: out of descriptors (ulimit -n)");
+  return std::move(welcome->attachment);
+}
+
+}  // namespace
+
+Channel::Channel(const Settings& settings, const Environment& environment)
+    : memory_(shake_hands(socket_, settings, environment), sizeof(SessionLayout)), ring_(layout().ring) {
+  madvise(memory_.bytes().data(), memory_.bytes().size(), MADV_DONTFORK);
+}
+
+void Channel::push(Api api, uint16_t op, Bytes payload, const ReplyAddress* reply, bool staged) {
+  if (is_lost()) throw Disconnected();
+  const auto flags =
+      static_cast<uint8_t>((reply != nullptr ? CommandHeader::kWaited : 0) | (staged ? CommandHeader::kStaged : 0));
+  const Bytes address = reply != nullptr ? bytes_of(*reply) : Bytes();
+  const std::lock_guard lock(ring_mutex_);
+  while (!ring_.try_push({0, api, flags, op}, address, payload)) {
+    if (!ring_.wait_for_room(kLivenessPeriod)) check_alive();
+  }
+}
+
+void Channel::send_segment(const Descriptor& file) {
+  if (send_message(socket_.get(), MessageKind::kSegment, {}, file.get())) return;
+  const int cause = errno;
+  check_alive();
+  throw_errno("cannot share memory with the service", cause);
+}
+
+void Channel::check_alive() {
+  const std::lock_guard lock(loss_mutex_);
+  if (!is_lost()) {
+    // After the welcome, nothing comes on the socket but the reason for a parting.
+    if (!wait_readable(socket_.get(), Timeout(0))) return;
+    lost_.store(true, std::memory_order_relaxed);
+    const std::optional<Message> farewell = receive_message(socket_.get());
+    log::error("lost the service: {}; this process's device objects are gone, so run it again",
+               farewell ? farewell->text() : "its connection closed");
+  }
+  throw Disconnected();
+}
+
+void Channel::check_alive_now_and_then() {
+  const Clock::time_point now = Clock::now();
+  if (now < next_check_.load(std::memory_order_relaxed) && !is_lost()) return;
+  next_check_.store(now + kLivenessPeriod, std::memory_order_relaxed);
+  check_alive();
+}
+
+}  // namespace calrun::shim

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+
+#include "protocol/ring.h"
+#include "protocol/settings.h"
+#include "protocol/shared_memory.h"
+
+namespace calrun::shim {
+
+// There is no service, or it has been lost. The cause has been logged.
+struct Disconnected : std::exception {};
+
+// How often a sleeping thread looks whether the worker is still there.
+inline constexpr Timeout kLivenessPeriod{250};
+
+// The socket and the ring to this process's worker.
+class Channel {
+ public:
+  // Throws Error with advice for the user.
+  Channel(const Settings& settings, const Environment& environment);
+
+  SessionLayout& layout() const { return memory_.as<SessionLayout>(); }
+  // Waits only if the ring is full.
+  void push(Api api, uint16_t op, Bytes payload, const ReplyAddress* reply = nullptr, bool staged = false);
+  void send_segment(const Descriptor& file);
+
+  bool is_lost() const { return lost_.load(std::memory_order_relaxed); }
+  // Asks the socket, and throws Disconnected if the worker has gone.
+  void check_alive();
+  // For loops that poll: asks once in each liveness period.
+  void check_alive_now_and_then();
+
+ private:
+  Descriptor socket_;
+  SharedMemory memory_;
+  std::mutex ring_mutex_;
+  RingProducer ring_;
+  std::mutex loss_mutex_;
+  std::atomic<bool> lost_{false};
+  std::atomic<Clock::time_point> next_check_{};
+};
+
+}  // namespace calrun::shim

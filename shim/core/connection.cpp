@@ -1,0 +1,101 @@
+#include "shim/core/connection.h"
+
+#include <algorithm>
+
+#include "protocol/log.h"
+#include "shim/core/per_process.h"
+
+namespace calrun::shim {
+namespace {
+
+// Nearly every reply fits. A longer one costs a second round trip.
+constexpr size_t kReplyBytes = 4096;
+
+struct Attempt {
+  Attempt() {
+    try {
+      const Environment environment = current_environment();
+      const Settings settings = read_settings(environment);
+      log::configure(settings, "shim");
+      // Under `calrun CMD` the launcher has done this.
+      if (!environment.contains(kWorkloadVariable)) report_unused_settings(environment);
+      connection.emplace(settings, environment);
+    } catch (const std::exception& error) {
+      log::critical("{}", error.what());
+    }
+  }
+
+  std::optional<Connection> connection;
+};
+
+}  // namespace
+
+Connection& Connection::get() {
+  auto& attempt = per_process<Attempt>();
+  if (!attempt.connection) throw Disconnected();
+  return *attempt.connection;
+}
+
+Connection::Connection(const Settings& settings, const Environment& environment)
+    : settings_(settings),
+      channel_(settings, environment),
+      completions_(channel_),
+      staging_(channel_, completions_),
+      chores_(channel_, channel_.layout().chores, "calrun-transfer"),
+      callbacks_(channel_, channel_.layout().callbacks, "calrun-callback"),
+      shapes_(settings.async_calls) {}
+
+void Connection::post_by_calling(Api api, uint16_t op, Bytes payload) {
+  const int32_t status = call(api, op, payload).status;
+  DeferredError none{};
+  if (status != 0) channel_.layout().deferred.compare_exchange_strong(none, {status, static_cast<uint8_t>(api), 1, op});
+}
+
+Completion Connection::round_trip(Api api, uint16_t op, Bytes payload, const Block& reply_block) {
+  Block staged;
+  if (payload.size() > kMaxInlineBytes) {
+    staged = Block(staging_, payload.size());
+    std::copy(payload.begin(), payload.end(), staged.data());
+  }
+  Completion answered(completions_);
+  const ReplyAddress address{answered.ticket(), reply_block.ref()};
+  channel_.push(api, op, staged ? bytes_of(staged.ref()) : payload, &address, static_cast<bool>(staged));
+  answered.wait(reply_spinner_);
+  return answered;
+}
+
+Reply Connection::call(Api api, uint16_t op, Bytes payload) {
+  Block block(staging_, kReplyBytes);
+  const Completion answered = round_trip(api, op, payload, block);
+  const size_t size = answered.reply_size();
+  if (size > kReplyBytes) {
+    block = Block(staging_, size);
+    const uint64_t word = answered.ticket().word;
+    round_trip(Api::kCore, static_cast<uint16_t>(CoreOp::kFetchReply), bytes_of(word), block);
+  }
+  const Reader reader(Bytes(block.data(), size));
+  return {answered.status(), std::move(block), reader};
+}
+
+int32_t Connection::await(const Completion& completion) {
+  const int32_t status = completion.wait(device_spinner_);
+  settle();
+  return status;
+}
+
+std::optional<DeferredError> Connection::take_deferred_error() {
+  std::atomic<DeferredError>& deferred = channel_.layout().deferred;
+  if (deferred.load().present == 0) return std::nullopt;
+  const DeferredError error = deferred.exchange({});
+  return error.present != 0 ? std::optional(error) : std::nullopt;
+}
+
+Ticket Connection::callback(const std::shared_ptr<Completion>& completion, Notices::Action action) {
+  return callbacks_.expect(completion->ticket(Notice::kCallback),
+                           [this, completion, action = std::move(action)](int32_t status) {
+                             settle();
+                             action(status);
+                           });
+}
+
+}  // namespace calrun::shim

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <optional>
+
+#include "shim/core/channel.h"
+#include "shim/core/completion.h"
+#include "shim/core/notices.h"
+#include "shim/core/shapes.h"
+#include "shim/core/staging.h"
+
+namespace calrun::shim {
+
+struct Reply {
+  int32_t status = 0;
+  Block block;
+  Reader payload;
+};
+
+// This process's one connection, whichever APIs it uses. All of it may be used from any thread.
+class Connection {
+ public:
+  // Connects on first use. If that failed, it has said why, once, and throws Disconnected.
+  static Connection& get();
+
+  Connection(const Settings& settings, const Environment& environment);
+
+  const Settings& settings() const { return settings_; }
+  Channel& channel() { return channel_; }
+  Completions& completions() { return completions_; }
+  Staging& staging() { return staging_; }
+  Notices& chores() { return chores_; }
+  KnownShapes& shapes() { return shapes_; }
+
+  // No round trip. If the command fails, the next synchronisation finds that in take_deferred_error().
+  void post(Api api, uint16_t op, Bytes payload) {
+    if (!settings_.async_calls || payload.size() > kMaxInlineBytes) [[unlikely]]
+      return post_by_calling(api, op, payload);
+    channel_.push(api, op, payload);
+  }
+  // A round trip.
+  Reply call(Api api, uint16_t op, Bytes payload);
+
+  // Waits for the device, and settles.
+  int32_t await(const Completion& completion);
+  // Puts the data of completed transfers in place. Call it before the application can learn that anything completed.
+  void settle() { chores_.run_due(); }
+  std::optional<DeferredError> take_deferred_error();
+
+  // A ticket whose payment runs `action` on the callback thread, where it may block and use the API.
+  Ticket callback(Notices::Action action) {
+    return callback(std::make_shared<Completion>(completions_), std::move(action));
+  }
+  Ticket callback(const std::shared_ptr<Completion>& completion, Notices::Action action);
+
+ private:
+  void post_by_calling(Api api, uint16_t op, Bytes payload);
+  Completion round_trip(Api api, uint16_t op, Bytes payload, const Block& reply_block);
+
+  Settings settings_;
+  Channel channel_;
+  Completions completions_;
+  Staging staging_;
+  Notices chores_;
+  Notices callbacks_;
+  KnownShapes shapes_;
+  Spinner reply_spinner_;
+  Spinner device_spinner_;
+};
+
+}  // namespace calrun::shim

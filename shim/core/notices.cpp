@@ -1,0 +1,100 @@
+#include "shim/core/notices.h"
+
+#include <pthread.h>
+
+#include <csignal>
+#include <thread>
+
+#include "protocol/log.h"
+
+namespace calrun::shim {
+namespace {
+
+// A new thread inherits this mask, so the application's signals never go to a thread of ours.
+class SignalsBlocked {
+ public:
+  SignalsBlocked() {
+    sigset_t blocked;
+    sigfillset(&blocked);
+    // These belong to the code that causes them, and callbacks of managed runtimes rely on handling them.
+    for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS}) sigdelset(&blocked, fault);
+    pthread_sigmask(SIG_BLOCK, &blocked, &before_);
+  }
+  SignalsBlocked(const SignalsBlocked&) = delete;
+  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
+  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_{};
+};
+
+}  // namespace
+
+Ticket Notices::expect(Ticket ticket, Action action) {
+  const std::lock_guard lock(actions_mutex_);
+  if (channel_.is_lost()) throw Disconnected();
+  if (!has_thread_ && ticket.notice != Notice::kQuietChore) {
+    const SignalsBlocked blocked;
+    std::thread([this] { listen(); }).detach();
+    has_thread_ = true;
+  }
+  actions_.emplace(ticket.word, std::move(action));
+  return ticket;
+}
+
+void Notices::run_listed() {
+  const std::lock_guard lock(run_mutex_);
+  running_.store(true);
+  auto& words = channel_.layout().words;
+  // The stack has the newest on top. Turn it round in place: the worker is done with the links.
+  uint32_t oldest = 0;
+  for (uint32_t word = list_.top.exchange(0); word != 0;) {  // Pairs with the push in ClientLink::pay.
+    const uint32_t older = words[word].next.exchange(oldest, std::memory_order_relaxed);
+    oldest = std::exchange(word, older);
+  }
+  while (oldest != 0) {
+    const uint32_t word = std::exchange(oldest, words[oldest].next.load(std::memory_order_relaxed));
+    run(word, words[word].status.load(std::memory_order_relaxed));
+  }
+  running_.store(false);
+}
+
+void Notices::run(uint32_t word, int32_t status) {
+  std::unique_lock lock(actions_mutex_);
+  const auto action = actions_.extract(word);
+  lock.unlock();
+  try {
+    if (action) action.mapped()(status);
+  } catch (const Disconnected&) {
+    // Logged already, and every wait reports it.
+  } catch (const std::exception& error) {
+    log::error("{}", error.what());
+  }
+}
+
+void Notices::listen() {
+  pthread_setname_np(pthread_self(), thread_name_);
+  try {
+    for (;;) {
+      run_due();
+      if (!sleep_on(list_.bell, kLivenessPeriod, [&] { return list_.top.load() != 0; })) channel_.check_alive();
+    }
+  } catch (const std::exception&) {
+    fail_all();
+  }
+}
+
+// The application may be waiting for a callback, which must come also when the work never will.
+void Notices::fail_all() {
+  run_due();
+  const std::lock_guard running(run_mutex_);
+  for (;;) {
+    std::unique_lock lock(actions_mutex_);
+    if (actions_.empty()) return;
+    const uint32_t word = actions_.begin()->first;
+    lock.unlock();
+    run(word, kServiceFailure);
+  }
+}
+
+}  // namespace calrun::shim

@@ -1,0 +1,34 @@
+// Part of the fronts, so libc only.
+
+#include "shim/core/shim_loader.h"
+
+#include <dlfcn.h>
+
+#include <array>
+#include <climits>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
+#include "protocol/environment.h"
+
+namespace calrun::shim {
+
+const void* load_shim_table(const char* getter) {
+  if (getenv(kInsideWorkerVariable) != nullptr) return nullptr;
+  Dl_info front{};
+  dladdr(reinterpret_cast<const void*>(&load_shim_table), &front);
+  const char* slash = strrchr(front.dli_fname, '/');
+  const int directory = slash == nullptr ? 0 : static_cast<int>(slash + 1 - front.dli_fname);
+  std::array<char, PATH_MAX> path{};
+  snprintf(path.data(), path.size(), "%.*slibcalrun_shim.so", directory, front.dli_fname);
+
+  // Local, so that nothing in it can clash with the application's own libraries.
+  void* shim = dlopen(path.data(), RTLD_NOW | RTLD_LOCAL);
+  void* function = shim == nullptr ? nullptr : dlsym(shim, getter);
+  if (function != nullptr) return reinterpret_cast<const void* (*)()>(function)();
+  fprintf(stderr, "calrun: critical: %s; build or install calrun again\n", dlerror());
+  return nullptr;
+}
+
+}  // namespace calrun::shim

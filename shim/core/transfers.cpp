@@ -1,0 +1,127 @@
+#include "shim/core/transfers.h"
+
+namespace calrun::shim {
+namespace {
+
+// Small enough that the window stays in cache, large enough that a wake-up for each chunk does not show.
+constexpr size_t kChunkBytes = size_t{2} << 20;
+constexpr size_t kSlots = 4;
+// With more than this in flight, uploads are read when their turn comes, so queued ones cost no memory.
+constexpr size_t kMostEagerBytes = size_t{256} << 20;
+
+}  // namespace
+
+std::shared_ptr<Transfer> Transfers::prepare(Direction direction, const HostRegion& host, Options options) {
+  // Frees the staging of earlier transfers, also in a program that never waits.
+  connection_.settle();
+  auto transfer = std::make_shared<Transfer>(*this, host);
+  TransferPlan& plan = transfer->plan_;
+  plan = {++prepared_, direction, {}, host.size(), host.size(), 1, {}};
+
+  size_t chunks = 1;
+  const bool awaited = awaits_data(host);
+  const std::optional<BlockRef> shared = connection_.staging().locate(host.start, host.extent());
+  if (shared && host.is_contiguous() && !awaited) {
+    plan.window = *shared;
+  } else {
+    if (options.divisible && host.is_contiguous() && plan.size > kChunkBytes) {
+      chunks = (plan.size + kChunkBytes - 1) / kChunkBytes;
+      plan.chunk_size = kChunkBytes;
+      plan.slots = std::min(chunks, kSlots);
+    }
+    transfer->window_ = Block(connection_.staging(), plan.slots * plan.chunk_size);
+    plan.window = transfer->window_.ref();
+    if (direction == Direction::kToDevice) {
+      // An earlier command may still be filling the source: through us if it is awaited, directly if it is shared.
+      const bool later =
+          awaited || shared || options.source_may_change || chunks > 1 || staged_bytes_ > kMostEagerBytes;
+      if (later) {
+        transfer->ready_ = Completion(connection_.completions());
+      } else {
+        transfer->fill(0);
+      }
+    }
+  }
+  transfer->chunks_.reserve(chunks);
+  for (size_t chunk = 0; chunk < chunks; ++chunk) transfer->chunks_.emplace_back(connection_.completions());
+  return transfer;
+}
+
+bool Transfers::awaits_data(const HostRegion& host) {
+  const std::lock_guard lock(mutex_);
+  auto candidate = destinations_.lower_bound(host.start + host.extent());
+  while (candidate != destinations_.begin()) {
+    const auto& [start, extent] = *--candidate;
+    if (start + extent > host.start) return true;
+    if (start + longest_destination_ <= host.start) break;
+  }
+  return false;
+}
+
+void Transfers::enrol(Transfer& transfer) {
+  if (!transfer.window_) return;
+  staged_bytes_ += transfer.plan_.window.size;
+  if (transfer.plan_.direction != Direction::kToHost) return;
+  const std::lock_guard lock(mutex_);
+  transfer.destination_ = destinations_.emplace(transfer.host_.start, transfer.host_.extent());
+  longest_destination_ = std::max(longest_destination_, transfer.host_.extent());
+}
+
+void Transfers::retire(Transfer& transfer) {
+  if (transfer.window_) staged_bytes_ -= transfer.plan_.window.size;
+  if (!transfer.destination_) return;
+  const std::lock_guard lock(mutex_);
+  destinations_.erase(*transfer.destination_);
+  if (destinations_.empty()) longest_destination_ = 0;
+}
+
+void Transfer::encode(Writer& writer) {
+  Notices& chores = owner_.connection_.chores();
+  const auto self = shared_from_this();
+  owner_.enrol(*this);
+  if (ready_) {
+    plan_.ready =
+        chores.expect(ready_.ticket(Notice::kUrgentChore), [self](int32_t status) { self->on_ready(status); });
+  }
+  writer.put(plan_);
+  auto* tickets = reinterpret_cast<Ticket*>(writer.reserve_array(chunks_.size() * sizeof(Ticket)));
+  for (size_t chunk = 0; chunk < chunks_.size(); ++chunk) {
+    // Urgent if the device waits for the slot, or the copy can overlap with the chunks that follow.
+    const size_t ahead = plan_.direction == Direction::kToHost ? 1 : plan_.slots;
+    const Notice notice = chunk + ahead < chunks_.size() ? Notice::kUrgentChore : Notice::kQuietChore;
+    tickets[chunk] = chores.expect(chunks_[chunk].ticket(notice),
+                                   [self, chunk](int32_t status) { self->on_chunk_done(chunk, status); });
+  }
+}
+
+void Transfer::on_ready(int32_t status) {
+  if (status != 0) return open_gate(status);
+  for (size_t chunk = 0; chunk < plan_.slots && !failed_; ++chunk) {
+    fill(chunk);
+    open_gate(0);
+  }
+}
+
+void Transfer::on_chunk_done(size_t chunk, int32_t status) {
+  const bool to_host = plan_.direction == Direction::kToHost;
+  if (status == 0 && to_host && window_) {
+    host_.unpack(window_.data() + plan_.slot_of(chunk), plan_.start_of(chunk), plan_.size_of(chunk));
+  }
+  const size_t next_in_slot = chunk + plan_.slots;
+  if (next_in_slot < chunks_.size() && !failed_) {
+    if (status == 0 && !to_host) fill(next_in_slot);
+    open_gate(status);
+  }
+  if (chunk + 1 == chunks_.size()) owner_.retire(*this);
+}
+
+void Transfer::fill(size_t chunk) {
+  host_.pack(window_.data() + plan_.slot_of(chunk), plan_.start_of(chunk), plan_.size_of(chunk));
+}
+
+void Transfer::open_gate(int32_t status) {
+  failed_ = failed_ || status != 0;
+  owner_.connection_.post(owner_.api_, owner_.open_gate_, bytes_of(GateOpening{plan_.id, status}));
+}
+
+}  // namespace calrun::shim

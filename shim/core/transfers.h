@@ -1,0 +1,81 @@
+#pragma once
+
+// Moves application memory to and from staging in step with the device's queue. See TransferPlan for the protocol.
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "protocol/transfer_plan.h"
+#include "shim/core/connection.h"
+#include "shim/core/host_region.h"
+
+namespace calrun::shim {
+
+class Transfers;
+
+// One transfer. It keeps itself alive until the worker has paid all its tickets.
+class Transfer : public std::enable_shared_from_this<Transfer> {
+ public:
+  Transfer(Transfers& owner, const HostRegion& host) : owner_(owner), host_(host) {}
+
+  // Writes the plan and its tickets. The command must then be sent.
+  void encode(Writer& writer);
+  bool is_chunked() const { return chunks_.size() > 1; }
+  // Once this is done and the connection has settled, the whole transfer is.
+  const Completion& last_chunk() const { return chunks_.back(); }
+
+ private:
+  friend class Transfers;
+
+  void on_ready(int32_t status);
+  void on_chunk_done(size_t chunk, int32_t status);
+  void fill(size_t chunk);
+  void open_gate(int32_t status);
+
+  Transfers& owner_;
+  HostRegion host_;
+  TransferPlan plan_;
+  // Empty if the host memory is itself shared.
+  Block window_;
+  Completion ready_;
+  std::vector<Completion> chunks_;
+  std::optional<std::multimap<const std::byte*, size_t>::iterator> destination_;
+  bool failed_ = false;
+};
+
+class Transfers {
+ public:
+  struct Options {
+    // The device can carry it out in pieces.
+    bool divisible = false;
+    // The application may yet change the source, as it may before it sets a user event.
+    bool source_may_change = false;
+  };
+
+  // `open_gate` is the command that takes a GateOpening.
+  Transfers(Connection& connection, Api api, uint16_t open_gate)
+      : connection_(connection), api_(api), open_gate_(open_gate) {}
+
+  std::shared_ptr<Transfer> prepare(Direction direction, const HostRegion& host, Options options);
+
+ private:
+  friend class Transfer;
+
+  bool awaits_data(const HostRegion& host);
+  void enrol(Transfer& transfer);
+  void retire(Transfer& transfer);
+
+  Connection& connection_;
+  Api api_;
+  uint16_t open_gate_;
+  std::atomic<uint64_t> prepared_{0};
+  std::atomic<size_t> staged_bytes_{0};
+  std::mutex mutex_;
+  // Start and extent of the memory that staged downloads have yet to fill.
+  std::multimap<const std::byte*, size_t> destinations_;
+  size_t longest_destination_ = 0;
+};
+
+}  // namespace calrun::shim

@@ -1,0 +1,103 @@
+#include "shim/opencl/capabilities.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "protocol/text.h"
+
+namespace calrun::shim::opencl {
+namespace {
+
+// Extensions of the kernel language, and those that add only queries, formats or plain properties. Any other may
+// bring entry points or pass handles and pointers, so it stays out until somebody has looked at it.
+constexpr auto kForwarded = std::to_array<const char*>({
+    // Khronos
+    "cl_khr_icd",
+    "cl_khr_fp16",
+    "cl_khr_fp64",
+    "cl_khr_*_atomics",
+    "cl_khr_byte_addressable_store",
+    "cl_khr_3d_image_writes",
+    "cl_khr_depth_images",
+    "cl_khr_srgb_image_writes",
+    "cl_khr_image2d_from_buffer",
+    "cl_khr_spir",
+    "cl_khr_spirv_*",
+    "cl_khr_subgroup*",
+    "cl_khr_async_*",
+    "cl_khr_extended_*",
+    "cl_khr_expect_assume",
+    "cl_khr_integer_dot_product",
+    "cl_khr_kernel_clock",
+    "cl_khr_work_group_*",
+    "cl_khr_device_uuid",
+    "cl_khr_pci_bus_info",
+    "cl_khr_priority_hints",
+    "cl_khr_throttle_hints",
+    "cl_khr_initialize_memory",
+    "cl_khr_select_fprounding_mode",
+    "cl_ext_float_atomics",
+    "cl_ext_cxx_for_opencl",
+    "cl_ext_atomic_counters_*",
+    "cles_khr_int64",
+    // NVIDIA and AMD
+    "cl_nv_compiler_options",
+    "cl_nv_device_attribute_query",
+    "cl_nv_pragma_unroll",
+    "cl_nv_kernel_attribute",
+    "cl_amd_device_attribute_query",
+    "cl_amd_fp64",
+    "cl_amd_media_ops*",
+    "cl_amd_popcnt",
+    "cl_amd_printf",
+    "cl_amd_vec3",
+    // Intel and Arm
+    "cl_intel_subgroup*",
+    "cl_intel_spirv_subgroups",
+    "cl_intel_required_subgroup_size",
+    "cl_intel_bfloat16_*",
+    "cl_intel_device_attribute_query",
+    "cl_intel_command_queue_families",
+    "cl_intel_dot_accumulate",
+    "cl_intel_split_work_group_barrier",
+    "cl_intel_*media_block_io",
+    "cl_intel_vec_len_hint",
+    "cl_arm_core_id",
+    "cl_arm_integer_dot_product_*",
+    "cl_arm_non_uniform_work_group_size",
+});
+
+bool is_withheld(const std::string& extension) {
+  return std::none_of(kForwarded.begin(), kForwarded.end(),
+                      [&](const char* glob) { return matches_glob(glob, extension); });
+}
+
+}  // namespace
+
+std::string forwarded_extensions(const std::string& list) {
+  // The driver's spacing stays, so a list that loses nothing is the same to the byte.
+  std::string kept = list;
+  for (size_t start = kept.find_first_not_of(' '); start != std::string::npos;) {
+    const size_t end = std::min(kept.find(' ', start), kept.size());
+    const size_t next = kept.find_first_not_of(' ', end);
+    if (!is_withheld(kept.substr(start, end - start))) {
+      start = next;
+    } else if (next != std::string::npos) {
+      kept.erase(start, next - start);
+    } else {
+      return std::string(trim(kept.substr(0, start)));
+    }
+  }
+  return kept;
+}
+
+std::vector<cl_name_version> forwarded_extensions(std::vector<cl_name_version> list) {
+  std::erase_if(list, [](const cl_name_version& extension) {
+    const auto* name = static_cast<const char*>(extension.name);
+    return is_withheld(std::string(name, strnlen(name, sizeof extension.name)));
+  });
+  return list;
+}
+
+}  // namespace calrun::shim::opencl

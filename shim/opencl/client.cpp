@@ -1,0 +1,111 @@
+#include "shim/opencl/client.h"
+
+#include <algorithm>
+
+#include "protocol/log.h"
+
+namespace calrun::shim::opencl {
+namespace {
+
+template <class Kind>
+Kind* make_permanent(Client& client) {
+  Kind* object = client.make<Kind>().detach();
+  object->is_permanent = true;
+  return object;
+}
+
+using opencl::release_in_worker;
+void release_in_worker(Object& object) { object.owner->post(Op::kRelease, object.name); }
+
+template <class Kind>
+void destroy_as(Object& base) {
+  auto& object = static_cast<Kind&>(base);
+  Client& client = *object.owner;
+  try {
+    if (object.is_bound) release_in_worker(object);
+  } catch (const Disconnected&) {
+    // Then the worker's object has gone already, and a program may clean up in peace.
+  } catch (const std::exception& error) {
+    log::warning("an object stays in the service until this process ends: {}", error.what());
+    return;
+  }
+  client.recycle(object);
+}
+
+}  // namespace
+
+Client::Client()
+    : connection_(Connection::get()), transfers_(connection_, Api::kOpenCl, static_cast<uint16_t>(Op::kOpenGate)) {
+  Reply reply = call(Op::kEnumerate);
+  while (!reply.payload.empty()) {
+    platforms_.push_back(make_permanent<_cl_platform_id>(*this));
+    for (auto devices = reply.payload.get<size_t>(); devices > 0; --devices) {
+      root_devices_.push_back(make_permanent<_cl_device_id>(*this));
+      root_devices_.back()->platform = platforms_.back();
+    }
+  }
+  if (platforms_.empty()) {
+    log::error(
+        "the service found no OpenCL driver; install one (pocl-opencl-icd needs no GPU) or check "
+        "OCL_ICD_VENDORS, then start the service again");
+  }
+}
+
+cl_device_id Client::root_device(Name name) const {
+  const auto found = std::find_if(root_devices_.begin(), root_devices_.end(),
+                                  [&](cl_device_id device) { return device->name == name; });
+  require(found != root_devices_.end(), CL_INVALID_DEVICE);
+  return *found;
+}
+
+Reply Client::exchange(Op op, Bytes payload) {
+  log::performance("{} takes a round trip", kOpNames[static_cast<size_t>(op)]);
+  Reply reply = connection_.call(Api::kOpenCl, static_cast<uint16_t>(op), payload);
+  if (reply.status == kServiceFailure) reply.status = CL_OUT_OF_HOST_MEMORY;
+  return reply;
+}
+
+void Client::report_deferred_error() {
+  const std::optional<DeferredError> error = connection_.take_deferred_error();
+  if (!error) return;
+  log::warning("an earlier call ({}) failed with error {} after it had returned; CAL_ASYNC_CALLS=0 shows which",
+               kOpNames.at(error->op), error->status);
+  throw Failure(error->status == kServiceFailure ? CL_OUT_OF_HOST_MEMORY : error->status);
+}
+
+void Client::reject_inherited(cl_int status) {
+  if (!reported_inheritance_.test_and_set()) {
+    log::error("this process uses OpenCL handles from before a fork; make the first OpenCL call after forking");
+  }
+  throw Failure(status);
+}
+
+void destroy(Object& object) {
+  switch (object.tag.exchange(Tag::kReleased, std::memory_order_relaxed)) {
+    case Tag::kDevice:
+      return destroy_as<_cl_device_id>(object);
+    case Tag::kContext:
+      static_cast<_cl_context&>(object).destructors.run(static_cast<cl_context>(&object));
+      return destroy_as<_cl_context>(object);
+    case Tag::kQueue:
+      return destroy_as<_cl_command_queue>(object);
+    case Tag::kMemory:
+      return destroy_as<_cl_mem>(object);
+    case Tag::kSampler:
+      return destroy_as<_cl_sampler>(object);
+    case Tag::kProgram:
+      return destroy_as<_cl_program>(object);
+    case Tag::kKernel:
+      return destroy_as<_cl_kernel>(object);
+    case Tag::kEvent:
+      if (const auto& event = static_cast<_cl_event&>(object); event.type == CL_COMMAND_USER && event.status > 0) {
+        --object.owner->unset_user_events();
+      }
+      return destroy_as<_cl_event>(object);
+    case Tag::kPlatform:
+    case Tag::kReleased:
+      return;
+  }
+}
+
+}  // namespace calrun::shim::opencl

@@ -1,0 +1,114 @@
+#pragma once
+
+#include <tuple>
+
+#include "shim/core/names.h"
+#include "shim/core/object_pool.h"
+#include "shim/core/per_process.h"
+#include "shim/core/transfers.h"
+#include "shim/opencl/objects.h"
+
+namespace calrun::shim::opencl {
+
+// This process's OpenCL.
+class Client {
+ public:
+  // Connects on first use. Throws Disconnected.
+  static Client& get() { return per_process<Client>(); }
+  Client();
+
+  Connection& connection() { return connection_; }
+  Transfers& transfers() { return transfers_; }
+  const std::vector<cl_platform_id>& platforms() const { return platforms_; }
+  cl_device_id root_device(Name name) const;
+  // While there are any, the application may go on preparing the data of commands that it has queued.
+  std::atomic<size_t>& unset_user_events() { return unset_user_events_; }
+
+  // No round trip.
+  template <class... Fields>
+  void post(Op op, const Fields&... fields) {
+    Writer payload;
+    (payload.put(fields), ...);
+    connection_.post(Api::kOpenCl, static_cast<uint16_t>(op), payload.bytes());
+  }
+  // A round trip. Throws the worker's failure.
+  template <class... Fields>
+  Reply call(Op op, const Fields&... fields) {
+    Writer payload;
+    (payload.put(fields), ...);
+    Reply reply = exchange(op, payload.bytes());
+    require_success(reply.status);
+    return reply;
+  }
+  // A round trip that leaves the status to the caller.
+  Reply exchange(Op op, Bytes payload);
+  // At a synchronisation: throws the error of a posted command, if there was one.
+  void report_deferred_error();
+
+  template <class Kind>
+  Ref<Kind> make(_cl_context* context = nullptr) {
+    Kind* object = std::get<ObjectPool<Kind>>(pools_).take();
+    object->name = names_.take();
+    object->owner = this;
+    object->context = context;
+    object->tag.store(Kind::kTag, std::memory_order_relaxed);
+    return object;
+  }
+  template <class Kind>
+  void recycle(Kind& object) {
+    names_.give_back(object.name);
+    std::get<ObjectPool<Kind>>(pools_).give_back(&object);
+  }
+
+  // The object behind a handle. Throws `otherwise` if it is null, released, of another type or another process's.
+  template <class Kind>
+  Kind& check(Kind* handle, cl_int otherwise = kInvalid<Kind*>) {
+    require(handle != nullptr && handle->tag.load(std::memory_order_relaxed) == Kind::kTag, otherwise);
+    if (handle->owner != this) [[unlikely]]
+      reject_inherited(otherwise);
+    return *handle;
+  }
+
+ private:
+  [[noreturn]] void reject_inherited(cl_int status);
+
+  Connection& connection_;
+  Transfers transfers_;
+  Names names_;
+  std::tuple<ObjectPool<_cl_platform_id>, ObjectPool<_cl_device_id>, ObjectPool<_cl_context>,
+             ObjectPool<_cl_command_queue>, ObjectPool<_cl_mem>, ObjectPool<_cl_sampler>, ObjectPool<_cl_program>,
+             ObjectPool<_cl_kernel>, ObjectPool<_cl_event>>
+      pools_;
+  std::vector<cl_platform_id> platforms_;
+  std::vector<cl_device_id> root_devices_;
+  std::atomic<size_t> unset_user_events_{0};
+  std::atomic_flag reported_inheritance_;
+};
+
+template <class Kind>
+Kind& check(Kind* handle, cl_int otherwise = kInvalid<Kind*>) {
+  return Client::get().check(handle, otherwise);
+}
+
+template <class Kind>
+cl_int retain(Kind* handle) {
+  if (!check(handle).is_permanent) intrusive_ptr_add_ref(handle);
+  return CL_SUCCESS;
+}
+
+template <class Kind>
+cl_int release(Kind* handle) {
+  if (!check(handle).is_permanent) intrusive_ptr_release(handle);
+  return CL_SUCCESS;
+}
+
+// Takes over the reference of a handle that was just returned.
+template <class Kind>
+Ref<Kind> adopt(Kind* handle) {
+  return Ref<Kind>(handle, false);
+}
+
+// In memory.cpp. Tells the worker, and sees to what must wait for the driver.
+void release_in_worker(_cl_mem& memory);
+
+}  // namespace calrun::shim::opencl

@@ -1,0 +1,148 @@
+// An event costs nothing until somebody asks about it. From then on its status is read from shared memory.
+
+#include "shim/opencl/forms.h"
+
+namespace calrun::shim::opencl {
+namespace {
+
+cl_int outcome_of(int32_t paid, cl_int trigger) {
+  if (paid == kServiceFailure) return kDeviceLost;
+  return paid < 0 ? paid : trigger;
+}
+
+void learn(_cl_event& event, cl_int status) {
+  cl_int known = event.status.load();
+  while (known > CL_COMPLETE && status < known && !event.status.compare_exchange_weak(known, status)) {
+  }
+}
+
+// With the event's mutex held.
+void watch(_cl_event& event, cl_int trigger) {
+  Completion& reached = event.reached.at(trigger);
+  if (reached) return;
+  reached = Completion(event.owner->connection().completions());
+  event.owner->post(Op::kWatchEvent, EventWatch{event.name, trigger, reached.ticket()});
+}
+
+void poll(_cl_event& event) {
+  Client& client = *event.owner;
+  const std::lock_guard lock(event.mutex);
+  if (!event.is_polled) {
+    // A watch would answer too late: after clFinish, the very first look must say that it is complete.
+    learn(event, client.call(Op::kGetEventStatus, event.name).payload.get<cl_int>());
+    for (cl_int trigger = CL_COMPLETE; trigger < event.status; ++trigger) watch(event, trigger);
+    event.is_polled = true;
+    return;
+  }
+  for (cl_int trigger = CL_COMPLETE; trigger <= CL_SUBMITTED; ++trigger) {
+    const Completion& reached = event.reached.at(trigger);
+    if (reached && reached.is_done()) learn(event, outcome_of(reached.status(), trigger));
+  }
+  if (event.status > CL_COMPLETE) client.connection().channel().check_alive_now_and_then();
+}
+
+cl_int execution_status(_cl_event& event) {
+  if (event.type != CL_COMMAND_USER && event.status > CL_COMPLETE) poll(event);
+  const cl_int status = event.status;
+  event.owner->connection().settle();
+  return status;
+}
+
+}  // namespace
+
+cl_event manual::clCreateUserEvent(cl_context context, cl_int* /*errcode_ret*/) {
+  Client& client = Client::get();
+  auto event = client.make<_cl_event>(&client.check(context));
+  const Shape shape = Shape().add(context->name).add(static_cast<uint64_t>(Op::kCreateUserEvent));
+  if (client.connection().shapes().contains(shape)) {
+    client.post(Op::kCreateUserEvent, event->name, context->name);
+  } else {
+    client.call(Op::kCreateUserEvent, event->name, context->name);
+    client.connection().shapes().add(shape);
+  }
+  event->is_bound = true;
+  event->type = CL_COMMAND_USER;
+  event->status = CL_SUBMITTED;
+  ++client.unset_user_events();
+  return event.detach();
+}
+
+cl_int manual::clSetUserEventStatus(cl_event event, cl_int execution_status) {
+  Client& client = Client::get();
+  require(client.check(event).type == CL_COMMAND_USER, CL_INVALID_EVENT);
+  require(execution_status <= CL_COMPLETE, CL_INVALID_VALUE);
+  // Held until the command is in the ring, so that it comes before the release by a thread that saw the new status.
+  const Ref<_cl_event> keep(event);
+  cl_int unset = CL_SUBMITTED;
+  require(event->status.compare_exchange_strong(unset, execution_status), CL_INVALID_OPERATION);
+  --client.unset_user_events();
+  client.post(Op::kSetUserEvent, event->name, execution_status);
+  return CL_SUCCESS;
+}
+
+cl_int manual::clWaitForEvents(cl_uint num_events, const cl_event* event_list) {
+  require(num_events != 0 && event_list != nullptr, CL_INVALID_VALUE);
+  Client& client = Client::get();
+  const std::span events(event_list, num_events);
+  for (cl_event event : events) require(client.check(event).context == events[0]->context, CL_INVALID_CONTEXT);
+  for (cl_event event : events) {
+    const std::lock_guard lock(event->mutex);
+    if (event->status > CL_COMPLETE) watch(*event, CL_COMPLETE);
+  }
+  bool any_failed = false;
+  for (cl_event event : events) {
+    if (event->status > CL_COMPLETE) {
+      learn(*event, outcome_of(client.connection().await(event->reached[CL_COMPLETE]), CL_COMPLETE));
+    }
+    any_failed = any_failed || event->status < CL_COMPLETE;
+  }
+  client.connection().settle();
+  client.report_deferred_error();
+  return any_failed ? CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST : CL_SUCCESS;
+}
+
+cl_int manual::clSetEventCallback(cl_event event, cl_int command_exec_callback_type,
+                                  void(CL_CALLBACK* pfn_notify)(cl_event, cl_int, void*), void* user_data) {
+  Client& client = Client::get();
+  const Ref<_cl_event> subject(&client.check(event));
+  const cl_int trigger = command_exec_callback_type;
+  require(pfn_notify != nullptr && trigger >= CL_COMPLETE && trigger <= CL_SUBMITTED, CL_INVALID_VALUE);
+  // As drivers do when the moment has passed.
+  if (const cl_int known = event->status; known <= trigger) {
+    client.connection().settle();
+    pfn_notify(event, outcome_of(known, trigger), user_data);
+    return CL_SUCCESS;
+  }
+  const Ticket ticket = client.connection().callback([subject, trigger, pfn_notify, user_data](int32_t paid) {
+    learn(*subject, outcome_of(paid, trigger));
+    pfn_notify(subject.get(), outcome_of(paid, trigger), user_data);
+  });
+  client.post(Op::kWatchEvent, EventWatch{event->name, trigger, ticket});
+  return CL_SUCCESS;
+}
+
+cl_int manual::clGetEventInfo(cl_event event, cl_event_info param_name, size_t param_value_size, void* param_value,
+                              size_t* param_value_size_ret) {
+  const InfoTarget target{param_value_size, param_value, param_value_size_ret};
+  check(event);
+  if (param_name == CL_EVENT_COMMAND_EXECUTION_STATUS) return target.give(execution_status(*event));
+  if (param_name == CL_EVENT_COMMAND_QUEUE) return target.give(event->queue.get());
+  if (param_name == CL_EVENT_COMMAND_TYPE && event->type != 0) return target.give(event->type);
+  return answer(target, forward::clGetEventInfo, event, param_name, CL_EVENT_CONTEXT, CL_EVENT_REFERENCE_COUNT);
+}
+
+cl_int manual::clGetEventProfilingInfo(cl_event event, cl_profiling_info param_name, size_t param_value_size,
+                                       void* param_value, size_t* param_value_size_ret) {
+  const InfoTarget target{param_value_size, param_value, param_value_size_ret};
+  target.forward_to(forward::clGetEventProfilingInfo, event, param_name);
+  if (event->first_part && param_name >= CL_PROFILING_COMMAND_QUEUED && param_name <= CL_PROFILING_COMMAND_START) {
+    target.forward_to(forward::clGetEventProfilingInfo, event->first_part.get(), param_name);
+  }
+  // Success tells the application that the command is complete, so its data must be in place.
+  if (event->status > CL_COMPLETE)
+    learn(*event, event->owner->call(Op::kGetEventStatus, event->name).payload.get<cl_int>());
+  event->owner->connection().settle();
+  return CL_SUCCESS;
+}
+
+}  // namespace calrun::shim::opencl

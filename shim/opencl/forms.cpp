@@ -1,0 +1,56 @@
+#include "shim/opencl/forms.h"
+
+namespace calrun::shim::opencl {
+
+void Query::send() {
+  if (cache_ == Cache::kNever || subject_ == nullptr) {
+    Call::send();
+    target_.give_bytes(reply().get_array());
+    return;
+  }
+  std::string key(reinterpret_cast<const char*>(out_.bytes().data()), out_.bytes().size());
+  key.push_back(static_cast<char>(op_));
+  const std::lock_guard lock(subject_->mutex);
+  auto known = subject_->answers.find(key);
+  if (known == subject_->answers.end()) {
+    Call::send();
+    const Bytes answer = reply().get_array();
+    known = subject_->answers.try_emplace(std::move(key), answer.begin(), answer.end()).first;
+  }
+  target_.give_bytes(known->second);
+}
+
+Enqueue::Enqueue(Op op, cl_command_queue queue, cl_uint wait_count, const cl_event* wait_list, cl_event* event)
+    : Call(op), queue_name_(name_of(queue)), event_target_(event) {
+  require((wait_list == nullptr) == (wait_count == 0), CL_INVALID_EVENT_WAIT_LIST);
+  if (event != nullptr) {
+    event_ = client_.make<_cl_event>(context_);
+    event_->queue = queue;
+  }
+  out_.put(EnqueueHeader{queue_name_, event_ ? event_->name : Name()});
+  put_handles(wait_list, wait_count, CL_INVALID_EVENT_WAIT_LIST);
+  parameters_start_ = out_.bytes().size();
+}
+
+void Enqueue::send(Shape shape) {
+  Connection& connection = client_.connection();
+  shape.add(queue_name_).add(static_cast<uint64_t>(op_));
+  if (!connection.shapes().contains(shape)) {
+    send_and_wait();
+    return connection.shapes().add(shape);
+  }
+  connection.post(Api::kOpenCl, static_cast<uint16_t>(op_), out_.bytes());
+  if (event_) event_->is_bound = true;
+}
+
+void Enqueue::send_and_wait() {
+  Call::send();
+  if (event_) event_->is_bound = true;
+}
+
+cl_int Enqueue::result() {
+  if (event_) *event_target_ = event_.detach();
+  return CL_SUCCESS;
+}
+
+}  // namespace calrun::shim::opencl

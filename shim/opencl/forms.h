@@ -1,0 +1,193 @@
+#pragma once
+
+// The shim's half of the forms in spec/opencl.toml. Hand-written entry points use them too.
+
+#include "generated/opencl/entries.h"
+#include "shim/opencl/client.h"
+#include "shim/opencl/info.h"
+
+namespace calrun::shim::opencl {
+
+// How many words of a property list come before its terminator, when each entry has `stride` words.
+template <class Property>
+size_t length_of(const Property* properties, size_t stride = 2) {
+  size_t length = 0;
+  while (properties != nullptr && properties[length] != 0) length += stride;
+  return length;
+}
+
+// One round trip.
+class Call {
+ public:
+  explicit Call(Op op) : client_(Client::get()), op_(op) {}
+
+  Client& client() { return client_; }
+  Writer& out() { return out_; }
+  Reader& reply() { return reply_.payload; }
+
+  // Checks the handle, and that it is of the same context as the call's others.
+  template <class Kind>
+  Name name_of(Kind* handle, cl_int otherwise = kInvalid<Kind*>) {
+    Kind& object = client_.check(handle, otherwise);
+    if (subject_ == nullptr) subject_ = &object;
+    if constexpr (std::is_same_v<Kind, _cl_context>) {
+      join_context(&object);
+    } else if (object.context) {
+      join_context(object.context.get());
+    }
+    return object.name;
+  }
+  void join_context(cl_context context) {
+    require(context_ == nullptr || context_ == context, CL_INVALID_CONTEXT);
+    context_ = context;
+  }
+
+  template <class Value>
+  void put_value(const Value& value) {
+    out_.put(value);
+  }
+  template <class Handle>
+  void put_handle(Handle handle) {
+    out_.put(name_of(handle));
+  }
+  template <class Handle>
+  void put_optional_handle(Handle handle) {
+    out_.put(handle == nullptr ? Name() : name_of(handle));
+  }
+  template <class Handle>
+  void put_handles(const Handle* handles, size_t count, cl_int otherwise = kInvalid<Handle>) {
+    if (handles == nullptr) return out_.put(kNullArray);
+    auto* names = reinterpret_cast<Name*>(out_.reserve_array(count * sizeof(Name)));
+    for (size_t i = 0; i < count; ++i) names[i] = name_of(handles[i], otherwise);
+  }
+  template <class Element>
+  void put_array(const void* elements, size_t count) {
+    out_.put_array(static_cast<const Element*>(elements), count);
+  }
+  template <class Letter = char>
+  void put_string(const Letter* string) {
+    out_.put_string(string);
+  }
+  template <class Property>
+  void put_properties(const Property* properties) {
+    out_.put_array(properties, length_of(properties));
+  }
+  template <class Element>
+  void put_output(const void* elements, size_t count) {
+    put_array<Element>(elements, count);
+  }
+  void get_output(void* target) {
+    const Bytes output = reply().get_array();
+    std::copy(output.begin(), output.end(), static_cast<std::byte*>(target));
+  }
+
+  // Waits for the worker's answer, and returns its status.
+  cl_int exchange() {
+    reply_ = client_.exchange(op_, out_.bytes());
+    return reply_.status;
+  }
+  // Likewise, and throws a failure.
+  void send() { require_success(exchange()); }
+  static cl_int result() { return CL_SUCCESS; }
+
+  // For a call that makes as many objects as fit `list`, or only counts them. Returns the part of it that was filled.
+  template <class Kind>
+  std::span<Kind*> send_to_create(Kind** list, cl_uint room, cl_uint* count_ret) {
+    // Some callers claim endless room.
+    constexpr cl_uint kMostObjects = 1U << 16;
+    std::vector<Ref<Kind>> objects(list == nullptr ? 0 : std::min(room, kMostObjects));
+    std::vector<Name> names;
+    for (Ref<Kind>& object : objects) names.push_back((object = client_.make<Kind>(context_))->name);
+    list == nullptr ? out_.put(kNullArray) : out_.put_array(names);
+    send();
+    const auto count = reply().get<cl_uint>();
+    if (count_ret != nullptr) *count_ret = count;
+    const std::span<Kind*> made(list, std::min<size_t>(count, objects.size()));
+    for (size_t i = 0; i < made.size(); ++i) {
+      objects[i]->is_bound = true;
+      made[i] = objects[i].detach();
+    }
+    return made;
+  }
+
+ protected:
+  Client& client_;
+  Op op_;
+  Writer out_;
+  Reply reply_;
+  // The first handle of the call.
+  Object* subject_ = nullptr;
+  cl_context context_ = nullptr;
+};
+
+enum class Cache { kNever, kAlways };
+
+Cache cache_for_device(cl_device_info query);
+inline Cache cache_for_work_group(cl_kernel_work_group_info query) {
+  return query == CL_KERNEL_LOCAL_MEM_SIZE ? Cache::kNever : Cache::kAlways;
+}
+
+class Query : public Call {
+ public:
+  Query(Op op, size_t room, void* value, size_t* size_ret, Cache cache = Cache::kNever)
+      : Call(op), target_{room, value, size_ret}, cache_(cache) {}
+
+  void send();
+
+ private:
+  InfoTarget target_;
+  Cache cache_;
+};
+
+// An info query on an object of a context. The shim knows its context and its count, and the driver all else.
+template <class Function, class Handle>
+cl_int answer(const InfoTarget& target, Function forwarded, Handle handle, cl_uint query, cl_uint context_query,
+              cl_uint count_query) {
+  if (query == context_query) return target.give(check(handle).context.get());
+  if (query == count_query) return target.give(check(handle).references.load());
+  return target.forward_to(forwarded, handle, query);
+}
+
+template <class Handle>
+class Create : public Call {
+ public:
+  explicit Create(Op op, cl_int* /*errcode_ret*/ = nullptr)
+      : Call(op), object_(client_.make<std::remove_pointer_t<Handle>>()) {
+    out_.put(object_->name);
+  }
+
+  // Only after success. The caller gets the reference.
+  Handle result() {
+    object_->is_bound = true;
+    object_->context = context_;
+    return object_.detach();
+  }
+
+ private:
+  Ref<std::remove_pointer_t<Handle>> object_;
+};
+
+class Enqueue : public Call {
+ public:
+  Enqueue(Op op, cl_command_queue queue, cl_uint wait_count, const cl_event* wait_list, cl_event* event);
+
+  // Null unless the application wants one.
+  _cl_event* event() const { return event_.get(); }
+
+  // Posts if a call with just the same parameters has succeeded on this queue.
+  void send() { send(Shape().add(out_.bytes().subspan(parameters_start_))); }
+  // Posts if a call of this shape has.
+  void send(Shape shape);
+  // Never posts.
+  void send_and_wait();
+  // Hands the event to the application.
+  cl_int result();
+
+ private:
+  Name queue_name_;
+  Ref<_cl_event> event_;
+  cl_event* event_target_;
+  size_t parameters_start_;
+};
+
+}  // namespace calrun::shim::opencl

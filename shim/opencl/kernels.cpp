@@ -1,0 +1,190 @@
+// Kernel arguments stay in the shim and travel with each launch.
+
+#include "protocol/log.h"
+#include "shim/opencl/forms.h"
+
+namespace calrun::shim::opencl {
+namespace {
+
+// No device takes a larger value, and a wild size must not be read.
+constexpr size_t kLargestValue = size_t{64} << 10;
+
+void learn_signature(_cl_kernel& kernel, cl_program program) {
+  kernel.program = program;
+  Reply reply = kernel.owner->call(Op::kDescribeKernel, kernel.name);
+  kernel.function = Shape().add(program->name).add(program->builds).add(reply.payload.get_array());
+  while (!reply.payload.empty()) kernel.arguments.emplace_back().kind = reply.payload.get<ArgumentKind>();
+}
+
+// An argument as the application gives it. It points to the value, so that nothing is copied before it is accepted.
+struct Offer {
+  ArgumentHeader header;
+  const void* bytes = nullptr;
+  const Object* object = nullptr;
+  Name object_name{};
+  uint64_t traits = 0;
+};
+
+Offer offer_of(const Argument& argument) {
+  return {argument.header, argument.bytes.data(), argument.object, argument.object_name, argument.traits};
+}
+
+Offer read_offer(Client& client, ArgumentKind kind, size_t size, const void* value) {
+  if (value == nullptr) return {{ArgumentHeader::kNull, size}};
+  require(kind != ArgumentKind::kLocal, CL_INVALID_ARG_VALUE);
+  require(kind != ArgumentKind::kDeviceQueue, CL_INVALID_DEVICE_QUEUE);
+  if (kind == ArgumentKind::kValue) {
+    require(size <= kLargestValue, CL_INVALID_ARG_SIZE);
+    return {{ArgumentHeader::kBytes, size}, value};
+  }
+  void* handle = nullptr;
+  require(size == sizeof handle, CL_INVALID_ARG_SIZE);
+  std::memcpy(&handle, value, size);
+  Offer offer{{ArgumentHeader::kObject, size}};
+  if (kind == ArgumentKind::kSampler) {
+    offer.object = &client.check(static_cast<cl_sampler>(handle));
+  } else if (handle != nullptr || kind == ArgumentKind::kImage) {
+    const _cl_mem& memory = client.check(static_cast<cl_mem>(handle));
+    offer.object = &memory;
+    offer.traits = memory.traits;
+  }
+  if (offer.object != nullptr) offer.object_name = offer.object->name;
+  return offer;
+}
+
+void put(Writer& out, const Offer& offer) {
+  out.put(offer.header);
+  if (offer.header.content == ArgumentHeader::kBytes) {
+    out.put_array(Bytes(static_cast<const std::byte*>(offer.bytes), offer.header.size));
+  } else if (offer.header.content == ArgumentHeader::kObject) {
+    out.put(offer.object_name);
+  }
+}
+
+void set_in_worker(_cl_kernel& kernel, cl_uint index, const Offer& offer) {
+  Call call(Op::kSetArgument);
+  call.put_handle(&kernel);
+  call.put_value(index);
+  put(call.out(), offer);
+  call.send();
+}
+
+struct Range {
+  cl_uint dimensions;
+  std::array<const size_t*, 3> offsets_and_sizes;
+};
+
+cl_int launch(Enqueue& call, cl_kernel kernel, const Range& range, cl_bool as_task) {
+  // No device has more, and a wild count must not be read.
+  constexpr cl_uint kMostDimensions = 3;
+  const Name name = call.name_of(kernel);
+  require(range.dimensions <= kMostDimensions, CL_INVALID_WORK_DIMENSION);
+  call.put_value(Launch{name, range.dimensions, as_task});
+  const size_t range_start = call.out().bytes().size();
+  for (const size_t* values : range.offsets_and_sizes) call.out().put_array(values, range.dimensions);
+
+  Shape shape = kernel->function;
+  shape.add(call.out().bytes().subspan(range_start)).add(as_task);
+  for (const Argument& argument : kernel->arguments) {
+    if (argument.object != nullptr) {
+      if (argument.object->name != argument.object_name) {
+        log::warning("a kernel is launched with an argument that has been released");
+        throw Failure(CL_INVALID_KERNEL_ARGS);
+      }
+      call.join_context(argument.object->context.get());
+    }
+    shape.add(argument.traits);
+    put(call.out(), offer_of(argument));
+  }
+  call.send(shape);
+  return call.result();
+}
+
+}  // namespace
+
+cl_kernel manual::clCreateKernel(cl_program program, const char* kernel_name, cl_int* errcode_ret) {
+  auto kernel = adopt(forward::clCreateKernel(program, kernel_name, errcode_ret));
+  learn_signature(*kernel, program);
+  return kernel.detach();
+}
+
+cl_int manual::clCreateKernelsInProgram(cl_program program, cl_uint num_kernels, cl_kernel* kernels,
+                                        cl_uint* num_kernels_ret) {
+  Call call(Op::kCreateKernels);
+  call.put_handle(program);
+  for (cl_kernel kernel : call.send_to_create(kernels, num_kernels, num_kernels_ret)) learn_signature(*kernel, program);
+  return CL_SUCCESS;
+}
+
+cl_kernel manual::clCloneKernel(cl_kernel source_kernel, cl_int* errcode_ret) {
+  auto kernel = adopt(forward::clCloneKernel(source_kernel, errcode_ret));
+  kernel->program = source_kernel->program;
+  kernel->function = source_kernel->function;
+  kernel->arguments = source_kernel->arguments;
+  return kernel.detach();
+}
+
+cl_int manual::clSetKernelArg(cl_kernel kernel, cl_uint arg_index, size_t arg_size, const void* arg_value) {
+  Client& client = Client::get();
+  require(arg_index < client.check(kernel).arguments.size(), CL_INVALID_ARG_INDEX);
+  Argument& argument = kernel->arguments[arg_index];
+  const Offer offer = read_offer(client, argument.kind, arg_size, arg_value);
+
+  KnownShapes& shapes = client.connection().shapes();
+  const Shape shape =
+      Shape(kernel->function).add(uint64_t{arg_index} << 2 | offer.header.content).add(arg_size).add(offer.traits);
+  if (!shapes.contains(shape)) {
+    set_in_worker(*kernel, arg_index, offer);
+    shapes.add(shape);
+  }
+  if (offer.bytes != nullptr) {
+    const auto* bytes = static_cast<const std::byte*>(offer.bytes);
+    argument.bytes.assign(bytes, bytes + arg_size);
+  }
+  argument.header = offer.header;
+  argument.object = offer.object;
+  argument.object_name = offer.object_name;
+  argument.traits = shape.digest();
+  return CL_SUCCESS;
+}
+
+cl_int manual::clEnqueueNDRangeKernel(cl_command_queue command_queue, cl_kernel kernel, cl_uint work_dim,
+                                      const size_t* global_work_offset, const size_t* global_work_size,
+                                      const size_t* local_work_size, cl_uint num_events_in_wait_list,
+                                      const cl_event* event_wait_list, cl_event* event) {
+  Enqueue call(Op::kLaunch, command_queue, num_events_in_wait_list, event_wait_list, event);
+  return launch(call, kernel, {work_dim, {global_work_offset, global_work_size, local_work_size}}, CL_FALSE);
+}
+
+cl_int manual::clEnqueueTask(cl_command_queue command_queue, cl_kernel kernel, cl_uint num_events_in_wait_list,
+                             const cl_event* event_wait_list, cl_event* event) {
+  Enqueue call(Op::kLaunch, command_queue, num_events_in_wait_list, event_wait_list, event);
+  return launch(call, kernel, {}, CL_TRUE);
+}
+
+cl_int manual::clGetKernelInfo(cl_kernel kernel, cl_kernel_info param_name, size_t param_value_size, void* param_value,
+                               size_t* param_value_size_ret) {
+  const InfoTarget target{param_value_size, param_value, param_value_size_ret};
+  if (param_name == CL_KERNEL_PROGRAM) return target.give(check(kernel).program.get());
+  return answer(target, forward::clGetKernelInfo, kernel, param_name, CL_KERNEL_CONTEXT, CL_KERNEL_REFERENCE_COUNT);
+}
+
+cl_int manual::clGetKernelArgInfo(cl_kernel kernel, cl_uint arg_indx, cl_kernel_arg_info param_name,
+                                  size_t param_value_size, void* param_value, size_t* param_value_size_ret) {
+  require(arg_indx < check(kernel).arguments.size(), CL_INVALID_ARG_INDEX);
+  require(!kernel->program->hides_argument_info, CL_KERNEL_ARG_INFO_NOT_AVAILABLE);
+  return forward::clGetKernelArgInfo(kernel, arg_indx, param_name, param_value_size, param_value, param_value_size_ret);
+}
+
+cl_int manual::clGetKernelWorkGroupInfo(cl_kernel kernel, cl_device_id device, cl_kernel_work_group_info param_name,
+                                        size_t param_value_size, void* param_value, size_t* param_value_size_ret) {
+  // This answer counts the local arguments, which the driver may not have yet.
+  for (cl_uint index = 0; param_name == CL_KERNEL_LOCAL_MEM_SIZE && index < check(kernel).arguments.size(); ++index) {
+    const Argument& argument = kernel->arguments[index];
+    if (argument.kind == ArgumentKind::kLocal) set_in_worker(*kernel, index, offer_of(argument));
+  }
+  return forward::clGetKernelWorkGroupInfo(kernel, device, param_name, param_value_size, param_value,
+                                           param_value_size_ret);
+}
+
+}  // namespace calrun::shim::opencl

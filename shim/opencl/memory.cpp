@@ -1,0 +1,243 @@
+// Making, querying and releasing buffers, images, pipes and samplers.
+
+#include "shim/opencl/memory.h"
+
+#include <unistd.h>
+
+#include "shim/opencl/forms.h"
+
+namespace calrun::shim::opencl {
+namespace {
+
+constexpr cl_mem_flags kHostMemoryFlags = CL_MEM_USE_HOST_PTR | CL_MEM_ALLOC_HOST_PTR | CL_MEM_COPY_HOST_PTR;
+constexpr cl_mem_flags kHostAccessFlags = CL_MEM_HOST_READ_ONLY | CL_MEM_HOST_WRITE_ONLY | CL_MEM_HOST_NO_ACCESS;
+// Above this, the driver gets to reject a size before the shim reads that much of the application's memory.
+constexpr size_t kLargestUnprobed = size_t{16} << 20;
+
+// A buffer or an image to be made.
+struct Recipe {
+  cl_context context;
+  // Empty for the calls that take none.
+  std::optional<const cl_mem_properties*> properties;
+  cl_mem_flags flags;
+  size_t size;
+  std::optional<NewImage> image = {};
+};
+
+Ref<_cl_mem> create_in_worker(const Recipe& recipe, cl_mem_flags flags, const Block& host) {
+  Call call(recipe.image ? Op::kCreateImage : Op::kCreateBuffer);
+  auto memory = call.client().make<_cl_mem>(recipe.context);
+  call.put_value(NewMemory{memory->name, recipe.context->name, flags, recipe.properties ? 1U : 0U, host.ref()});
+  call.put_properties(recipe.properties.value_or(nullptr));
+  recipe.image ? call.put_value(*recipe.image) : call.put_value(recipe.size);
+  call.send();
+  memory->is_bound = true;
+  return memory;
+}
+
+// The driver checks the same, but only a pointer that passes may be read.
+void check_host_pointer(cl_mem_flags flags, const void* host_ptr) {
+  require((flags & CL_MEM_USE_HOST_PTR) == 0 || (flags & kHostMemoryFlags) == CL_MEM_USE_HOST_PTR, CL_INVALID_VALUE);
+  require((host_ptr != nullptr) == ((flags & (CL_MEM_USE_HOST_PTR | CL_MEM_COPY_HOST_PTR)) != 0), CL_INVALID_HOST_PTR);
+}
+
+// Memory that the host is meant to touch lives in a shadow, which the driver gets as its host pointer. A driver that
+// shares memory with the host then maps it without a copy.
+Ref<_cl_mem> create(const Recipe& recipe, void* host_ptr, size_t readable_bytes) {
+  const bool shadowed =
+      (recipe.flags & CL_MEM_USE_HOST_PTR) != 0 || (!recipe.image && (recipe.flags & CL_MEM_ALLOC_HOST_PTR) != 0);
+  Block host;
+  if (shadowed || host_ptr != nullptr) {
+    if (recipe.size > kLargestUnprobed && !recipe.image) create_in_worker(recipe, recipe.flags & ~kHostMemoryFlags, {});
+    host = Block(Client::get().connection().staging(), std::max<size_t>(recipe.size, shadowed ? getpagesize() : 0));
+    if (host_ptr != nullptr) std::memcpy(host.data(), host_ptr, readable_bytes);
+  }
+  auto memory = create_in_worker(
+      recipe, shadowed ? (recipe.flags & ~kHostMemoryFlags) | CL_MEM_USE_HOST_PTR : recipe.flags, host);
+  memory->flags = recipe.flags;
+  memory->size = recipe.size;
+  memory->traits = Shape().add(recipe.flags).add(recipe.size).digest();
+  if ((recipe.flags & CL_MEM_USE_HOST_PTR) != 0) memory->host_pointer = static_cast<std::byte*>(host_ptr);
+  if (shadowed) remains_of(*memory).shadow = std::move(host);
+  return memory;
+}
+
+void inherit(_cl_mem& memory, cl_mem parent, size_t origin) {
+  memory.parent = parent;
+  memory.origin = origin;
+  memory.flags |= parent->flags & (kHostMemoryFlags | ((memory.flags & kHostAccessFlags) == 0 ? kHostAccessFlags : 0));
+  if (parent->host_pointer != nullptr) memory.host_pointer = parent->host_pointer + origin;
+  memory.traits = Shape().add(parent->traits).add(memory.flags).add(memory.size).add(origin).digest();
+}
+
+cl_mem create_buffer(const Recipe& recipe, void* host_ptr) {
+  check(recipe.context);
+  require(recipe.size != 0, CL_INVALID_BUFFER_SIZE);
+  check_host_pointer(recipe.flags, host_ptr);
+  return create(recipe, host_ptr, recipe.size).detach();
+}
+
+cl_mem create_image(Recipe recipe, const cl_image_format* format, const cl_image_desc* description, void* host_ptr) {
+  check(recipe.context);
+  require(format != nullptr, CL_INVALID_IMAGE_FORMAT_DESCRIPTOR);
+  require(description != nullptr, CL_INVALID_IMAGE_DESCRIPTOR);
+  check_host_pointer(recipe.flags, host_ptr);
+  cl_mem parent = description->buffer;
+  recipe.image = {*format, *description, parent != nullptr ? check(parent, CL_INVALID_IMAGE_DESCRIPTOR).name : Name()};
+  recipe.image->description.buffer = nullptr;
+  if (host_ptr != nullptr) {
+    // The driver gets to reject the description before the shim reads by it.
+    Recipe probe = recipe;
+    probe.image->description.image_row_pitch = probe.image->description.image_slice_pitch = 0;
+    create_in_worker(probe, recipe.flags & ~kHostMemoryFlags, {});
+    recipe.size = ImageLayout::of(*format, *description).bytes();
+  }
+  auto image = create(recipe, host_ptr, host_ptr != nullptr ? ImageLayout::of(*format, *description).used_bytes() : 0);
+  if (parent != nullptr) inherit(*image, parent, 0);
+  const ImageLayout layout = ImageLayout::of(*format, *description);
+  image->image = image->host_pointer != nullptr ? layout : layout.with(layout.extent, 0, 0);
+  image->size = image->image->bytes();
+  image->traits =
+      Shape().add(image->traits).add(bytes_of(*format)).add(layout.type).add(bytes_of(layout.extent)).digest();
+  return image.detach();
+}
+
+cl_image_desc describe(cl_mem_object_type type, const Triple& extent, size_t row_pitch, size_t slice_pitch) {
+  cl_image_desc description{};
+  description.image_type = type;
+  description.image_width = extent[0];
+  description.image_height = extent[1];
+  description.image_depth = extent[2];
+  description.image_row_pitch = row_pitch;
+  description.image_slice_pitch = slice_pitch;
+  return description;
+}
+
+}  // namespace
+
+MemoryRemains& remains_of(_cl_mem& memory) {
+  const std::lock_guard lock(memory.mutex);
+  if (!memory.remains) memory.remains = std::make_shared<MemoryRemains>();
+  return *memory.remains;
+}
+
+void release_in_worker(_cl_mem& memory) {
+  Client& client = *memory.owner;
+  Connection& connection = client.connection();
+  const std::shared_ptr<MemoryRemains> remains = memory.remains;
+  if (!remains) return client.post(Op::kRelease, memory.name);
+
+  const auto destroyed = std::make_shared<Completion>(connection.completions());
+  if (remains->destructors.empty()) {
+    // A shadow with a segment to itself should not wait for the next synchronisation.
+    const Notice notice = memory.size > kLargestUnprobed ? Notice::kUrgentChore : Notice::kQuietChore;
+    return client.post(Op::kReleaseMemory, memory.name,
+                       connection.chores().expect(destroyed->ticket(notice), [destroyed, remains](int32_t) {}));
+  }
+  const auto run_destructors = [remains, handle = &memory](int32_t) { remains->destructors.run(handle); };
+  client.call(Op::kReleaseMemory, memory.name, connection.callback(destroyed, run_destructors));
+  // Drivers run them within the release of an idle object, and programs have come to rely on it.
+  if (destroyed->is_done()) {
+    connection.settle();
+    run_destructors(CL_SUCCESS);
+  }
+}
+
+cl_mem manual::clCreateBuffer(cl_context context, cl_mem_flags flags, size_t size, void* host_ptr,
+                              cl_int* /*errcode_ret*/) {
+  return create_buffer({context, std::nullopt, flags, size}, host_ptr);
+}
+
+cl_mem manual::clCreateBufferWithProperties(cl_context context, const cl_mem_properties* properties, cl_mem_flags flags,
+                                            size_t size, void* host_ptr, cl_int* /*errcode_ret*/) {
+  return create_buffer({context, properties, flags, size}, host_ptr);
+}
+
+cl_mem manual::clCreateSubBuffer(cl_mem buffer, cl_mem_flags flags, cl_buffer_create_type buffer_create_type,
+                                 const void* buffer_create_info, cl_int* errcode_ret) {
+  // What another type's information looks like is anybody's guess, so it is not read.
+  const auto* region = static_cast<const cl_buffer_region*>(
+      buffer_create_type == CL_BUFFER_CREATE_TYPE_REGION ? buffer_create_info : nullptr);
+  check(buffer);
+  require(region != nullptr, CL_INVALID_VALUE);
+  cl_mem part = forward::clCreateSubBuffer(buffer, flags, buffer_create_type, region, errcode_ret);
+  part->flags = flags;
+  part->size = region->size;
+  inherit(*part, buffer, region->origin);
+  return part;
+}
+
+cl_mem manual::clCreateImage(cl_context context, cl_mem_flags flags, const cl_image_format* image_format,
+                             const cl_image_desc* image_desc, void* host_ptr, cl_int* /*errcode_ret*/) {
+  return create_image({context, std::nullopt, flags, 0}, image_format, image_desc, host_ptr);
+}
+
+cl_mem manual::clCreateImageWithProperties(cl_context context, const cl_mem_properties* properties, cl_mem_flags flags,
+                                           const cl_image_format* image_format, const cl_image_desc* image_desc,
+                                           void* host_ptr, cl_int* /*errcode_ret*/) {
+  return create_image({context, properties, flags, 0}, image_format, image_desc, host_ptr);
+}
+
+cl_mem manual::clCreateImage2D(cl_context context, cl_mem_flags flags, const cl_image_format* image_format,
+                               size_t image_width, size_t image_height, size_t image_row_pitch, void* host_ptr,
+                               cl_int* errcode_ret) {
+  const cl_image_desc description = describe(CL_MEM_OBJECT_IMAGE2D, {image_width, image_height, 1}, image_row_pitch, 0);
+  return manual::clCreateImage(context, flags, image_format, &description, host_ptr, errcode_ret);
+}
+
+cl_mem manual::clCreateImage3D(cl_context context, cl_mem_flags flags, const cl_image_format* image_format,
+                               size_t image_width, size_t image_height, size_t image_depth, size_t image_row_pitch,
+                               size_t image_slice_pitch, void* host_ptr, cl_int* errcode_ret) {
+  const cl_image_desc description =
+      describe(CL_MEM_OBJECT_IMAGE3D, {image_width, image_height, image_depth}, image_row_pitch, image_slice_pitch);
+  return manual::clCreateImage(context, flags, image_format, &description, host_ptr, errcode_ret);
+}
+
+cl_int manual::clSetMemObjectDestructorCallback(cl_mem memobj, void(CL_CALLBACK* pfn_notify)(cl_mem, void*),
+                                                void* user_data) {
+  remains_of(check(memobj)).destructors.add(pfn_notify, user_data);
+  return CL_SUCCESS;
+}
+
+cl_int manual::clGetMemObjectInfo(cl_mem memobj, cl_mem_info param_name, size_t param_value_size, void* param_value,
+                                  size_t* param_value_size_ret) {
+  const InfoTarget target{param_value_size, param_value, param_value_size_ret};
+  const auto query = forward::clGetMemObjectInfo;
+  check(memobj);
+  switch (param_name) {
+    case CL_MEM_HOST_PTR:
+      return target.give(memobj->host_pointer);
+    case CL_MEM_ASSOCIATED_MEMOBJECT:
+      return target.give(memobj->parent.get());
+    case CL_MEM_MAP_COUNT: {
+      const std::lock_guard lock(memobj->mutex);
+      return target.give(static_cast<cl_uint>(memobj->mappings.size()));
+    }
+    case CL_MEM_FLAGS: {
+      const auto flags = info<cl_mem_flags>(query, memobj, param_name);
+      const bool shadowed = (flags & CL_MEM_USE_HOST_PTR) != 0;
+      return target.give(shadowed ? (flags & ~kHostMemoryFlags) | (memobj->flags & kHostMemoryFlags) : flags);
+    }
+    case CL_MEM_SIZE:
+      // Libraries ask this before every launch.
+      if (!memobj->image && memobj->size != 0) return target.give(memobj->size);
+      [[fallthrough]];
+    default:
+      return answer(target, query, memobj, param_name, CL_MEM_CONTEXT, CL_MEM_REFERENCE_COUNT);
+  }
+}
+
+cl_int manual::clGetImageInfo(cl_mem image, cl_image_info param_name, size_t param_value_size, void* param_value,
+                              size_t* param_value_size_ret) {
+  const InfoTarget target{param_value_size, param_value, param_value_size_ret};
+  if (param_name == CL_IMAGE_BUFFER && check(image).image) return target.give(image->parent.get());
+  return target.forward_to(forward::clGetImageInfo, image, param_name);
+}
+
+cl_int manual::clGetSamplerInfo(cl_sampler sampler, cl_sampler_info param_name, size_t param_value_size,
+                                void* param_value, size_t* param_value_size_ret) {
+  return answer({param_value_size, param_value, param_value_size_ret}, forward::clGetSamplerInfo, sampler, param_name,
+                CL_SAMPLER_CONTEXT, CL_SAMPLER_REFERENCE_COUNT);
+}
+
+}  // namespace calrun::shim::opencl

@@ -1,0 +1,207 @@
+#pragma once
+
+// What the application's handles point to.
+
+#include <array>
+#include <atomic>
+#include <boost/smart_ptr/intrusive_ptr.hpp>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "protocol/opencl/image_layout.h"
+#include "protocol/opencl/messages.h"
+#include "shim/core/connection.h"
+
+namespace calrun::shim::opencl {
+
+using namespace calrun::opencl;
+
+using DispatchTable = cl_icd_dispatch;
+extern const DispatchTable kDispatchTable;
+
+class Client;
+
+template <class Kind>
+using Ref = boost::intrusive_ptr<Kind>;
+
+enum class Tag : uint32_t {
+  kReleased,
+  kPlatform = 0xca10,
+  kDevice,
+  kContext,
+  kQueue,
+  kMemory,
+  kSampler,
+  kProgram,
+  kKernel,
+  kEvent
+};
+
+struct Object {
+  // First, where the loader looks for it.
+  const DispatchTable* dispatch = &kDispatchTable;
+  std::atomic<Tag> tag{Tag::kReleased};
+  // The application's, and those of objects that depend on this one, which is how drivers count.
+  std::atomic<cl_uint> references{0};
+  Name name;
+  // After a fork, not the child's.
+  Client* owner = nullptr;
+  // Whether the worker may have an object of this name.
+  bool is_bound = false;
+  // Platforms and root devices.
+  bool is_permanent = false;
+  // Contexts of several clients are one to the driver, so the shim keeps their objects apart.
+  Ref<_cl_context> context;
+  // Guards what changes in an object that the API lets threads share.
+  std::mutex mutex;
+  // Answers that cannot change, by the query's bytes.
+  std::unordered_map<std::string, std::vector<std::byte>> answers;
+};
+
+void destroy(Object& object);
+
+inline void intrusive_ptr_add_ref(Object* object) { object->references.fetch_add(1, std::memory_order_relaxed); }
+inline void intrusive_ptr_release(Object* object) {
+  if (object->references.fetch_sub(1, std::memory_order_acq_rel) == 1) destroy(*object);
+}
+
+// Callbacks that run once, the last registered first.
+template <class Handle>
+class Destructors {
+ public:
+  using Function = void(CL_CALLBACK*)(Handle, void*);
+
+  void add(Function function, void* user_data) {
+    require(function != nullptr, CL_INVALID_VALUE);
+    const std::lock_guard lock(mutex_);
+    callbacks_.emplace_back(function, user_data);
+  }
+  bool empty() const { return callbacks_.empty(); }
+  void run(Handle handle) {
+    const std::lock_guard lock(mutex_);
+    for (; !callbacks_.empty(); callbacks_.pop_back()) callbacks_.back().first(handle, callbacks_.back().second);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::pair<Function, void*>> callbacks_;
+};
+
+// The part of a memory object that lasts until the driver has destroyed its own.
+struct MemoryRemains {
+  // What maps point into, unless the application gave its own memory. The driver may use it as the object's storage.
+  Block shadow;
+  Destructors<cl_mem> destructors;
+};
+
+struct Mapping {
+  void* pointer;
+  Triple origin;
+  Triple extent;
+  bool is_written;
+};
+
+struct Argument {
+  ArgumentKind kind = ArgumentKind::kValue;
+  ArgumentHeader header;
+  std::vector<std::byte> bytes;
+  // Not retained, as the API has it. The name tells whether it is still the same object.
+  const Object* object = nullptr;
+  Name object_name;
+  // What of it can sway the driver's verdict.
+  uint64_t traits = 0;
+};
+
+}  // namespace calrun::shim::opencl
+
+// The names are the API's.
+// NOLINTBEGIN(bugprone-reserved-identifier)
+
+struct _cl_platform_id : calrun::shim::opencl::Object {
+  static constexpr auto kTag = calrun::shim::opencl::Tag::kPlatform;
+};
+
+struct _cl_device_id : calrun::shim::opencl::Object {
+  static constexpr auto kTag = calrun::shim::opencl::Tag::kDevice;
+  cl_platform_id platform = nullptr;
+  calrun::shim::opencl::Ref<_cl_device_id> parent;
+};
+
+struct _cl_context : calrun::shim::opencl::Object {
+  static constexpr auto kTag = calrun::shim::opencl::Tag::kContext;
+  std::vector<calrun::shim::opencl::Ref<_cl_device_id>> devices;
+  std::vector<cl_context_properties> properties;
+  calrun::shim::opencl::Destructors<cl_context> destructors;
+
+  std::vector<cl_device_id> device_handles() const {
+    std::vector<cl_device_id> handles(devices.size());
+    for (size_t i = 0; i < handles.size(); ++i) handles[i] = devices[i].get();
+    return handles;
+  }
+};
+
+struct _cl_command_queue : calrun::shim::opencl::Object {
+  static constexpr auto kTag = calrun::shim::opencl::Tag::kQueue;
+  cl_device_id device = nullptr;
+};
+
+struct _cl_mem : calrun::shim::opencl::Object {
+  static constexpr auto kTag = calrun::shim::opencl::Tag::kMemory;
+  // As the application sees them, with those that it inherits.
+  cl_mem_flags flags = 0;
+  // Zero for a pipe.
+  size_t size = 0;
+  calrun::shim::opencl::Ref<_cl_mem> parent;
+  // Of a sub-buffer in its parent.
+  size_t origin = 0;
+  // With CL_MEM_USE_HOST_PTR.
+  std::byte* host_pointer = nullptr;
+  // How an image lies in that memory, or in its shadow.
+  std::optional<calrun::opencl::ImageLayout> image;
+  uint64_t traits = 0;
+  std::vector<calrun::shim::opencl::Mapping> mappings;
+  std::shared_ptr<calrun::shim::opencl::MemoryRemains> remains;
+};
+
+struct _cl_sampler : calrun::shim::opencl::Object {
+  static constexpr auto kTag = calrun::shim::opencl::Tag::kSampler;
+};
+
+struct _cl_program : calrun::shim::opencl::Object {
+  static constexpr auto kTag = calrun::shim::opencl::Tag::kProgram;
+  // In the application's order. The shared context's may differ.
+  std::vector<cl_device_id> devices;
+  std::atomic<uint64_t> builds{0};
+  // Whether the shim added the option for argument information, and whether a bare driver would then withhold that.
+  std::atomic<bool> has_added_option{false};
+  std::atomic<bool> hides_argument_info{false};
+};
+
+struct _cl_kernel : calrun::shim::opencl::Object {
+  static constexpr auto kTag = calrun::shim::opencl::Tag::kKernel;
+  calrun::shim::opencl::Ref<_cl_program> program;
+  // The same for all kernel objects of one function of one build.
+  calrun::shim::Shape function;
+  std::vector<calrun::shim::opencl::Argument> arguments;
+};
+
+struct _cl_event : calrun::shim::opencl::Object {
+  static constexpr auto kTag = calrun::shim::opencl::Tag::kEvent;
+  // None for a user event.
+  calrun::shim::opencl::Ref<_cl_command_queue> queue;
+  // Set where the driver ran another kind of command than the application asked for.
+  cl_command_type type = 0;
+  // The first of several commands that stand for this one.
+  calrun::shim::opencl::Ref<_cl_event> first_part;
+  // The latest known. It only ever falls.
+  std::atomic<cl_int> status{CL_QUEUED};
+  bool is_polled = false;
+  // Indexed by the status that they wait for, from CL_COMPLETE to CL_SUBMITTED.
+  std::array<calrun::shim::Completion, 3> reached;
+};
+
+// NOLINTEND(bugprone-reserved-identifier)

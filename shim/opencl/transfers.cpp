@@ -1,0 +1,197 @@
+// Reads, writes and fills. The bounds are checked here, because the shim touches the application's memory before the
+// driver has seen the call.
+
+#include "shim/opencl/transfers.h"
+
+namespace calrun::shim::opencl {
+namespace {
+
+using Geometry = DeviceRegion::Geometry;
+
+Triple triple(const size_t* values) {
+  require(values != nullptr, CL_INVALID_VALUE);
+  return {values[0], values[1], values[2]};
+}
+
+_cl_mem& check_buffer(cl_mem buffer) {
+  require(!check(buffer).image && buffer->size != 0, CL_INVALID_MEM_OBJECT);
+  return *buffer;
+}
+
+// One side of a rectangular transfer.
+struct Rectangle {
+  const size_t* origin;
+  size_t row_pitch;
+  size_t slice_pitch;
+
+  // A rectangle of bytes lies like a 3D image of one-byte pixels.
+  ImageLayout layout(const Triple& extent) const {
+    const ImageLayout bytes = ImageLayout{CL_MEM_OBJECT_IMAGE3D, 1}.with(extent, row_pitch, slice_pitch);
+    require(volume_of(extent) != 0 && bytes.row_pitch >= extent[0] &&
+                bytes.slice_pitch >= checked_product(bytes.row_pitch, extent[1]),
+            CL_INVALID_VALUE);
+    return bytes;
+  }
+};
+
+cl_int transfer_linear(const Schedule& schedule, Direction direction, cl_mem buffer, size_t offset, size_t size,
+                       const void* ptr) {
+  check(schedule.queue);
+  return transfer(schedule, direction, Part::of_buffer(buffer, offset, size), HostRegion::linear(ptr, size));
+}
+
+cl_int transfer_rectangle(const Schedule& schedule, Direction direction, cl_mem buffer, const size_t* region,
+                          const Rectangle& device, const Rectangle& host, const void* ptr) {
+  check(schedule.queue);
+  const size_t buffer_size = check_buffer(buffer).size;
+  const Triple extent = triple(region);
+  const ImageLayout in_buffer = device.layout(extent);
+  const ImageLayout in_host = host.layout(extent);
+  require(ptr != nullptr && in_host.slice_pitch % in_host.row_pitch == 0 &&
+              checked_sum(in_buffer.offset_of(triple(device.origin)), in_buffer.used_bytes()) <= buffer_size,
+          CL_INVALID_VALUE);
+  const Part part{
+      buffer,
+      {buffer->name, Geometry::kRectangle, triple(device.origin), extent, device.row_pitch, device.slice_pitch}};
+  const std::byte* start = static_cast<const std::byte*>(ptr) + in_host.offset_of(triple(host.origin));
+  return transfer(schedule, direction, part, host_region_of(part, start, in_host));
+}
+
+cl_int transfer_image(const Schedule& schedule, Direction direction, cl_mem image, const size_t* origin,
+                      const size_t* region, size_t row_pitch, size_t slice_pitch, const void* ptr) {
+  check(schedule.queue);
+  const Part part = Part::of_image(image, origin, region);
+  const ImageLayout pitches = image->image->with(part.region.extent, row_pitch, slice_pitch);
+  require(pitches.row_pitch >= pitches.extent[0] * pitches.pixel_bytes &&
+              pitches.slice_pitch >= checked_product(pitches.row_pitch, pitches.extent[1]),
+          CL_INVALID_VALUE);
+  return transfer(schedule, direction, part, host_region_of(part, ptr, pitches));
+}
+
+}  // namespace
+
+Part Part::of_buffer(cl_mem buffer, size_t offset, size_t size) {
+  require(checked_sum(offset, size) <= check_buffer(buffer).size, CL_INVALID_VALUE);
+  return {buffer, {buffer->name, Geometry::kLinear, {offset, 0, 0}, {size, 1, 1}}};
+}
+
+Part Part::of_image(cl_mem image, const size_t* origin, const size_t* extent) {
+  require(check(image).image.has_value(), CL_INVALID_MEM_OBJECT);
+  const DeviceRegion region{image->name, Geometry::kImage, triple(origin), triple(extent)};
+  for (size_t axis = 0; axis < region.extent.size(); ++axis) {
+    require(extent[axis] != 0 && checked_sum(origin[axis], extent[axis]) <= image->image->extent[axis],
+            CL_INVALID_VALUE);
+  }
+  return {image, region};
+}
+
+HostRegion host_region_of(const Part& part, const void* start, const ImageLayout& pitches) {
+  const auto [width, rows, slices] = part.region.extent;
+  return {HostRegion::linear(start, 0).start,
+          width * pitches.pixel_bytes,
+          rows,
+          slices,
+          pitches.row_pitch,
+          pitches.slice_pitch};
+}
+
+cl_int transfer(const Schedule& schedule, Direction direction, const Part& part, const HostRegion& host) {
+  Enqueue call(Op::kTransfer, schedule.queue, schedule.wait_count, schedule.wait_list, schedule.event);
+  Client& client = call.client();
+  call.name_of(part.memory);
+  require(host.start != nullptr, CL_INVALID_VALUE);
+  const bool is_linear = part.region.geometry == Geometry::kLinear;
+  const auto staged = client.transfers().prepare(direction, host, {is_linear, client.unset_user_events() != 0});
+
+  Ref<_cl_event> first_part;
+  if (staged->is_chunked() && call.event() != nullptr) {
+    call.event()->first_part = first_part = client.make<_cl_event>();
+    first_part->is_bound = true;
+  }
+  call.put_value(part.region);
+  call.put_value(first_part ? first_part->name : Name());
+  staged->encode(call.out());
+  // Within bounds, where a linear transfer lies is nothing to the driver. Whether it is empty may be.
+  Shape shape = Shape().add(part.memory->traits).add(static_cast<uint64_t>(direction)).add(host.size() == 0 ? 0 : 1);
+  if (!is_linear) shape.add(bytes_of(part.region));
+  call.send(shape);
+
+  if (schedule.blocking == CL_FALSE) return call.result();
+  const cl_int status = client.connection().await(staged->last_chunk());
+  client.report_deferred_error();
+  require(status == CL_SUCCESS, CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST);
+  if (call.event() != nullptr) call.event()->status = CL_COMPLETE;
+  return call.result();
+}
+
+cl_int manual::clEnqueueReadBuffer(cl_command_queue command_queue, cl_mem buffer, cl_bool blocking_read, size_t offset,
+                                   size_t size, void* ptr, cl_uint num_events_in_wait_list,
+                                   const cl_event* event_wait_list, cl_event* event) {
+  return transfer_linear({command_queue, blocking_read, num_events_in_wait_list, event_wait_list, event},
+                         Direction::kToHost, buffer, offset, size, ptr);
+}
+
+cl_int manual::clEnqueueWriteBuffer(cl_command_queue command_queue, cl_mem buffer, cl_bool blocking_write,
+                                    size_t offset, size_t size, const void* ptr, cl_uint num_events_in_wait_list,
+                                    const cl_event* event_wait_list, cl_event* event) {
+  return transfer_linear({command_queue, blocking_write, num_events_in_wait_list, event_wait_list, event},
+                         Direction::kToDevice, buffer, offset, size, ptr);
+}
+
+cl_int manual::clEnqueueReadBufferRect(cl_command_queue command_queue, cl_mem buffer, cl_bool blocking_read,
+                                       const size_t* buffer_origin, const size_t* host_origin, const size_t* region,
+                                       size_t buffer_row_pitch, size_t buffer_slice_pitch, size_t host_row_pitch,
+                                       size_t host_slice_pitch, void* ptr, cl_uint num_events_in_wait_list,
+                                       const cl_event* event_wait_list, cl_event* event) {
+  return transfer_rectangle({command_queue, blocking_read, num_events_in_wait_list, event_wait_list, event},
+                            Direction::kToHost, buffer, region, {buffer_origin, buffer_row_pitch, buffer_slice_pitch},
+                            {host_origin, host_row_pitch, host_slice_pitch}, ptr);
+}
+
+cl_int manual::clEnqueueWriteBufferRect(cl_command_queue command_queue, cl_mem buffer, cl_bool blocking_write,
+                                        const size_t* buffer_origin, const size_t* host_origin, const size_t* region,
+                                        size_t buffer_row_pitch, size_t buffer_slice_pitch, size_t host_row_pitch,
+                                        size_t host_slice_pitch, const void* ptr, cl_uint num_events_in_wait_list,
+                                        const cl_event* event_wait_list, cl_event* event) {
+  return transfer_rectangle({command_queue, blocking_write, num_events_in_wait_list, event_wait_list, event},
+                            Direction::kToDevice, buffer, region, {buffer_origin, buffer_row_pitch, buffer_slice_pitch},
+                            {host_origin, host_row_pitch, host_slice_pitch}, ptr);
+}
+
+cl_int manual::clEnqueueReadImage(cl_command_queue command_queue, cl_mem image, cl_bool blocking_read,
+                                  const size_t* origin, const size_t* region, size_t row_pitch, size_t slice_pitch,
+                                  void* ptr, cl_uint num_events_in_wait_list, const cl_event* event_wait_list,
+                                  cl_event* event) {
+  return transfer_image({command_queue, blocking_read, num_events_in_wait_list, event_wait_list, event},
+                        Direction::kToHost, image, origin, region, row_pitch, slice_pitch, ptr);
+}
+
+cl_int manual::clEnqueueWriteImage(cl_command_queue command_queue, cl_mem image, cl_bool blocking_write,
+                                   const size_t* origin, const size_t* region, size_t input_row_pitch,
+                                   size_t input_slice_pitch, const void* ptr, cl_uint num_events_in_wait_list,
+                                   const cl_event* event_wait_list, cl_event* event) {
+  return transfer_image({command_queue, blocking_write, num_events_in_wait_list, event_wait_list, event},
+                        Direction::kToDevice, image, origin, region, input_row_pitch, input_slice_pitch, ptr);
+}
+
+cl_int manual::clEnqueueFillBuffer(cl_command_queue command_queue, cl_mem buffer, const void* pattern,
+                                   size_t pattern_size, size_t offset, size_t size, cl_uint num_events_in_wait_list,
+                                   const cl_event* event_wait_list, cl_event* event) {
+  // A pattern that is too long is not read, and the driver rejects the call for either reason with the same code.
+  return forward::clEnqueueFillBuffer(command_queue, buffer, pattern_size <= sizeof(cl_long16) ? pattern : nullptr,
+                                      pattern_size, offset, size, num_events_in_wait_list, event_wait_list, event);
+}
+
+cl_int manual::clEnqueueFillImage(cl_command_queue command_queue, cl_mem image, const void* fill_color,
+                                  const size_t* origin, const size_t* region, cl_uint num_events_in_wait_list,
+                                  const cl_event* event_wait_list, cl_event* event) {
+  // A depth image's colour is one float, not four.
+  cl_float4 depth{};
+  if (fill_color != nullptr && check(image).image && image->image->is_depth) {
+    fill_color = std::memcpy(&depth, fill_color, sizeof(cl_float));
+  }
+  return forward::clEnqueueFillImage(command_queue, image, fill_color, origin, region, num_events_in_wait_list,
+                                     event_wait_list, event);
+}
+
+}  // namespace calrun::shim::opencl

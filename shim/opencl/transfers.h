@@ -1,0 +1,32 @@
+#pragma once
+
+#include "shim/core/host_region.h"
+#include "shim/opencl/forms.h"
+
+namespace calrun::shim::opencl {
+
+// The parameters that every transfer and map ends with.
+struct Schedule {
+  cl_command_queue queue;
+  cl_bool blocking;
+  cl_uint wait_count;
+  const cl_event* wait_list;
+  cl_event* event;
+};
+
+// Bytes or pixels that have been checked against their memory object.
+struct Part {
+  cl_mem memory;
+  DeviceRegion region;
+
+  // These throw the API's code for a part that is not within the object.
+  static Part of_buffer(cl_mem buffer, size_t offset, size_t size);
+  static Part of_image(cl_mem image, const size_t* origin, const size_t* extent);
+};
+
+// The memory at `start` that holds an image's part, laid out with `pitches`.
+HostRegion host_region_of(const Part& part, const void* start, const ImageLayout& pitches);
+
+cl_int transfer(const Schedule& schedule, Direction direction, const Part& part, const HostRegion& host);
+
+}  // namespace calrun::shim::opencl
