@@ -12,6 +12,8 @@ Client::Client(Platforms& platforms, std::shared_ptr<ClientLink> link)
 Client::~Client() {
   using namespace std::chrono_literals;
   user_events_.abandon();
+  // PoCL does not keep a sub-device alive for the commands that still run on it.
+  table_.for_each<Held<cl_command_queue>>([](const auto& queue) { driver().clFinish(queue.handle()); });
   table_.clear();
   user_events_.await_sheltered();
   // Pending transfers hold the client's memory.

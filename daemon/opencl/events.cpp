@@ -35,8 +35,6 @@ int32_t handlers::on_watch_event(Client& client, Request& request) {
   const Command& command = event->command;
   const cl_int flushed = command.queue ? driver().clFlush(command.queue->owned.get()) : CL_SUCCESS;
   client.watcher().watch(command, {watch.ticket, static_cast<cl_int>(watch.trigger)});
-  // PoCL calls nobody for a failed event.
-  if (client.user_events().any_failed() && status_of(event->handle()) < 0) client.watcher().poll();
   return flushed;
 }
 

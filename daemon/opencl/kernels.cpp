@@ -17,7 +17,7 @@ cl_int apply_argument(Client& client, Held<cl_kernel>& kernel, cl_uint index, Re
     return argument.applied.empty() ? CL_SUCCESS : CL_INVALID_KERNEL_ARGS;
   }
   if (header.content == ArgumentHeader::kBytes) {
-    if (argument.kind != ArgumentKind::kValue) throw ProtocolError("bytes were sent for an argument that takes none");
+    if (!takes_bytes(argument.kind)) throw ProtocolError("bytes were sent for an argument that takes none");
     value = in.get_array<std::byte>(header.size);
   } else if (header.content == ArgumentHeader::kObject) {
     if (header.size != sizeof handle) throw ProtocolError("a handle has the wrong size");

@@ -15,17 +15,18 @@ WaitList Enqueue::wait_list() const {
 
 Command Enqueue::placeholder(bool wants_event) {
   const std::shared_ptr<const Queue>& target = queue();
-  WaitList waits = wait_list();
-  Owned<cl_event> nothing;
-  // With an empty list, a marker would wait for all of an out-of-order queue.
-  if (waits.empty() && target->lane == 0) {
-    nothing = client_.user_events().create(target->context);
-    require_success(client_.user_events().set(nothing.get(), CL_COMPLETE));
-    waits.push_back(nothing.get());
-  }
+  const WaitList waits = wait_list();
+  const auto count = static_cast<cl_uint>(waits.size());
   return client_.submit(target, wants_event, [&](cl_event* event) {
-    return driver().clEnqueueMarkerWithWaitList(target->owned.get(), static_cast<cl_uint>(waits.size()),
-                                                pointer_to(waits), event);
+    cl_command_queue real = target->owned.get();
+    if (target->lane != 0) return driver().clEnqueueMarkerWithWaitList(real, count, pointer_to(waits), event);
+    // A marker can wait for all of an out-of-order queue: by the API without a list, and on PoCL 3.1 with one too.
+    const cl_int zero = 0;
+    cl_int status = CL_SUCCESS;
+    const Owned scratch(driver().clCreateBuffer(target->context, CL_MEM_READ_WRITE, sizeof zero, nullptr, &status));
+    require_success(status);
+    return driver().clEnqueueFillBuffer(real, scratch.get(), &zero, sizeof zero, 0, sizeof zero, count,
+                                        pointer_to(waits), event);
   });
 }
 

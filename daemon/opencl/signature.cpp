@@ -32,7 +32,7 @@ ArgumentKind declared_kind(cl_kernel kernel, cl_uint index) {
   return ArgumentKind::kValue;
 }
 
-// The specification fixes which of these null values each kind accepts, and how it rejects the others.
+// The specification fixes which of these values each kind accepts, and how it rejects the others.
 ArgumentKind probed_kind(cl_kernel scratch, cl_uint index) {
   const auto set = [&](size_t size, const void* value) { return driver().clSetKernelArg(scratch, index, size, value); };
   if (set(sizeof(cl_mem), nullptr) == CL_SUCCESS) {
@@ -41,6 +41,8 @@ ArgumentKind probed_kind(cl_kernel scratch, cl_uint index) {
   }
   const void* null_handle = nullptr;
   switch (set(sizeof null_handle, &null_handle)) {
+    case CL_SUCCESS:
+      return ArgumentKind::kOpaque;
     case CL_INVALID_MEM_OBJECT:
     case CL_INVALID_ARG_VALUE:
       return ArgumentKind::kImage;

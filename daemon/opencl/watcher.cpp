@@ -49,11 +49,12 @@ void Watcher::watch(const Command& command, Terms terms) {
   driver().clSetEventCallback(command.event.get(), trigger, on_event, reinterpret_cast<void*>(key.id));
 }
 
-void Watcher::on_event(cl_event /*event*/, cl_int status, void* id) {
+void Watcher::on_event(cl_event event, cl_int status, void* id) {
   const Registry::Entry entry = Registry::get().take(reinterpret_cast<uint64_t>(id));
   if (!entry.first) return;
   try {
-    if (status == CL_COMPLETE) return entry.first->fire(entry.second, status);
+    // PoCL also says "complete" of an event that had failed before the callback was set.
+    if (status == CL_COMPLETE) return entry.first->fire(entry.second, std::min(status, status_of(event)));
     // PoCL reports the other states with events locked, and asking about those would deadlock.
     run_in_background([entry, status] { entry.first->fire(entry.second, status); });
   } catch (const std::exception& error) {

@@ -35,6 +35,13 @@ class HandleTable {
     return resource != nullptr && typeid(*resource) == typeid(Kind) ? static_cast<Kind*>(resource) : nullptr;
   }
 
+  template <class Kind, class Visit>
+  void for_each(const Visit& visit) const {
+    for (const Entry& entry : entries_) {
+      if (const auto* found = dynamic_cast<const Kind*>(entry.resource.get())) visit(*found);
+    }
+  }
+
   // An unknown name is no error: its creation may have been posted and have failed.
   void erase(Name name_untrusted);
   // Releases everything, the newest first.

@@ -55,7 +55,18 @@ struct DeviceRegion {
 };
 
 // From the kernel's signature, never from the value.
-enum class ArgumentKind : uint8_t { kValue, kLocal, kBuffer, kImage, kSampler, kDeviceQueue };
+enum class ArgumentKind : uint8_t {
+  kValue,
+  // Has a handle's size and is taken for a value, but a lax driver without argument information leaves that in doubt.
+  kOpaque,
+  kLocal,
+  kBuffer,
+  kImage,
+  kSampler,
+  kDeviceQueue,
+};
+
+inline bool takes_bytes(ArgumentKind kind) { return kind == ArgumentKind::kValue || kind == ArgumentKind::kOpaque; }
 
 // Followed by the value's bytes as an array if kBytes, or by a Name if kObject.
 struct ArgumentHeader {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <deque>
 #include <memory>
 #include <mutex>
 #include <utility>
@@ -13,7 +15,7 @@ class ObjectPool {
  public:
   Object* take() {
     const std::lock_guard lock(mutex_);
-    if (waiting_ <= kQuarantine) return new Slot();
+    if (waiting_ <= kQuarantine) return &slots_.emplace_back();
     --waiting_;
     return std::exchange(oldest_, oldest_->next);
   }
@@ -28,6 +30,12 @@ class ObjectPool {
     newest_ = slot;
   }
 
+  // Safe for any pointer, and slow.
+  bool owns(const void* pointer) {
+    const std::lock_guard lock(mutex_);
+    return std::any_of(slots_.begin(), slots_.end(), [&](const Slot& slot) { return &slot == pointer; });
+  }
+
  private:
   static constexpr size_t kQuarantine = 64;
 
@@ -36,6 +44,7 @@ class ObjectPool {
   };
 
   std::mutex mutex_;
+  std::deque<Slot> slots_;
   Slot* oldest_ = nullptr;
   Slot* newest_ = nullptr;
   size_t waiting_ = 0;

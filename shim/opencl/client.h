@@ -55,6 +55,10 @@ class Client {
     return object;
   }
   template <class Kind>
+  bool has_made(const void* pointer) {
+    return std::get<ObjectPool<Kind>>(pools_).owns(pointer);
+  }
+  template <class Kind>
   void recycle(Kind& object) {
     names_.give_back(object.name);
     std::get<ObjectPool<Kind>>(pools_).give_back(&object);

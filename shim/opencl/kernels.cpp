@@ -29,12 +29,24 @@ Offer offer_of(const Argument& argument) {
   return {argument.header, argument.bytes.data(), argument.object, argument.object_name, argument.traits};
 }
 
+// Passed on as a value, the handle would be followed in the worker, where it points to nothing.
+void refuse_if_handle(Client& client, const void* value) {
+  void* pointer = nullptr;
+  std::memcpy(&pointer, value, sizeof pointer);
+  if (!client.has_made<_cl_mem>(pointer) && !client.has_made<_cl_sampler>(pointer)) return;
+  log::error(
+      "clSetKernelArg is refused: the driver does not say whether this argument takes an image or a sampler; "
+      "build the program from source, or link it without options");
+  throw Failure(CL_INVALID_ARG_VALUE);
+}
+
 Offer read_offer(Client& client, ArgumentKind kind, size_t size, const void* value) {
   if (value == nullptr) return {{ArgumentHeader::kNull, size}};
   require(kind != ArgumentKind::kLocal, CL_INVALID_ARG_VALUE);
   require(kind != ArgumentKind::kDeviceQueue, CL_INVALID_DEVICE_QUEUE);
-  if (kind == ArgumentKind::kValue) {
+  if (takes_bytes(kind)) {
     require(size <= kLargestValue, CL_INVALID_ARG_SIZE);
+    if (kind == ArgumentKind::kOpaque && size == sizeof(void*)) refuse_if_handle(client, value);
     return {{ArgumentHeader::kBytes, size}, value};
   }
   void* handle = nullptr;

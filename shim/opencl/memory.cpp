@@ -80,7 +80,9 @@ cl_mem create_buffer(const Recipe& recipe, void* host_ptr) {
 cl_mem create_image(Recipe recipe, const cl_image_format* format, const cl_image_desc* description, void* host_ptr) {
   check(recipe.context);
   require(format != nullptr, CL_INVALID_IMAGE_FORMAT_DESCRIPTOR);
-  require(description != nullptr, CL_INVALID_IMAGE_DESCRIPTOR);
+  // Neither extension is advertised, and PoCL 3.1 aborts at them.
+  require(description != nullptr && description->num_mip_levels == 0 && description->num_samples == 0,
+          CL_INVALID_IMAGE_DESCRIPTOR);
   check_host_pointer(recipe.flags, host_ptr);
   cl_mem parent = description->buffer;
   recipe.image = {*format, *description, parent != nullptr ? check(parent, CL_INVALID_IMAGE_DESCRIPTOR).name : Name()};

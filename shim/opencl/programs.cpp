@@ -176,24 +176,17 @@ cl_program manual::clLinkProgram(cl_context context, cl_uint num_devices, const 
                                  const char* options, cl_uint num_input_programs, const cl_program* input_programs,
                                  Notify pfn_notify, void* user_data, cl_int* errcode_ret) {
   const BuildOrder order{num_devices, device_list, pfn_notify, user_data};
-  Ref<_cl_program> program;
-  const auto link = [&](const std::string& link_options) {
-    Call call(Op::kLinkProgram);
-    order.put(call, context, link_options);
-    require(num_input_programs != 0 && input_programs != nullptr, CL_INVALID_VALUE);
-    program = call.client().make<_cl_program>(context);
-    call.put_value(program->name);
-    call.put_handles(input_programs, num_input_programs);
-    const cl_int status = call.exchange();
-    program->is_bound = !call.reply().empty() && call.reply().get<cl_bool>() != CL_FALSE;
-    if (!program->is_bound) program = nullptr;
-    return status;
-  };
-  // The option is the compiler's. But once a link has options, PoCL wants it there too, and other drivers reject it.
-  const std::string given = options == nullptr ? "" : options;
-  cl_int status = link(given.empty() ? given : with_argument_info(options));
-  if (status == CL_INVALID_LINKER_OPTIONS) status = link(given);
-  if (program) note_build(*for_devices(program.get(), device_list, num_devices), options);
+  Call call(Op::kLinkProgram);
+  // Argument information is the compiler's option, and the inputs have it.
+  order.put(call, context, options == nullptr ? "" : options);
+  require(num_input_programs != 0 && input_programs != nullptr, CL_INVALID_VALUE);
+  auto program = call.client().make<_cl_program>(context);
+  call.put_value(program->name);
+  call.put_handles(input_programs, num_input_programs);
+  const cl_int status = call.exchange();
+  program->is_bound = !call.reply().empty() && call.reply().get<cl_bool>() != CL_FALSE;
+  if (!program->is_bound) program = nullptr;
+  if (program) for_devices(program.get(), device_list, num_devices);
   if (errcode_ret != nullptr) *errcode_ret = status;
   order.finish(program.get(), status, CL_LINK_PROGRAM_FAILURE);
   return program.detach();

@@ -9,6 +9,7 @@ cl_command_queue on_device(cl_command_queue queue, cl_device_id device) {
   return queue;
 }
 
+// Before the driver sees it: PoCL 3.1 aborts, which would end every client of the worker.
 void refuse_device_queue(cl_command_queue_properties properties) {
   if ((properties & CL_QUEUE_ON_DEVICE) == 0) return;
   log::warning("CL_QUEUE_ON_DEVICE is refused: device-side queues are not forwarded");
@@ -25,12 +26,10 @@ cl_command_queue manual::clCreateCommandQueue(cl_context context, cl_device_id d
 cl_command_queue manual::clCreateCommandQueueWithProperties(cl_context context, cl_device_id device,
                                                             const cl_queue_properties* properties,
                                                             cl_int* errcode_ret) {
-  // After the driver's verdict, which may name another fault.
-  auto queue = adopt(forward::clCreateCommandQueueWithProperties(context, device, properties, errcode_ret));
   for (size_t i = 0; i < length_of(properties); i += 2) {
     if (properties[i] == CL_QUEUE_PROPERTIES) refuse_device_queue(properties[i + 1]);
   }
-  return on_device(queue.detach(), device);
+  return on_device(forward::clCreateCommandQueueWithProperties(context, device, properties, errcode_ret), device);
 }
 
 cl_int manual::clReleaseCommandQueue(cl_command_queue command_queue) {

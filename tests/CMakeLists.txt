@@ -1,0 +1,45 @@
+find_package(GTest REQUIRED)
+find_library(OPENCL_LOADER OpenCL REQUIRED)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+# Test macros take the optimiser long, and gain nothing from it.
+set(quick_to_compile -O0)
+
+add_library(test_support STATIC support/compute.cpp)
+target_link_libraries(test_support PUBLIC ${OPENCL_LOADER} ${CMAKE_DL_LIBS} Threads::Threads)
+
+add_executable(vector-add clients/vector_add.cpp)
+add_executable(scenario clients/scenarios.cpp)
+add_executable(bench-client bench/client.cpp)
+foreach(client vector-add scenario bench-client)
+  target_link_libraries(${client} PRIVATE test_support)
+endforeach()
+
+add_executable(unit-tests unit/ring_test.cpp unit/settings_test.cpp unit/worker_test.cpp)
+target_link_libraries(unit-tests PRIVATE calrun_worker_core GTest::gtest_main)
+target_compile_options(unit-tests PRIVATE ${quick_to_compile})
+add_test(NAME unit COMMAND unit-tests)
+
+add_executable(api-tests
+  api/contexts_test.cpp api/events_test.cpp api/images_test.cpp api/kernels_test.cpp api/maps_test.cpp
+  api/transfers_test.cpp)
+target_link_libraries(api-tests PRIVATE test_support GTest::gtest_main)
+target_compile_options(api-tests PRIVATE ${quick_to_compile})
+add_dependencies(api-tests generate_opencl)
+set(api_tests $<TARGET_FILE:api-tests>)
+add_test(NAME api.bare COMMAND ${api_tests} --gtest_filter=-*Forwarded*)
+add_test(NAME api.preloaded COMMAND calrun ${api_tests})
+add_test(NAME api.through-loader COMMAND calrun env -u LD_PRELOAD ${api_tests})
+add_test(NAME api.every-call-waits COMMAND calrun env CAL_ASYNC_CALLS=0 ${api_tests})
+
+# The system's Python, because that is where the pytest and PyOpenCL packages are.
+file(GLOB python_tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.py)
+foreach(file IN LISTS python_tests)
+  string(REGEX REPLACE "/test_(.*)\\.py" ".\\1" name ${file})
+  add_test(NAME ${name} COMMAND /usr/bin/python3 -B -m pytest -q -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/${file})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "CALRUN_BUILD=${PROJECT_BINARY_DIR}")
+endforeach()
+
+# The checks are about PoCL, also on a machine that has a GPU.
+get_directory_property(all_tests TESTS)
+set_property(TEST ${all_tests} APPEND PROPERTY ENVIRONMENT OCL_ICD_VENDORS=/etc/OpenCL/vendors/pocl.icd)
+set_tests_properties(${all_tests} PROPERTIES TIMEOUT 600)

@@ -1,0 +1,89 @@
+#include "protocol/ring.h"
+
+#include <gtest/gtest.h>
+
+#include <thread>
+
+namespace calrun {
+namespace {
+
+struct Ring : ::testing::Test {
+  std::unique_ptr<RingLayout> layout = std::make_unique<RingLayout>();
+  RingProducer producer{*layout};
+  RingConsumer consumer{*layout};
+
+  static std::vector<std::byte> body_of(uint32_t number) {
+    return {size_t{number} * 8 % 5000, static_cast<std::byte>(number)};
+  }
+  bool push(uint32_t number) {
+    return producer.try_push({0, Api::kCore, 0, static_cast<uint16_t>(number)}, {}, body_of(number));
+  }
+};
+
+TEST_F(Ring, RefusesACommandWhenFullAndLosesNone) {
+  uint32_t pushed = 0;
+  while (push(pushed)) ++pushed;
+  uint32_t popped = 0;
+  while (const auto command = consumer.pop()) EXPECT_EQ(command->header.op, popped++);
+  EXPECT_EQ(popped, pushed);
+  EXPECT_TRUE(push(pushed));
+}
+
+// Neither side has a time limit, so one lost wake-up hangs the test.
+TEST_F(Ring, CarriesCommandsInOrderWhileBothSidesSleepAtEveryChance) {
+  constexpr uint32_t kCommands = 200000;
+  std::thread writer([&] {
+    for (uint32_t number = 0; number < kCommands; ++number) {
+      while (!push(number)) producer.wait_for_room(kForever);
+    }
+  });
+  uint32_t intact = 0;
+  for (uint32_t number = 0; number < kCommands;) {
+    if (const auto command = consumer.pop()) {
+      intact += std::vector(command->body.begin(), command->body.end()) == body_of(number++) ? 1 : 0;
+    } else {
+      sleep_on(layout->has_commands, kForever, [&] { return consumer.has_commands(); });
+    }
+  }
+  writer.join();
+  EXPECT_EQ(intact, kCommands);
+}
+
+TEST_F(Ring, RejectsAWildWritePosition) {
+  layout->written = kRingBytes + 8;
+  EXPECT_THROW(consumer.pop(), ProtocolError);
+}
+
+TEST_F(Ring, RejectsACommandLongerThanWhatWasWritten) {
+  ASSERT_TRUE(push(2));
+  layout->written -= 8;
+  EXPECT_THROW(consumer.pop(), ProtocolError);
+}
+
+TEST(Wire, TellsNullFromEmptyAndSurvivesGrowing) {
+  const std::vector<int> many(5000, 7);
+  Writer writer;
+  writer.put_array(static_cast<const int*>(nullptr), 3);
+  writer.put_array(many.data(), 0);
+  writer.put_array(many);
+  writer.put_string("text");
+  Reader reader(writer.bytes());
+  EXPECT_EQ(reader.get_array<int>(3), nullptr);
+  EXPECT_NE(reader.get_array<int>(0), nullptr);
+  EXPECT_EQ(reader.get_array<int>(5000)[4999], 7);
+  EXPECT_STREQ(reader.get_string(), "text");
+  EXPECT_THROW(reader.get<int>(), ProtocolError);
+}
+
+TEST(Wire, RejectsLengthsThatLie) {
+  for (const uint64_t length : {uint64_t{9}, kNullArray - 1}) {
+    const std::array<uint64_t, 2> payload = {length, 0};
+    EXPECT_THROW(Reader(bytes_of(payload)).get_array(), ProtocolError);
+  }
+  const std::array<uint64_t, 2> unterminated = {8, UINT64_MAX};
+  EXPECT_THROW(Reader(bytes_of(unterminated)).get_string(), ProtocolError);
+  EXPECT_THROW(Reader(bytes_of(unterminated)).get_array<int>(3), ProtocolError);
+}
+
+}  // namespace
+}  // namespace calrun

@@ -1,0 +1,68 @@
+#include <gtest/gtest.h>
+#include <sys/mman.h>
+
+#include "daemon/worker/handle_table.h"
+#include "daemon/worker/segments.h"
+#include "protocol/error.h"
+
+namespace calrun::worker {
+namespace {
+
+struct Recorded : Resource {
+  Recorded(std::vector<int>& log, int number) : released(log), id(number) {}
+  ~Recorded() override { released.push_back(id); }
+  std::vector<int>& released;
+  int id;
+};
+
+TEST(HandleTable, FindsOnlyTheLiveObjectOfTheRightKind) {
+  std::vector<int> released;
+  HandleTable table;
+  table.bind({3, 2}, std::make_unique<Recorded>(released, 1));
+  EXPECT_NE(table.find<Recorded>({3, 2}), nullptr);
+  EXPECT_EQ(table.find<Recorded>({3, 1}), nullptr);
+  EXPECT_EQ(table.find<Recorded>({4000, 2}), nullptr);
+  EXPECT_EQ(table.find<Resource>({3, 2}), nullptr);
+  table.erase({3, 1});
+  EXPECT_TRUE(released.empty());
+  table.erase({3, 2});
+  EXPECT_EQ(released, std::vector{1});
+}
+
+TEST(HandleTable, RejectsNamesThatAreNullTakenOrWild) {
+  HandleTable table;
+  table.bind({1, 1}, std::make_unique<Resource>());
+  for (const Name name : {Name{0, 0}, Name{1, 2}, Name{UINT32_MAX, 1}}) {
+    EXPECT_THROW(table.bind(name, std::make_unique<Resource>()), ProtocolError);
+  }
+}
+
+TEST(HandleTable, ReleasesWhatIsLeftNewestFirst) {
+  std::vector<int> released;
+  {
+    HandleTable table;
+    for (const int index : {2, 5, 1})
+      table.bind({static_cast<uint32_t>(index), 1}, std::make_unique<Recorded>(released, index));
+  }
+  EXPECT_EQ(released, (std::vector{1, 5, 2}));
+}
+
+TEST(Segments, ResolveOnlyBlocksWithinThemAndOutliveTheirDetachment) {
+  Segments segments;
+  segments.attach(1, create_sealed_file("test", 4096));
+  for (const BlockRef& wild : {BlockRef{2, 0, 1}, BlockRef{1, 4096, 1}, BlockRef{1, 8, UINT64_MAX}}) {
+    EXPECT_THROW(segments.resolve(wild), ProtocolError);
+  }
+  const Block block = segments.resolve({1, 4095, 1});
+  segments.detach(1);
+  EXPECT_EQ(block.bytes[0], std::byte{0});
+}
+
+TEST(Segments, RefuseAFileThatCouldShrink) {
+  const Descriptor unsealed(memfd_create("test", MFD_ALLOW_SEALING));
+  ASSERT_EQ(ftruncate(unsealed.get(), 4096), 0);
+  EXPECT_THROW(Segments().attach(1, unsealed), ProtocolError);
+}
+
+}  // namespace
+}  // namespace calrun::worker
