@@ -148,7 +148,8 @@ def test_opencl_can_be_left_alone_also_within_another_calrun(shell):
 
 
 def test_the_platform_can_say_that_it_is_aggregated(shell):
-    assert "(aggregated by calrun)" in shell.output("calrun", "clinfo", "-l", env={"CAL_USE_CUSTOM_OCL_PLATFORM_NAME": 1})
+    listing = shell.output("calrun", "clinfo", "-l", env={"CAL_USE_CUSTOM_OCL_PLATFORM_NAME": 1})
+    assert "(aggregated by calrun)" in listing
 
 
 @pytest.fixture
@@ -194,4 +195,5 @@ def test_the_libraries_export_only_the_api_and_the_front_needs_only_libc():
     front = BUILD / "lib/calrun/libcalrun_opencl.so"
     assert exports(BUILD / "lib/calrun/libcalrun_shim.so") == ["calrun_opencl_table"]
     assert "clFinish" in exports(front) and all(re.match("cl[A-Z]", name) for name in exports(front))
-    assert re.findall(r"NEEDED.*\[(.*)\]", subprocess.check_output(["readelf", "-d", front], text=True)) == ["libc.so.6"]
+    dynamic_section = subprocess.check_output(["readelf", "-d", front], text=True)
+    assert re.findall(r"NEEDED.*\[(.*)\]", dynamic_section) == ["libc.so.6"]
