@@ -17,18 +17,20 @@ add_executable(calrun-supervisor
 target_link_libraries(calrun-supervisor PRIVATE calrun_daemon_common nlohmann_json::nlohmann_json)
 
 add_library(calrun_worker_core STATIC
-  worker/backend.cpp worker/client_link.cpp worker/handle_table.cpp worker/reception.cpp worker/segments.cpp
-  worker/session.cpp worker/working_directory.cpp)
+  worker/backend.cpp worker/client_link.cpp worker/handle_table.cpp worker/print_desk.cpp worker/reception.cpp
+  worker/segments.cpp worker/session.cpp worker/working_directory.cpp)
 target_link_libraries(calrun_worker_core PUBLIC calrun_daemon_common)
 
 add_executable(calrun-worker
   worker_main.cpp opencl/backend.cpp opencl/client.cpp opencl/devices.cpp opencl/driver.cpp opencl/events.cpp
-  opencl/kernels.cpp opencl/memory.cpp opencl/platforms.cpp opencl/programs.cpp opencl/queues.cpp opencl/signature.cpp
-  opencl/transfers.cpp opencl/user_events.cpp opencl/watcher.cpp ${generated}/handlers.cpp)
+  opencl/kernels.cpp opencl/memory.cpp opencl/platforms.cpp opencl/printing.cpp opencl/programs.cpp opencl/queues.cpp
+  opencl/signature.cpp opencl/transfers.cpp opencl/user_events.cpp opencl/watcher.cpp ${generated}/handlers.cpp)
 target_link_libraries(calrun-worker PRIVATE calrun_worker_core calrun_protocol_opencl ${CMAKE_DL_LIBS})
 add_dependencies(calrun-worker generate_opencl)
 
 set_target_properties(calrun-supervisor calrun-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CALRUN_LIB})
-# These two start with every command, under its library path. The worker shares the driver's libstdc++.
-target_link_options(calrun PRIVATE -static-libstdc++ -static-libgcc)
-target_link_options(calrun-supervisor PRIVATE -static-libstdc++ -static-libgcc)
+# All three start under the command's library path. And a driver may bring a newer libstdc++ of its own, as Intel's CPU
+# runtime does, which cannot be loaded once the system's is.
+foreach(program calrun calrun-supervisor calrun-worker)
+  target_link_options(${program} PRIVATE -static-libstdc++ -static-libgcc LINKER:--exclude-libs,ALL)
+endforeach()

@@ -9,11 +9,14 @@ int main() {
   using namespace calrun;
   // Every way out is _exit: sessions may still be inside a driver, whose destructors must not run under them.
   std::unique_ptr<SharedMemory> counters;
+  std::unique_ptr<worker::PrintDesk> print_desk;
   worker::Backends backends;
   try {
     log::configure(read_settings(current_environment()), "worker");
     counters = std::make_unique<SharedMemory>(Descriptor(kInheritedCounters), sizeof(WorkerCounters));
-    backends[static_cast<size_t>(Api::kOpenCl)] = worker::opencl::make_backend(counters->as<WorkerCounters>());
+    print_desk = std::make_unique<worker::PrintDesk>();
+    backends[static_cast<size_t>(Api::kOpenCl)] =
+        worker::opencl::make_backend(counters->as<WorkerCounters>(), *print_desk);
     // Drivers run linkers and the like.
     fcntl(kInheritedSocket, F_SETFD, FD_CLOEXEC);
     worker::receive_clients(Descriptor(kInheritedSocket), backends, counters->as<WorkerCounters>());

@@ -17,7 +17,7 @@ target_link_libraries(calrun_shim_core PUBLIC calrun_protocol)
 add_library(calrun_shim_opencl OBJECT
   opencl/capabilities.cpp opencl/client.cpp opencl/contexts.cpp opencl/devices.cpp opencl/entry.cpp opencl/events.cpp
   opencl/forms.cpp opencl/kernels.cpp opencl/maps.cpp opencl/memory.cpp opencl/programs.cpp opencl/queues.cpp
-  opencl/transfers.cpp ${generated}/entries.cpp)
+  opencl/native_kernels.cpp opencl/sources.cpp opencl/transfers.cpp ${generated}/entries.cpp)
 target_link_libraries(calrun_shim_opencl PUBLIC calrun_shim_core calrun_protocol_opencl)
 add_dependencies(calrun_shim_opencl generate_opencl)
 

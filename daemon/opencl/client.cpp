@@ -6,8 +6,11 @@
 
 namespace calrun::worker::opencl {
 
-Client::Client(Platforms& platforms, std::shared_ptr<ClientLink> link)
-    : platforms_(platforms), link_(std::move(link)), watcher_(std::make_shared<Watcher>(link_)) {}
+Client::Client(Platforms& platforms, PrintDesk& print_desk, std::shared_ptr<ClientLink> link)
+    : platforms_(platforms),
+      print_desk_(print_desk),
+      link_(std::move(link)),
+      watcher_(std::make_shared<Watcher>(link_)) {}
 
 Client::~Client() {
   using namespace std::chrono_literals;
@@ -23,14 +26,20 @@ Client::~Client() {
 }
 
 int32_t Client::execute(uint16_t op, Request& request) {
-  if (linked_programs_->any.load(std::memory_order_relaxed)) bind_linked_programs();
+  if (deliveries_->any.load(std::memory_order_relaxed)) bind_deliveries();
   return handle(op, *this, request);
 }
 
-void Client::bind_linked_programs() {
-  const std::lock_guard lock(linked_programs_->mutex);
-  linked_programs_->any = false;
-  for (auto& [name, program] : std::exchange(linked_programs_->programs, {})) bind(name, std::move(program));
+void Client::bind_deliveries() {
+  const std::lock_guard lock(deliveries_->mutex);
+  deliveries_->any = false;
+  for (auto& [name, program, replaces] : std::exchange(deliveries_->programs, {})) {
+    if (!replaces) {
+      bind(name, std::move(program));
+    } else if (auto* held = find<cl_program>(name)) {
+      held->owned = std::move(program);
+    }
+  }
 }
 
 Name Client::name_of(cl_device_id device) const {

@@ -7,13 +7,14 @@
 #include "daemon/opencl/user_events.h"
 #include "daemon/opencl/watcher.h"
 #include "daemon/worker/backend.h"
+#include "daemon/worker/print_desk.h"
 
 namespace calrun::worker::opencl {
 
 // All that one client has in OpenCL.
 class Client : public ApiSession {
  public:
-  Client(Platforms& platforms, std::shared_ptr<ClientLink> link);
+  Client(Platforms& platforms, PrintDesk& print_desk, std::shared_ptr<ClientLink> link);
   ~Client() override;
 
   int32_t execute(uint16_t op, Request& request) override;
@@ -21,6 +22,9 @@ class Client : public ApiSession {
   void poll() override { watcher_->poll(); }
 
   Platforms& platforms() { return platforms_; }
+  PrintDesk& print_desk() { return print_desk_; }
+  // How many of its kernels wait for a turn at the desk. The address is the client's id there.
+  const std::shared_ptr<std::atomic<size_t>>& gated_printers() const { return gated_printers_; }
   ClientLink& link() { return *link_; }
   Watcher& watcher() { return *watcher_; }
   UserEvents& user_events() { return user_events_; }
@@ -47,13 +51,24 @@ class Client : public ApiSession {
   void bind(Name name, Command command);
   void release(Name name);
 
-  // A link runs on another thread, and may not touch the table. Its program is bound before the next command.
-  struct LinkedPrograms {
+  // Builds run on other threads, which may not touch the table. What they deliver is bound before the next command.
+  struct Deliveries {
+    void add(Name name, Owned<cl_program> program, bool replaces) {
+      const std::lock_guard lock(mutex);
+      programs.push_back({name, std::move(program), replaces});
+      any = true;
+    }
+
+    struct Delivery {
+      Name name;
+      Owned<cl_program> program;
+      bool replaces;
+    };
     std::mutex mutex;
-    std::vector<std::pair<Name, Owned<cl_program>>> programs;
+    std::vector<Delivery> programs;
     std::atomic<bool> any{false};
   };
-  std::shared_ptr<LinkedPrograms> linked_programs() { return linked_programs_; }
+  std::shared_ptr<Deliveries> deliveries() { return deliveries_; }
 
   // Has `enqueue` put a command into the queue, and throws its failure. The command has no event unless it is wanted.
   template <class Enqueue>
@@ -70,15 +85,17 @@ class Client : public ApiSession {
   }
 
  private:
-  void bind_linked_programs();
+  void bind_deliveries();
 
   Platforms& platforms_;
+  PrintDesk& print_desk_;
+  std::shared_ptr<std::atomic<size_t>> gated_printers_ = std::make_shared<std::atomic<size_t>>(0);
   std::shared_ptr<ClientLink> link_;
   std::shared_ptr<Watcher> watcher_;
   UserEvents user_events_;
   HandleTable table_;
   std::unordered_map<cl_device_id, Name> device_names_;
-  std::shared_ptr<LinkedPrograms> linked_programs_ = std::make_shared<LinkedPrograms>();
+  std::shared_ptr<Deliveries> deliveries_ = std::make_shared<Deliveries>();
   // Numbers commands and lanes alike.
   uint64_t serial_ = 0;
 };

@@ -70,7 +70,7 @@ class Call {
   // Outputs start as the caller's bytes, so those that the driver leaves alone stay as they were.
   template <class Element>
   Array<Element> get_output(size_t count) {
-    const Element* before = in_.get_array<Element>(count);
+    const auto* before = in_.get_array<Element>(count);
     return before == nullptr ? Array<Element>() : Array<Element>{{before, before + count}, false};
   }
   template <class Element>

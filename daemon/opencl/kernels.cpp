@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "daemon/opencl/forms.h"
+#include "daemon/opencl/printing.h"
 
 namespace calrun::worker::opencl {
 namespace {
@@ -76,15 +76,25 @@ int32_t handlers::on_launch(Client& client, Request& request) {
   const auto* offsets = call.get_array<size_t>(launch.dimensions);
   const auto* global_sizes = call.get_array<size_t>(launch.dimensions);
   const auto* local_sizes = call.get_array<size_t>(launch.dimensions);
-  Held<cl_kernel>& kernel = client.get<cl_kernel>(launch.kernel);
-  for (cl_uint index = 0; index < kernel.arguments.size(); ++index) {
-    require_success(apply_argument(client, kernel, index, request.in));
+  cl_kernel kernel = nullptr;
+  const auto enqueue = [&](cl_command_queue queue, cl_uint waits, const cl_event* wait_list, cl_event* event) {
+    if (launch.as_task != CL_FALSE) return driver().clEnqueueTask(queue, kernel, waits, wait_list, event);
+    return driver().clEnqueueNDRangeKernel(queue, kernel, launch.dimensions, offsets, global_sizes, local_sizes, waits,
+                                           wait_list, event);
+  };
+  try {
+    Held<cl_kernel>& held = client.get<cl_kernel>(launch.kernel);
+    for (cl_uint index = 0; index < held.arguments.size(); ++index) {
+      require_success(apply_argument(client, held, index, request.in));
+    }
+    kernel = held.handle();
+    if (!launch.output) return call.run(enqueue);
+    launch_in_turn(client, call, launch.output, enqueue);
+    return CL_SUCCESS;
+  } catch (const Failure& failure) {
+    client.link().pay(launch.output, failure.status);
+    throw;
   }
-  return call.run([&](cl_command_queue queue, cl_uint waits, const cl_event* wait_list, cl_event* event) {
-    if (launch.as_task != CL_FALSE) return driver().clEnqueueTask(queue, kernel.handle(), waits, wait_list, event);
-    return driver().clEnqueueNDRangeKernel(queue, kernel.handle(), launch.dimensions, offsets, global_sizes,
-                                           local_sizes, waits, wait_list, event);
-  });
 }
 
 }  // namespace calrun::worker::opencl

@@ -53,6 +53,12 @@ bool Platforms::is_root(cl_device_id device) const {
   });
 }
 
+bool Platforms::is_shared(cl_context context) {
+  const std::lock_guard lock(mutex_);
+  return std::any_of(contexts_.begin(), contexts_.end(),
+                     [&](const auto& entry) { return entry.second.get() == context; });
+}
+
 Owned<cl_context> Platforms::context_for(cl_platform_id platform, std::vector<cl_device_id> devices,
                                          std::vector<cl_context_properties> properties) {
   require(!devices.empty(), CL_INVALID_VALUE);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "daemon/opencl/driver.h"
+#include "daemon/worker/build_cache.h"
 #include "protocol/shared_layout.h"
 
 namespace calrun::worker::opencl {
@@ -29,6 +30,10 @@ class Platforms {
   Owned<cl_context> context_for(cl_platform_id platform, std::vector<cl_device_id> devices,
                                 std::vector<cl_context_properties> properties);
 
+  BuildCache<Owned<cl_program>>& programs() { return programs_; }
+  // False for a context that is one client's own.
+  bool is_shared(cl_context context);
+
  private:
   using ContextKey = std::pair<std::vector<cl_device_id>, std::vector<cl_context_properties>>;
 
@@ -38,6 +43,9 @@ class Platforms {
   std::vector<Platform> platforms_;
   std::mutex mutex_;
   std::map<ContextKey, Owned<cl_context>> contexts_;
+  static constexpr size_t kMostCachedPrograms = 128;
+  static constexpr size_t kMostCachedSourceBytes = size_t{64} << 20;
+  BuildCache<Owned<cl_program>> programs_{kMostCachedPrograms, kMostCachedSourceBytes};
 };
 
 }  // namespace calrun::worker::opencl

@@ -2,6 +2,7 @@
 
 #include "daemon/opencl/forms.h"
 #include "daemon/worker/working_directory.h"
+#include "protocol/log.h"
 
 namespace calrun::worker::opencl {
 namespace {
@@ -44,11 +45,48 @@ const char* get_required_string(Call& call) {
   return string;
 }
 
+Owned<cl_program> program_from(cl_context context, const std::string& source) {
+  // A copy, for the sake of alignment.
+  const Bytes bytes = std::as_bytes(std::span(source));
+  const std::vector<std::byte> aligned(bytes.begin(), bytes.end());
+  Reader strings(aligned);
+  Pieces<char> pieces(strings);
+  cl_int status = CL_SUCCESS;
+  Owned program(driver().clCreateProgramWithSource(context, static_cast<cl_uint>(pieces.starts.size()),
+                                                   pieces.starts.data(), pieces.lengths.data(), &status));
+  require_success(status);
+  return program;
+}
+
+cl_context context_of(cl_program program) {
+  return info<cl_context>(driver().clGetProgramInfo, program, CL_PROGRAM_CONTEXT);
+}
+
+// The program of that name, as an object that nobody else has.
+Held<cl_program>& own_program(Client& client, Name name) {
+  Held<cl_program>& program = client.get<cl_program>(name);
+  if (program.may_be_shared) program.owned = program_from(context_of(program.handle()), program.source);
+  program.may_be_shared = false;
+  return program;
+}
+
+// Those must stay each client's own.
+bool has_variables(cl_program program) {
+  const auto devices = info_array<cl_device_id>(driver().clGetProgramInfo, program, CL_PROGRAM_DEVICES);
+  return std::any_of(devices.begin(), devices.end(), [&](cl_device_id device) {
+    // Devices before OpenCL 2.0 know neither the query nor such variables.
+    size_t size = 0;
+    driver().clGetProgramBuildInfo(program, device, CL_PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE, sizeof size, &size,
+                                   nullptr);
+    return size != 0;
+  });
+}
+
 // What building, compiling and linking have in common.
 template <class Subject>
 struct Build {
-  explicit Build(Call& call)
-      : subject(Owned<Subject>::retained(call.get_handle<Subject>())),
+  Build(Subject built, Call& call)
+      : subject(Owned<Subject>::retained(built)),
         directory(get_required_string(call)),
         devices(call),
         options(get_required_string(call)) {}
@@ -59,16 +97,22 @@ struct Build {
   std::string options;
 };
 
+cl_int run(Build<cl_program>& build) {
+  const WorkingDirectory here(build.directory);
+  return driver().clBuildProgram(build.subject.get(), build.devices.count(), build.devices.get(), build.options.c_str(),
+                                 nullptr, nullptr);
+}
+
 }  // namespace
 
 int32_t handlers::on_create_program_with_source(Client& client, Request& request) {
-  Create call(client, request);
+  Call call(client, request);
+  const auto name = call.get_value<Name>();
   auto* context = call.get_handle<cl_context>();
-  Pieces<char> source(request.in);
-  return call.run([&](cl_int* status) {
-    return driver().clCreateProgramWithSource(context, static_cast<cl_uint>(source.starts.size()), source.starts.data(),
-                                              source.lengths.data(), status);
-  });
+  std::string source(reinterpret_cast<const char*>(request.in.rest().data()), request.in.rest().size());
+  client.bind(name, program_from(context, source));
+  client.get<cl_program>(name).source = std::move(source);
+  return CL_SUCCESS;
 }
 
 int32_t handlers::on_create_program_with_binary(Client& client, Request& request) {
@@ -88,17 +132,37 @@ int32_t handlers::on_create_program_with_binary(Client& client, Request& request
 
 int32_t handlers::on_build_program(Client& client, Request& request) {
   Call call(client, request);
-  request.answer_later([build = Build<cl_program>(call)](Writer& /*out*/) mutable {
-    const WorkingDirectory here(build.directory);
-    return driver().clBuildProgram(build.subject.get(), build.devices.count(), build.devices.get(),
-                                   build.options.c_str(), nullptr, nullptr);
+  const auto name = call.get_value<Name>();
+  Held<cl_program>& program = own_program(client, name);
+  Build build(program.handle(), call);
+  const std::string_view files = request.in.get_text();
+  cl_context context = context_of(program.handle());
+  if (files.data() == nullptr || program.source.empty() || !client.platforms().is_shared(context)) {
+    request.answer_later([build](Writer& /*out*/) mutable { return run(build); });
+    return CL_SUCCESS;
+  }
+
+  program.may_be_shared = true;
+  const std::string key = text("{} {} {}\n{}{}{}", static_cast<void*>(context), build.options.size(), files.size(),
+                               build.options, files, program.source);
+  request.answer_later([build, key, name, &cache = client.platforms().programs(),
+                        deliveries = client.deliveries()](Writer& /*out*/) mutable {
+    cl_int status = CL_SUCCESS;
+    auto cached = cache.find_or_build(key, [&]() -> std::optional<Owned<cl_program>> {
+      log::debug("compiling a program that is not in the cache");
+      status = run(build);
+      if (status != CL_SUCCESS || has_variables(build.subject.get())) return std::nullopt;
+      return build.subject;
+    });
+    if (cached) deliveries->add(name, std::move(*cached), true);
+    return status;
   });
   return CL_SUCCESS;
 }
 
 int32_t handlers::on_compile_program(Client& client, Request& request) {
   Call call(client, request);
-  Build<cl_program> build(call);
+  Build build(own_program(client, call.get_value<Name>()).handle(), call);
   Retained<cl_program> headers(call);
   std::vector<std::string> names;
   for (cl_uint i = 0; i < headers.count(); ++i) names.emplace_back(get_required_string(call));
@@ -115,10 +179,10 @@ int32_t handlers::on_compile_program(Client& client, Request& request) {
 
 int32_t handlers::on_link_program(Client& client, Request& request) {
   Call call(client, request);
-  Build<cl_context> build(call);
+  Build build(call.get_handle<cl_context>(), call);
   const auto name = call.get_value<Name>();
   request.answer_later(
-      [build, name, inputs = Retained<cl_program>(call), linked = client.linked_programs()](Writer& out) mutable {
+      [build, name, inputs = Retained<cl_program>(call), deliveries = client.deliveries()](Writer& out) mutable {
         const WorkingDirectory here(build.directory);
         cl_int status = CL_SUCCESS;
         // A failed link may still make a program, for the sake of its log.
@@ -126,11 +190,7 @@ int32_t handlers::on_link_program(Client& client, Request& request) {
                                              build.options.empty() ? nullptr : build.options.c_str(), inputs.count(),
                                              inputs.get(), nullptr, nullptr, &status));
         out.put<cl_bool>(program ? CL_TRUE : CL_FALSE);
-        if (program) {
-          const std::lock_guard lock(linked->mutex);
-          linked->programs.emplace_back(name, std::move(program));
-          linked->any = true;
-        }
+        if (program) deliveries->add(name, std::move(program), false);
         return status;
       });
   return CL_SUCCESS;

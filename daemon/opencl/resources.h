@@ -56,6 +56,18 @@ struct Held<cl_event> : Resource {
 };
 
 template <>
+struct Held<cl_program> : Resource {
+  explicit Held(Owned<cl_program> program) : owned(std::move(program)) {}
+  cl_program handle() const { return owned.get(); }
+
+  Owned<cl_program> owned;
+  // The strings that it was made from, as they came on the wire. Empty unless it was made from source.
+  std::string source;
+  // Then the cache or another client may have it too, and it must never be built again.
+  bool may_be_shared = false;
+};
+
+template <>
 struct Held<cl_kernel> : Resource {
   struct Argument {
     ArgumentKind kind;

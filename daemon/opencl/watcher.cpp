@@ -103,9 +103,14 @@ void Watcher::pay(const Key& key, cl_int status) {
     auto node = pending_.extract(key);
     if (!node) return;
     watch = std::move(node.mapped());
+    const Terms& terms = watch->terms;
+    const std::vector<std::byte> reply = terms.reply ? terms.reply() : std::vector<std::byte>();
+    // No thread is woken to find that there is no reply.
+    const Ticket ticket = terms.reply && reply.empty() ? Ticket{terms.ticket.word, Notice::kQuietChore} : terms.ticket;
     // Under the lock: a thread that finds the watch gone may rely on its having been paid.
-    link_->pay(watch->terms.ticket, status < 0 ? status : watch->terms.forced_error);
+    link_->reply(ticket, {}, status < 0 ? status : terms.forced_error, reply);
   }
+  if (watch->terms.afterwards) watch->terms.afterwards(status);
   Registry::get().take(key.id);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -26,6 +27,10 @@ class Watcher : public std::enable_shared_from_this<Watcher> {
     Block memory{};
     // Paid in place of success.
     cl_int forced_error = CL_SUCCESS;
+    // Makes a reply to go with the ticket. It must not call the driver.
+    std::function<std::vector<std::byte>()> reply{};
+    // Gets the status once the ticket is paid.
+    std::function<void(cl_int)> afterwards{};
   };
 
   explicit Watcher(std::shared_ptr<ClientLink> link) : link_(std::move(link)) {}

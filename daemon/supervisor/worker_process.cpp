@@ -32,8 +32,6 @@ pid_t spawn_worker(const Hello& key, const Descriptor& control, const Descriptor
   posix_spawn_file_actions_adddup2(&actions, control.get(), kInheritedSocket);
   posix_spawn_file_actions_adddup2(&actions, counters.get(), kInheritedCounters);
   posix_spawn_file_actions_addclosefrom_np(&actions, kInheritedCounters + 1);
-  // What a driver prints belongs in the service's log.
-  posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
   pid_t worker = 0;
   const int error = posix_spawn(&worker, program.c_str(), &actions, nullptr, arguments.get(), environment.get());
   posix_spawn_file_actions_destroy(&actions);

@@ -55,7 +55,6 @@ void receive_clients(Descriptor supervisor, const Backends& backends, WorkerCoun
       } else if (message->kind == MessageKind::kAdopt) {
         sessions.push_back(start_session(*message, backends, counters));
       } else if (message->kind == MessageKind::kMute) {
-        discard_stream(STDOUT_FILENO);
         discard_stream(STDERR_FILENO);
       }
     }

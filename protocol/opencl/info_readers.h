@@ -11,7 +11,7 @@ namespace calrun::opencl {
 template <class Value, class Function, class... Arguments>
 Value info(Function function, Arguments... arguments) {
   Value value{};
-  require_success(function(arguments..., sizeof(Value[1]), &value, nullptr));
+  require_success(function(arguments..., sizeof(Value), &value, nullptr));
   return value;
 }
 
@@ -19,7 +19,7 @@ template <class Element, class Function, class... Arguments>
 std::vector<Element> info_array(Function function, Arguments... arguments) {
   size_t size = 0;
   require_success(function(arguments..., 0, nullptr, &size));
-  std::vector<Element> elements(size / sizeof(Element[1]));
+  std::vector<Element> elements(size / sizeof(Element));
   if (size != 0) require_success(function(arguments..., size, elements.data(), nullptr));
   return elements;
 }

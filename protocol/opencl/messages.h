@@ -80,6 +80,8 @@ struct Launch {
   Name kernel;
   cl_uint dimensions;
   cl_bool as_task;
+  // For a kernel that may print. Its reply is the text.
+  Ticket output;
 };
 
 struct EventWatch {

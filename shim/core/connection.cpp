@@ -64,15 +64,34 @@ Completion Connection::round_trip(Api api, uint16_t op, Bytes payload, const Blo
   return answered;
 }
 
+Block Connection::fetch_kept_reply(const Completion& answered) {
+  Block block(staging_, answered.reply_size());
+  const uint64_t word = answered.ticket().word;
+  round_trip(Api::kCore, static_cast<uint16_t>(CoreOp::kFetchReply), bytes_of(word), block);
+  return block;
+}
+
+Ticket Connection::kernel_output() {
+  // Frees the words of earlier kernels, also in a program that never waits.
+  settle();
+  const auto printed = std::make_shared<Completion>(completions_);
+  return chores_.expect(printed->ticket(Notice::kUrgentChore), [this, printed](int32_t status) {
+    if (status == kServiceFailure || printed->reply_size() == 0) return;
+    const Block output = fetch_kept_reply(*printed);
+    // As drivers do: straight to the descriptor, past the application's own buffer.
+    for (Bytes left(output.data(), output.ref().size); !left.empty();) {
+      const ssize_t written = write(STDOUT_FILENO, left.data(), left.size());
+      if (written < 0 && errno != EINTR) return;
+      left = left.subspan(std::max<ssize_t>(written, 0));
+    }
+  });
+}
+
 Reply Connection::call(Api api, uint16_t op, Bytes payload) {
   Block block(staging_, kReplyBytes);
   const Completion answered = round_trip(api, op, payload, block);
   const size_t size = answered.reply_size();
-  if (size > kReplyBytes) {
-    block = Block(staging_, size);
-    const uint64_t word = answered.ticket().word;
-    round_trip(Api::kCore, static_cast<uint16_t>(CoreOp::kFetchReply), bytes_of(word), block);
-  }
+  if (size > kReplyBytes) block = fetch_kept_reply(answered);
   const Reader reader(Bytes(block.data(), size));
   return {answered.status(), std::move(block), reader};
 }

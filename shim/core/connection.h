@@ -52,8 +52,12 @@ class Connection {
   }
   Ticket callback(const std::shared_ptr<Completion>& completion, Notices::Action action);
 
+  // A ticket whose reply is a kernel's output, which then goes to this process's stdout.
+  Ticket kernel_output();
+
  private:
   void post_by_calling(Api api, uint16_t op, Bytes payload);
+  Block fetch_kept_reply(const Completion& answered);
   Completion round_trip(Api api, uint16_t op, Bytes payload, const Block& reply_block);
 
   Settings settings_;

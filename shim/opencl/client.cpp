@@ -96,6 +96,7 @@ void destroy(Object& object) {
     case Tag::kProgram:
       return destroy_as<_cl_program>(object);
     case Tag::kKernel:
+      if (const auto& program = static_cast<_cl_kernel&>(object).program) --program->kernels;
       return destroy_as<_cl_kernel>(object);
     case Tag::kEvent:
       if (const auto& event = static_cast<_cl_event&>(object); event.type == CL_COMMAND_USER && event.status > 0) {

@@ -67,7 +67,7 @@ class Client {
   // The object behind a handle. Throws `otherwise` if it is null, released, of another type or another process's.
   template <class Kind>
   Kind& check(Kind* handle, cl_int otherwise = kInvalid<Kind*>) {
-    require(handle != nullptr && handle->tag.load(std::memory_order_relaxed) == Kind::kTag, otherwise);
+    if (handle == nullptr || handle->tag.load(std::memory_order_relaxed) != Kind::kTag) throw Failure(otherwise);
     if (handle->owner != this) [[unlikely]]
       reject_inherited(otherwise);
     return *handle;

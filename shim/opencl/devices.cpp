@@ -29,8 +29,9 @@ cl_int CL_API_CALL get_loader_info(cl_uint query, size_t room, void* value, size
 
 // The driver still decides whether the device knows the query at all.
 template <class Value>
-Value without(cl_device_id device, cl_device_info query, Value bits = ~Value()) {
-  return info<Value>(forward::clGetDeviceInfo, device, query) & ~bits;
+Value withheld(cl_device_id device, cl_device_info query) {
+  info<Value>(forward::clGetDeviceInfo, device, query);
+  return 0;
 }
 
 }  // namespace
@@ -104,17 +105,15 @@ cl_int manual::clGetDeviceInfo(cl_device_id device, cl_device_info param_name, s
       return target.give(forwarded_extensions(info_string(query, device, param_name)));
     case CL_DEVICE_EXTENSIONS_WITH_VERSION:
       return target.give(forwarded_extensions(info_array<cl_name_version>(query, device, param_name)));
-    case CL_DEVICE_EXECUTION_CAPABILITIES:
-      return target.give(without<cl_bitfield>(device, param_name, CL_EXEC_NATIVE_KERNEL));
     case CL_DEVICE_SVM_CAPABILITIES:
     case CL_DEVICE_DEVICE_ENQUEUE_CAPABILITIES:
     case CL_DEVICE_QUEUE_ON_DEVICE_PROPERTIES:
-      return target.give(without<cl_bitfield>(device, param_name));
+      return target.give(withheld<cl_bitfield>(device, param_name));
     case CL_DEVICE_MAX_ON_DEVICE_QUEUES:
     case CL_DEVICE_MAX_ON_DEVICE_EVENTS:
     case CL_DEVICE_QUEUE_ON_DEVICE_MAX_SIZE:
     case CL_DEVICE_QUEUE_ON_DEVICE_PREFERRED_SIZE:
-      return target.give(without<cl_uint>(device, param_name));
+      return target.give(withheld<cl_uint>(device, param_name));
     default:
       return target.forward_to(query, device, param_name);
   }

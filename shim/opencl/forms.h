@@ -97,6 +97,7 @@ class Call {
     constexpr cl_uint kMostObjects = 1U << 16;
     std::vector<Ref<Kind>> objects(list == nullptr ? 0 : std::min(room, kMostObjects));
     std::vector<Name> names;
+    names.reserve(objects.size());
     for (Ref<Kind>& object : objects) names.push_back((object = client_.make<Kind>(context_))->name);
     list == nullptr ? out_.put(kNullArray) : out_.put_array(names);
     send();

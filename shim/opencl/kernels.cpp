@@ -11,6 +11,7 @@ constexpr size_t kLargestValue = size_t{64} << 10;
 
 void learn_signature(_cl_kernel& kernel, cl_program program) {
   kernel.program = program;
+  ++program->kernels;
   Reply reply = kernel.owner->call(Op::kDescribeKernel, kernel.name);
   kernel.function = Shape().add(program->name).add(program->builds).add(reply.payload.get_array());
   while (!reply.payload.empty()) kernel.arguments.emplace_back().kind = reply.payload.get<ArgumentKind>();
@@ -91,20 +92,23 @@ cl_int launch(Enqueue& call, cl_kernel kernel, const Range& range, cl_bool as_ta
   constexpr cl_uint kMostDimensions = 3;
   const Name name = call.name_of(kernel);
   require(range.dimensions <= kMostDimensions, CL_INVALID_WORK_DIMENSION);
-  call.put_value(Launch{name, range.dimensions, as_task});
+  // Before the ticket is made: from then on, the command must be sent.
+  for (const Argument& argument : kernel->arguments) {
+    if (argument.object == nullptr) continue;
+    if (argument.object->name != argument.object_name) {
+      log::warning("a kernel is launched with an argument that has been released");
+      throw Failure(CL_INVALID_KERNEL_ARGS);
+    }
+    call.join_context(argument.object->context.get());
+  }
+  const Ticket output = kernel->program->may_print ? call.client().connection().kernel_output() : Ticket();
+  call.put_value(Launch{name, range.dimensions, as_task, output});
   const size_t range_start = call.out().bytes().size();
   for (const size_t* values : range.offsets_and_sizes) call.out().put_array(values, range.dimensions);
 
   Shape shape = kernel->function;
   shape.add(call.out().bytes().subspan(range_start)).add(as_task);
   for (const Argument& argument : kernel->arguments) {
-    if (argument.object != nullptr) {
-      if (argument.object->name != argument.object_name) {
-        log::warning("a kernel is launched with an argument that has been released");
-        throw Failure(CL_INVALID_KERNEL_ARGS);
-      }
-      call.join_context(argument.object->context.get());
-    }
     shape.add(argument.traits);
     put(call.out(), offer_of(argument));
   }
@@ -131,6 +135,7 @@ cl_int manual::clCreateKernelsInProgram(cl_program program, cl_uint num_kernels,
 cl_kernel manual::clCloneKernel(cl_kernel source_kernel, cl_int* errcode_ret) {
   auto kernel = adopt(forward::clCloneKernel(source_kernel, errcode_ret));
   kernel->program = source_kernel->program;
+  ++kernel->program->kernels;
   kernel->function = source_kernel->function;
   kernel->arguments = source_kernel->arguments;
   return kernel.detach();

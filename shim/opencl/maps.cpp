@@ -26,19 +26,6 @@ HostRegion mapped_region(const Part& part) {
   return host_region_of(part, mapped_start(memory) + memory.image->offset_of(region.origin), *memory.image);
 }
 
-// For a map or unmap that has no data to move.
-void take_turn(const Schedule& schedule, cl_mem memory) {
-  cl_event event = nullptr;
-  Enqueue call(Op::kPlaceholder, schedule.queue, schedule.wait_count, schedule.wait_list,
-               schedule.event != nullptr || schedule.blocking != CL_FALSE ? &event : nullptr);
-  call.name_of(memory);
-  call.send();
-  call.result();
-  auto owned = adopt(event);
-  if (schedule.blocking != CL_FALSE) require_success(manual::clWaitForEvents(1, &event));
-  if (schedule.event != nullptr) *schedule.event = owned.detach();
-}
-
 // The driver lets the host write such an object but not read it, and a map for writing must show what it holds.
 void read_through_copy(const Schedule& schedule, const Part& part, const HostRegion& host) {
   const auto copy =
@@ -69,7 +56,8 @@ void* map(const Schedule& schedule, const Part& part, cl_map_flags flags, cl_com
 
   const HostRegion host = mapped_region(part);
   if (invalidates) {
-    take_turn(schedule, &memory);
+    require(memory.context == schedule.queue->context, CL_INVALID_CONTEXT);
+    take_turn(schedule);
   } else if (may_read) {
     transfer(schedule, Direction::kToHost, part, host);
   } else {
@@ -132,7 +120,7 @@ cl_int manual::clEnqueueUnmapMemObject(cl_command_queue command_queue, cl_mem me
                                       : Part::of_buffer(memobj, mapping.origin[0], mapping.extent[0]);
       transfer(schedule, Direction::kToDevice, part, mapped_region(part));
     } else {
-      take_turn(schedule, memobj);
+      take_turn(schedule);
     }
   } catch (const Failure&) {
     // A rejected unmap leaves it mapped.

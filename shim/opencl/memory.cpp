@@ -10,7 +10,6 @@ namespace calrun::shim::opencl {
 namespace {
 
 constexpr cl_mem_flags kHostMemoryFlags = CL_MEM_USE_HOST_PTR | CL_MEM_ALLOC_HOST_PTR | CL_MEM_COPY_HOST_PTR;
-constexpr cl_mem_flags kHostAccessFlags = CL_MEM_HOST_READ_ONLY | CL_MEM_HOST_WRITE_ONLY | CL_MEM_HOST_NO_ACCESS;
 // Above this, the driver gets to reject a size before the shim reads that much of the application's memory.
 constexpr size_t kLargestUnprobed = size_t{16} << 20;
 

@@ -15,6 +15,7 @@
 #include "protocol/opencl/image_layout.h"
 #include "protocol/opencl/messages.h"
 #include "shim/core/connection.h"
+#include "shim/opencl/sources.h"
 
 namespace calrun::shim::opencl {
 
@@ -175,6 +176,11 @@ struct _cl_program : calrun::shim::opencl::Object {
   static constexpr auto kTag = calrun::shim::opencl::Tag::kProgram;
   // In the application's order. The shared context's may differ.
   std::vector<cl_device_id> devices;
+  // Empty unless it was made from source.
+  std::optional<calrun::shim::opencl::SourceFacts> source;
+  std::atomic<bool> may_print{false};
+  // The driver cannot count these: its program may be other clients' too.
+  std::atomic<size_t> kernels{0};
   std::atomic<uint64_t> builds{0};
   // Whether the shim added the option for argument information, and whether a bare driver would then withhold that.
   std::atomic<bool> has_added_option{false};

@@ -43,6 +43,10 @@ struct BuildOrder {
     call.put_string(options.c_str());
   }
 
+  bool covers(const std::vector<cl_device_id>& all) const {
+    return std::is_permutation(all.begin(), all.end(), devices, devices + device_count);
+  }
+
   // A build that was begun is reported, whatever came of it. The API lets that happen before the call returns.
   cl_int finish(cl_program program, cl_int status, cl_int failed_build) const {
     if (notify != nullptr && program != nullptr && (status == CL_SUCCESS || status == failed_build))
@@ -51,7 +55,13 @@ struct BuildOrder {
   }
 };
 
+std::optional<BuildInputs> inputs_of(const _cl_program& program, const char* options) {
+  if (!program.source) return std::nullopt;
+  return BuildInputs(*program.source, options == nullptr ? "" : options);
+}
+
 cl_int build(Call& call, cl_program program, const char* options, const BuildOrder& order, cl_int failed_build) {
+  require(program->kernels == 0, CL_INVALID_OPERATION);
   const cl_int status = call.exchange();
   // Any other error leaves the earlier build in place.
   if (status == CL_SUCCESS || status == failed_build || status == CL_INVALID_BUILD_OPTIONS ||
@@ -111,12 +121,18 @@ cl_program manual::clCreateProgramWithSource(cl_context context, cl_uint count, 
   Create<cl_program> call(Op::kCreateProgramWithSource);
   call.put_handle(context);
   require(count != 0 && strings != nullptr, CL_INVALID_VALUE);
+  std::string whole;
   for (cl_uint i = 0; i < count; ++i) {
     require(strings[i] != nullptr, CL_INVALID_VALUE);
-    call.out().put_array(strings[i], lengths != nullptr && lengths[i] != 0 ? lengths[i] : std::strlen(strings[i]));
+    const std::string_view piece(strings[i],
+                                 lengths != nullptr && lengths[i] != 0 ? lengths[i] : std::strlen(strings[i]));
+    call.out().put_array(piece);
+    whole += piece;
   }
   call.send();
-  return for_devices(call.result(), nullptr, 0);
+  auto program = adopt(call.result());
+  program->source.emplace(whole);
+  return for_devices(program.detach(), nullptr, 0);
 }
 
 cl_program manual::clCreateProgramWithBinary(cl_context context, cl_uint num_devices, const cl_device_id* device_list,
@@ -132,11 +148,17 @@ cl_program manual::clCreateProgramWithBinary(cl_context context, cl_uint num_dev
   const cl_int status = call.exchange();
   if (!call.reply().empty()) call.get_output(binary_status);
   require_success(status);
-  return for_devices(call.result(), device_list, num_devices);
+  cl_program program = call.result();
+  for (cl_uint i = 0; i < num_devices; ++i) {
+    if (binary_may_print({reinterpret_cast<const char*>(binaries[i]), lengths[i]})) program->may_print = true;
+  }
+  return for_devices(program, device_list, num_devices);
 }
 
 cl_program manual::clCreateProgramWithIL(cl_context context, const void* il, size_t length, cl_int* errcode_ret) {
-  return for_devices(forward::clCreateProgramWithIL(context, il, length, errcode_ret), nullptr, 0);
+  cl_program program = forward::clCreateProgramWithIL(context, il, length, errcode_ret);
+  program->may_print = true;
+  return for_devices(program, nullptr, 0);
 }
 
 cl_program manual::clCreateProgramWithBuiltInKernels(cl_context context, cl_uint num_devices,
@@ -152,6 +174,10 @@ cl_int manual::clBuildProgram(cl_program program, cl_uint num_devices, const cl_
   const BuildOrder order{num_devices, device_list, pfn_notify, user_data};
   Call call(Op::kBuildProgram);
   order.put(call, program, with_argument_info(options));
+  const std::optional<BuildInputs> inputs = inputs_of(*program, options);
+  const bool is_cacheable = inputs && inputs->is_repeatable && (num_devices == 0 || order.covers(program->devices));
+  is_cacheable ? call.out().put_array(inputs->files) : call.out().put(kNullArray);
+  if (inputs && inputs->may_print) program->may_print = true;
   return build(call, program, options, order, CL_BUILD_PROGRAM_FAILURE);
 }
 
@@ -169,6 +195,9 @@ cl_int manual::clCompileProgram(cl_program program, cl_uint num_devices, const c
     require(name != nullptr, CL_INVALID_VALUE);
     call.put_string(name);
   }
+  const auto may_print = [&](cl_program part) { return part->source && inputs_of(*part, options)->may_print; };
+  if (may_print(program) || std::any_of(input_headers, input_headers + num_input_headers, may_print))
+    program->may_print = true;
   return build(call, program, options, order, CL_COMPILE_PROGRAM_FAILURE);
 }
 
@@ -183,6 +212,8 @@ cl_program manual::clLinkProgram(cl_context context, cl_uint num_devices, const 
   auto program = call.client().make<_cl_program>(context);
   call.put_value(program->name);
   call.put_handles(input_programs, num_input_programs);
+  program->may_print = std::any_of(input_programs, input_programs + num_input_programs,
+                                   [](cl_program input) { return input->may_print.load(); });
   const cl_int status = call.exchange();
   program->is_bound = !call.reply().empty() && call.reply().get<cl_bool>() != CL_FALSE;
   if (!program->is_bound) program = nullptr;

@@ -95,6 +95,17 @@ HostRegion host_region_of(const Part& part, const void* start, const ImageLayout
           pitches.slice_pitch};
 }
 
+void take_turn(const Schedule& schedule) {
+  cl_event event = nullptr;
+  Enqueue call(Op::kPlaceholder, schedule.queue, schedule.wait_count, schedule.wait_list,
+               schedule.event != nullptr || schedule.blocking != CL_FALSE ? &event : nullptr);
+  call.send();
+  call.result();
+  auto owned = adopt(event);
+  if (schedule.blocking != CL_FALSE) require_success(manual::clWaitForEvents(1, &event));
+  if (schedule.event != nullptr) *schedule.event = owned.detach();
+}
+
 cl_int transfer(const Schedule& schedule, Direction direction, const Part& part, const HostRegion& host) {
   Enqueue call(Op::kTransfer, schedule.queue, schedule.wait_count, schedule.wait_list, schedule.event);
   Client& client = call.client();

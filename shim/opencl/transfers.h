@@ -27,6 +27,9 @@ struct Part {
 // The memory at `start` that holds an image's part, laid out with `pitches`.
 HostRegion host_region_of(const Part& part, const void* start, const ImageLayout& pitches);
 
+// A command that moves nothing, and completes when a real one with this schedule could start.
+void take_turn(const Schedule& schedule);
+
 cl_int transfer(const Schedule& schedule, Direction direction, const Part& part, const HostRegion& host);
 
 }  // namespace calrun::shim::opencl

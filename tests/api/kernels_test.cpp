@@ -116,6 +116,51 @@ TEST_F(Kernels, ManyThreadsLaunchAtOnce) {
   EXPECT_EQ(right, 6 * 300);
 }
 
+TEST_F(Kernels, ANativeOneRunsInThisProcessInItsPlaceInTheQueue) {
+  struct Arguments {
+    int* from;
+    int* to;
+    pid_t* ran_in;
+  };
+  const std::array buffers = {make_buffer(pattern(4), CL_MEM_HOST_NO_ACCESS), make_buffer(pattern(4))};
+  cl_kernel add = make_kernel("add");
+  cl_event gate = make_user_event();
+  set_arguments(add, buffers[0], 10);
+  ok(launch(add, 4, nullptr, gate));
+  pid_t ran_in = 0;
+  Arguments arguments{nullptr, nullptr, &ran_in};
+  std::array<const void*, 2> places = {&arguments.from, &arguments.to};
+  const auto double_up = [](void* given) {
+    const auto& own = *static_cast<Arguments*>(given);
+    for (int i = 0; i < 4; ++i) own.to[i] = 2 * own.from[i];
+    *own.ran_in = getpid();
+  };
+  cl_event* event = new_event();
+  ok(clEnqueueNativeKernel(queue, double_up, &arguments, sizeof arguments, 2, buffers.data(), places.data(), 0, nullptr,
+                           event));
+  arguments = {};
+  set_arguments(add, buffers[1], 1);
+  ok(launch(add, 4));
+  ok(clSetUserEventStatus(gate, CL_COMPLETE));
+  EXPECT_EQ(read(buffers[1], 4), (std::vector{21, 23, 25, 27}));
+  EXPECT_EQ(ran_in, getpid());
+  EXPECT_EQ(info<cl_command_type>(clGetEventInfo, *event, CL_EVENT_COMMAND_TYPE),
+            cl_command_type{CL_COMMAND_NATIVE_KERNEL});
+}
+
+TEST_F(Kernels, WhatOnePrintsIsOnStdoutWhenItsWaitReturns) {
+  cl_kernel greet = make_kernel("greet", R"(kernel void greet(int n) { printf("hello %d\n", n); })");
+  cl_event gate = make_user_event();
+  ::testing::internal::CaptureStdout();
+  for (int n = 1; n <= 3; ++n) {
+    set_arguments(greet, n);
+    ok(launch(greet, 1, nullptr, gate));
+    if (n == 2) ok(clSetUserEventStatus(gate, CL_COMPLETE));
+  }
+  ok(clFinish(queue));
+  EXPECT_EQ(::testing::internal::GetCapturedStdout(), "hello 1\nhello 2\nhello 3\n");
+}
+
 TEST_F(ForwardedKernels, ALaunchWithAReleasedBufferIsAnError) {
   cl_kernel add = make_kernel("add");
   cl_mem buffer = clCreateBuffer(context, CL_MEM_READ_WRITE, 256, nullptr, nullptr);
@@ -153,16 +198,7 @@ TEST_F(Programs, ASourceLongerThanTheRingGoesThereAndBack) {
 }
 
 TEST_F(Programs, ABinaryMakesAProgramThatRuns) {
-  auto* built = info<cl_program>(clGetKernelInfo, make_kernel("add"), CL_KERNEL_PROGRAM);
-  const auto size = info<size_t>(clGetProgramInfo, built, CL_PROGRAM_BINARY_SIZES);
-  std::vector<unsigned char> binary(size);
-  const unsigned char* start = binary.data();
-  ok(clGetProgramInfo(built, CL_PROGRAM_BINARIES, sizeof start, &start, nullptr));
-  cl_int status = -1;
-  cl_program loaded =
-      keep(clCreateProgramWithBinary(context, 1, &device, &size, &start, &status, nullptr), clReleaseProgram);
-  EXPECT_EQ(status, CL_SUCCESS);
-  ok(clBuildProgram(loaded, 0, nullptr, "", nullptr, nullptr));
+  cl_program loaded = reload_from_binary(make_kernel("add"));
   EXPECT_EQ(after_adding_one(kernel_of(loaded, "add")), pattern(4, 1));
 }
 
@@ -194,19 +230,35 @@ TEST_F(Programs, AllKernelsOfOneAreMadeAtOnce) {
   ok(clReleaseKernel(kernels[1]));
 }
 
-TEST_F(Programs, IncludesAreFoundFromTheWorkingDirectory) {
+TEST_F(Programs, IncludesAreFoundFromTheWorkingDirectoryAndReadAtEachBuild) {
   namespace fs = std::filesystem;
   const fs::path before = fs::current_path();
   const fs::path directory = fs::temp_directory_path() / ("calrun-includes-" + std::to_string(getpid()));
-  fs::create_directories(directory / "relative");
-  std::ofstream(directory / "relative/kernels.h") << kKernels;
+  fs::create_directories(directory / "relative/deeper");
+  std::ofstream(directory / "relative/deeper/outer.h") << "#include \"inner.h\"\n";
   fs::current_path(directory);
-  cl_program program = make_program("#include \"kernels.h\"");
-  const cl_int status = clBuildProgram(program, 0, nullptr, "-I relative", nullptr, nullptr);
+  const std::string body = "\nkernel void add(global int* d, int a) { d[get_global_id(0)] += a * FACTOR; }";
+  for (const std::string head : {"# include <deeper/outer.h>", "#define FILE \"deeper/outer.h\"\n#include FILE"}) {
+    for (const int factor : {2, 3, 2}) {
+      std::ofstream(directory / "relative/deeper/inner.h") << "#define FACTOR " << factor << "\n";
+      EXPECT_EQ(after_adding_one(make_kernel("add", head + body, "-I relative")), pattern(4, factor));
+    }
+  }
   fs::current_path(before);
   fs::remove_all(directory);
-  ASSERT_EQ(status, CL_SUCCESS);
-  EXPECT_EQ(after_adding_one(kernel_of(program, "add")), pattern(4, 1));
+}
+
+TEST_F(Programs, BuildingOneAgainLeavesItsTwinAlone) {
+  const char* source = "kernel void add(global int* d, int a) { d[get_global_id(0)] += a * FACTOR; }";
+  cl_kernel twin = make_kernel("add", source, "-DFACTOR=2");
+  auto* busy = info<cl_program>(clGetKernelInfo, twin, CL_KERNEL_PROGRAM);
+  EXPECT_EQ(clBuildProgram(busy, 0, nullptr, "-DFACTOR=3", nullptr, nullptr), CL_INVALID_OPERATION);
+  cl_program program = make_program(source);
+  ok(clBuildProgram(program, 0, nullptr, "-DFACTOR=2", nullptr, nullptr));
+  ok(clBuildProgram(program, 0, nullptr, "-DFACTOR=3", nullptr, nullptr));
+  EXPECT_EQ(after_adding_one(kernel_of(program, "add")), pattern(4, 3));
+  EXPECT_EQ(after_adding_one(kernel_of(busy, "add")), pattern(4, 2));
+  EXPECT_EQ(after_adding_one(make_kernel("add", source, "-DFACTOR=2")), pattern(4, 2));
 }
 
 }  // namespace

@@ -171,6 +171,23 @@ void count_launch_costs() {
   say(compute.read(buffer, 64) == pattern(64, kLaunches) ? "right" : "wrong");
 }
 
+// Kernels that take a while and print this process's id. Every other one is from a binary.
+void print_from_kernels() {
+  Compute compute;
+  cl_kernel kernel = compute.make_kernel("tell", R"(kernel void tell(volatile global int* data, int who, int round) {
+    for (int i = 0; i < 20000; ++i) data[0] += 1;
+    printf("%d %d\n", who, round); })");
+  const std::array kernels = {kernel, compute.kernel_of(compute.reload_from_binary(kernel), "tell")};
+  cl_mem buffer = compute.make_buffer(4);
+  say_ready_and_await_line();
+  for (int round = 0; round < 300; ++round) {
+    compute.set_arguments(kernels.at(round % 2), buffer, getpid(), round);
+    ok(compute.launch(kernels.at(round % 2), 1));
+    if (round % 7 == 0) ok(clFinish(compute.queue));
+  }
+  ok(clFinish(compute.queue));
+}
+
 void call_refused_twice() {
   const Compute compute;
   for (int i = 0; i < 2; ++i) {
@@ -190,7 +207,7 @@ int main(int count, char** arguments) {
         {"hold-user-event", hold_user_event}, {"churn", churn},
         {"outlive-worker", outlive_worker},   {"fork", fork_after_use},
         {"work-at-exit", work_at_exit},       {"launch-costs", count_launch_costs},
-        {"refused", call_refused_twice},
+        {"refused", call_refused_twice},      {"print", print_from_kernels},
     };
     scenarios.at(count > 1 ? arguments[1] : "")();
     return 0;

@@ -188,6 +188,11 @@ def test_setvars_works_from_anywhere_twice_and_has_an_undo(shell, service, moved
     assert variables("before") == variables("after") != variables("once") == variables("twice")
 
 
+def test_the_worker_leaves_the_choice_of_libstdcxx_to_the_driver():
+    dynamic_section = subprocess.check_output(["readelf", "-d", BUILD / "lib/calrun/calrun-worker"], text=True)
+    assert "libc.so.6" in dynamic_section and "libstdc++" not in dynamic_section
+
+
 def test_the_libraries_export_only_the_api_and_the_front_needs_only_libc():
     def exports(library):
         return subprocess.check_output(["nm", "-D", "--defined-only", "-j", library], text=True).split()

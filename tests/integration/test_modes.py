@@ -159,6 +159,23 @@ def test_groups_and_driver_settings_choose_the_worker(shell, service):
     assert max(len(worker["clients"]) for worker in workers) == 2
 
 
+def test_clients_that_print_at_once_each_get_their_own_output(service):
+    clients = [service.start_scenario("print") for _ in range(5)]
+    for client in clients:
+        print(file=client.stdin, flush=True)
+    # Its turn must pass on.
+    read_line(clients[-1])
+    clients.pop().kill()
+    for client in clients:
+        assert client.communicate(timeout=PATIENCE)[0] == "".join(f"{client.pid} {round}\n" for round in range(300))
+
+
+def test_clients_that_build_one_program_compile_it_once(shell):
+    script = "for i in 1 2 3 4; do vector-add & done; wait; vector-add"
+    result = shell.run("calrun", "sh", "-c", script, env={"CAL_MAX_VERBOSITY": "debug"})
+    assert (result.stdout.count(RIGHT), result.stderr.count("compiling a program")) == (5, 1)
+
+
 def test_contexts_on_the_same_devices_in_another_order_are_one(shell, service):
     script = """
 import sys, pyopencl as cl

@@ -72,6 +72,21 @@ cl_kernel Compute::kernel_of(cl_program program, const char* name) {
   return keep(made, clReleaseKernel);
 }
 
+cl_program Compute::reload_from_binary(cl_kernel kernel) {
+  cl_program built = nullptr;
+  ok(clGetKernelInfo(kernel, CL_KERNEL_PROGRAM, sizeof(cl_program), &built, nullptr));
+  size_t size = 0;
+  ok(clGetProgramInfo(built, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, nullptr));
+  std::vector<unsigned char> binary(size);
+  const unsigned char* start = binary.data();
+  ok(clGetProgramInfo(built, CL_PROGRAM_BINARIES, sizeof start, &start, nullptr));
+  cl_int status = CL_INVALID_BINARY;
+  cl_program loaded = clCreateProgramWithBinary(context, 1, &device, &size, &start, &status, nullptr);
+  ok(status);
+  ok(clBuildProgram(keep(loaded, clReleaseProgram), 0, nullptr, "", nullptr, nullptr));
+  return loaded;
+}
+
 cl_event Compute::make_user_event() {
   cl_int status = CL_SUCCESS;
   cl_event made = clCreateUserEvent(context, &status);

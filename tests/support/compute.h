@@ -30,6 +30,8 @@ class Compute {
   cl_program make_program(const std::string& source);
   cl_kernel make_kernel(const char* name, const std::string& source = kKernels, const char* options = nullptr);
   cl_kernel kernel_of(cl_program program, const char* name);
+  // The kernel's program, made anew from its binary and built.
+  cl_program reload_from_binary(cl_kernel kernel);
   cl_event make_user_event();
   // Where a call may put its event.
   cl_event* new_event();
@@ -37,7 +39,7 @@ class Compute {
   template <class... Arguments>
   void set_arguments(cl_kernel kernel, const Arguments&... arguments) {
     cl_uint index = 0;
-    (ok(clSetKernelArg(kernel, index++, sizeof(Arguments[1]), &arguments)), ...);
+    (ok(clSetKernelArg(kernel, index++, sizeof(Arguments), &arguments)), ...);
   }
   cl_int launch(cl_kernel kernel, size_t items, cl_event* event = nullptr, cl_event after = nullptr) const;
   std::vector<int> read(cl_mem buffer, size_t count) const;

@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 #include <sys/mman.h>
 
+#include "daemon/worker/build_cache.h"
 #include "daemon/worker/handle_table.h"
 #include "daemon/worker/segments.h"
 #include "protocol/error.h"
@@ -45,6 +46,28 @@ TEST(HandleTable, ReleasesWhatIsLeftNewestFirst) {
       table.bind({static_cast<uint32_t>(index), 1}, std::make_unique<Recorded>(released, index));
   }
   EXPECT_EQ(released, (std::vector{1, 5, 2}));
+}
+
+TEST(BuildCache, KeepsTheMostRecentlyUsedWithinItsBoundsAndNoFailure) {
+  BuildCache<int> cache(2, 10);
+  const auto was_cached = [&](const std::string& key, std::optional<int> built = 1) {
+    return cache.find_or_build(key, [&] { return built; }).has_value();
+  };
+  for (const char* key : {"a", "b", "a", "c"}) was_cached(key);
+  EXPECT_TRUE(was_cached("a"));
+  EXPECT_FALSE(was_cached("b", std::nullopt));
+  EXPECT_FALSE(was_cached("b"));
+  was_cached("a key that is too long");
+  EXPECT_FALSE(was_cached("a key that is too long"));
+}
+
+TEST(BuildCache, OneBuildHoldsUpNoOther) {
+  BuildCache<int> cache(2, 10);
+  cache.find_or_build("outer", [&] {
+    cache.find_or_build("inner", [] { return std::optional(1); });
+    return cache.find_or_build("inner", [] { return std::optional(2); });
+  });
+  EXPECT_EQ(cache.find_or_build("outer", [] { return std::optional(3); }), 1);
 }
 
 TEST(Segments, ResolveOnlyBlocksWithinThemAndOutliveTheirDetachment) {
