@@ -14,7 +14,7 @@ int32_t handlers::on_set_user_event(Client& client, Request& request) {
   auto* event = call.get_handle<cl_event>();
   const auto status = call.get_value<cl_int>();
   require_success(client.user_events().set(event, status));
-  if (status < 0) client.watcher().poll();
+  if (status < 0) client.watcher().pay_failed();
   return CL_SUCCESS;
 }
 

@@ -45,7 +45,7 @@ class Transfer {
     const std::shared_ptr<const Queue>& queue = call_.queue();
     auto* memory = client_.get<cl_mem>(region_.memory).handle();
     check_size(memory);
-    WaitList waits = call_.wait_list();
+    const WaitList given = call_.wait_list();
     // The gates come first, so that every command that could fail with them is sheltered.
     std::vector<cl_event> gates(plan_.is_gated(tickets_.size() - 1) ? tickets_.size() : 0);
     for (size_t chunk = 0; chunk < gates.size(); ++chunk) {
@@ -54,13 +54,14 @@ class Transfer {
     if (plan_.ready) client_.watcher().watch(call_.placeholder(true), {std::exchange(ready_owed_, {})});
 
     for (; queued_ < tickets_.size(); ++queued_) {
-      if (plan_.is_gated(queued_)) waits.push_back(gates[queued_]);
+      // A gate opens only after the application's events, so it stands for them. Both together would not do: Intel's
+      // CPU runtime crashes when two user events that one command waits for fail.
+      WaitList waits = plan_.is_gated(queued_) ? WaitList{gates[queued_]} : given;
+      if (queue->lane == 0 && last_.event) waits.push_back(last_.event.get());
       last_ = client_.submit(queue, true,
                              [&](cl_event* event) { return enqueue(queue->owned.get(), memory, waits, event); });
       client_.watcher().watch(last_, {tickets_[queued_], CL_COMPLETE, window_});
       if (queued_ == 0 && first_event_) client_.bind(first_event_, last_);
-      waits.clear();
-      if (queue->lane == 0) waits.push_back(last_.event.get());
     }
     require_success(driver().clFlush(queue->owned.get()));
     call_.finish(last_);
@@ -132,7 +133,7 @@ int32_t handlers::on_transfer(Client& client, Request& request) {
 int32_t handlers::on_open_gate(Client& client, Request& request) {
   const auto opening = request.in.get<GateOpening>();
   client.user_events().open_gate(opening.transfer, static_cast<cl_int>(opening.status));
-  if (opening.status < 0) client.watcher().poll();
+  if (opening.status < 0) client.watcher().pay_failed();
   return CL_SUCCESS;
 }
 

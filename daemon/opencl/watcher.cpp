@@ -54,7 +54,7 @@ void Watcher::on_event(cl_event event, cl_int status, void* id) {
   if (!entry.first) return;
   try {
     // PoCL also says "complete" of an event that had failed before the callback was set.
-    if (status == CL_COMPLETE) return entry.first->fire(entry.second, std::min(status, status_of(event)));
+    if (status <= CL_COMPLETE) return entry.first->fire(entry.second, std::min(status, status_of(event)));
     // PoCL reports the other states with events locked, and asking about those would deadlock.
     run_in_background([entry, status] { entry.first->fire(entry.second, status); });
   } catch (const std::exception& error) {
@@ -122,12 +122,12 @@ void Watcher::pay_after_finished(Ticket ticket) {
   });
 }
 
-void Watcher::poll() {
+void Watcher::poll_for(bool (*is_due)(cl_int status, cl_int trigger)) {
   Key after;
   while (const auto watch = first_after(after)) {
     after = watch->key;
     const cl_int status = status_of(watch->event.get());
-    if (status > watch->terms.trigger) continue;
+    if (!is_due(status, watch->terms.trigger)) continue;
     fire(after, status);
     // A command can fail while those before it in its lane still run.
     pay(after, status);

@@ -41,7 +41,13 @@ class Watcher : public std::enable_shared_from_this<Watcher> {
   void pay_finished() { pay_through(UINT64_MAX, std::nullopt); }
   // The same and then `ticket`, from a callback in which the driver may hold locks of its own.
   void pay_after_finished(Ticket ticket);
-  void poll();
+  void poll() {
+    poll_for([](cl_int status, cl_int trigger) { return status <= trigger; });
+  }
+  // Right after a failure. Intel's CPU runtime calls a failed event complete, and tells only its callbacks the truth.
+  void pay_failed() {
+    poll_for([](cl_int status, cl_int /*trigger*/) { return status < CL_COMPLETE; });
+  }
   bool is_idle();
 
  private:
@@ -61,6 +67,7 @@ class Watcher : public std::enable_shared_from_this<Watcher> {
   class Registry;
 
   static void CL_CALLBACK on_event(cl_event event, cl_int status, void* id);
+  void poll_for(bool (*is_due)(cl_int status, cl_int trigger));
   void fire(const Key& key, cl_int status);
   void pay_through(uint64_t sequence, std::optional<cl_int> its_status);
   void pay(const Key& key, cl_int status);
