@@ -24,7 +24,8 @@ target_link_libraries(calrun_worker_core PUBLIC calrun_daemon_common)
 add_executable(calrun-worker
   worker_main.cpp opencl/backend.cpp opencl/client.cpp opencl/devices.cpp opencl/driver.cpp opencl/events.cpp
   opencl/kernels.cpp opencl/memory.cpp opencl/platforms.cpp opencl/printing.cpp opencl/programs.cpp opencl/queues.cpp
-  opencl/signature.cpp opencl/transfers.cpp opencl/user_events.cpp opencl/watcher.cpp ${generated}/handlers.cpp)
+  opencl/signature.cpp opencl/svm.cpp opencl/transfers.cpp opencl/user_events.cpp opencl/watcher.cpp
+  ${generated}/handlers.cpp)
 target_link_libraries(calrun-worker PRIVATE calrun_worker_core calrun_protocol_opencl ${CMAKE_DL_LIBS})
 add_dependencies(calrun-worker generate_opencl)
 

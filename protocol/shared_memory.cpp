@@ -37,7 +37,7 @@ Descriptor create_sealed_file(const char* name, size_t size) {
   return file;
 }
 
-SharedMemory::SharedMemory(const Descriptor& file, size_t least_size) {
+SharedMemory::SharedMemory(const Descriptor& file, size_t least_size, void* address) {
   const int seals = fcntl(file.get(), F_GET_SEALS);
   struct stat facts {};
   if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || fstat(file.get(), &facts) != 0 ||
@@ -46,7 +46,7 @@ SharedMemory::SharedMemory(const Descriptor& file, size_t least_size) {
   }
   try {
     region_ = std::make_unique<interprocess::mapped_region>(Mappable{file.get()}, interprocess::read_write, 0,
-                                                            static_cast<size_t>(facts.st_size));
+                                                            static_cast<size_t>(facts.st_size), address);
   } catch (const interprocess::interprocess_exception& error) {
     throw Error(text("cannot map {} bytes of shared memory: {}", facts.st_size, error.what()));
   }

@@ -21,7 +21,8 @@ Descriptor create_sealed_file(const char* name, size_t size);
 class SharedMemory {
  public:
   // Refuses a file that could shrink under the mapping, or is smaller than `least_size`.
-  explicit SharedMemory(const Descriptor& file, size_t least_size = 1);
+  // Given an address, it maps there or fails, and never replaces what lies there.
+  explicit SharedMemory(const Descriptor& file, size_t least_size = 1, void* address = nullptr);
   ~SharedMemory();
 
   std::span<std::byte> bytes() const { return bytes_; }

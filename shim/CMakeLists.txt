@@ -10,14 +10,15 @@ function(calrun_seal target script)
 endfunction()
 
 add_library(calrun_shim_core STATIC
-  core/channel.cpp core/completion.cpp core/connection.cpp core/notices.cpp core/per_process.cpp core/staging.cpp
-  core/transfers.cpp)
+  core/channel.cpp core/completion.cpp core/connection.cpp core/heap.cpp core/notices.cpp core/per_process.cpp
+  core/segments.cpp core/transfers.cpp)
 target_link_libraries(calrun_shim_core PUBLIC calrun_protocol)
 
 add_library(calrun_shim_opencl OBJECT
-  opencl/capabilities.cpp opencl/client.cpp opencl/contexts.cpp opencl/devices.cpp opencl/entry.cpp opencl/events.cpp
-  opencl/forms.cpp opencl/kernels.cpp opencl/maps.cpp opencl/memory.cpp opencl/programs.cpp opencl/queues.cpp
-  opencl/native_kernels.cpp opencl/sources.cpp opencl/transfers.cpp ${generated}/entries.cpp)
+  opencl/capabilities.cpp opencl/chain.cpp opencl/client.cpp opencl/contexts.cpp opencl/devices.cpp opencl/entry.cpp
+  opencl/events.cpp opencl/forms.cpp opencl/kernels.cpp opencl/maps.cpp opencl/memory.cpp opencl/native_kernels.cpp
+  opencl/programs.cpp opencl/queues.cpp opencl/shared_virtual_memory.cpp opencl/sources.cpp opencl/svm_calls.cpp
+  opencl/transfers.cpp ${generated}/entries.cpp)
 target_link_libraries(calrun_shim_opencl PUBLIC calrun_shim_core calrun_protocol_opencl)
 add_dependencies(calrun_shim_opencl generate_opencl)
 

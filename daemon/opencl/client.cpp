@@ -19,7 +19,7 @@ Client::~Client() {
   table_.for_each<Held<cl_command_queue>>([](const auto& queue) { driver().clFinish(queue.handle()); });
   table_.clear();
   user_events_.await_sheltered();
-  // Pending transfers hold the client's memory.
+  // Pending transfers, and the commands of released queues, use the client's memory.
   for (auto pause = 1ms; watcher_->poll(), !watcher_->is_idle(); pause = std::min(2 * pause, 500ms)) {
     std::this_thread::sleep_for(pause);
   }
@@ -66,9 +66,20 @@ void Client::bind(Name name, Command command) {
   table_.bind(name, std::make_unique<Held<cl_event>>(std::move(command)));
 }
 
+Command Client::submit_marker(const std::shared_ptr<const Queue>& queue) {
+  Command marker = submit(queue, true, [&](cl_event* event) {
+    return driver().clEnqueueMarkerWithWaitList(queue->owned.get(), 0, nullptr, event);
+  });
+  require_success(driver().clFlush(queue->owned.get()));
+  return marker;
+}
+
 void Client::release(Name name) {
   if (const auto* event = find<cl_event>(name)) {
     if (!event->command.queue && !event->has_dependants) user_events_.forget(event->handle());
+  } else if (const auto* queue = find<cl_command_queue>(name)) {
+    // Its commands go on, and the client's memory must outlast them.
+    watcher_->watch(submit_marker(queue->queue), {});
   } else if (const auto* device = find<cl_device_id>(name)) {
     device_names_.erase(device->handle());
   }

@@ -11,6 +11,8 @@
 
 namespace calrun::worker::opencl {
 
+class SvmSlab;
+
 // All that one client has in OpenCL.
 class Client : public ApiSession {
  public:
@@ -25,6 +27,8 @@ class Client : public ApiSession {
   PrintDesk& print_desk() { return print_desk_; }
   // How many of its kernels wait for a turn at the desk. The address is the client's id there.
   const std::shared_ptr<std::atomic<size_t>>& gated_printers() const { return gated_printers_; }
+  // Addresses that were offered to the client. It takes the last.
+  std::vector<std::shared_ptr<SvmSlab>>& reserved_svm() { return reserved_svm_; }
   ClientLink& link() { return *link_; }
   Watcher& watcher() { return *watcher_; }
   UserEvents& user_events() { return user_events_; }
@@ -83,6 +87,8 @@ class Client : public ApiSession {
     if (sheltered) user_events_.shelter(command);
     return command;
   }
+  // A flushed command that completes after all that the queue holds.
+  Command submit_marker(const std::shared_ptr<const Queue>& queue);
 
  private:
   void bind_deliveries();
@@ -94,6 +100,7 @@ class Client : public ApiSession {
   std::shared_ptr<Watcher> watcher_;
   UserEvents user_events_;
   HandleTable table_;
+  std::vector<std::shared_ptr<SvmSlab>> reserved_svm_;
   std::unordered_map<cl_device_id, Name> device_names_;
   std::shared_ptr<Deliveries> deliveries_ = std::make_shared<Deliveries>();
   // Numbers commands and lanes alike.

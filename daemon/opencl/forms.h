@@ -55,6 +55,10 @@ class Call {
   const Element* get_array(size_t count) {
     return in_.get_array<Element>(count);
   }
+  template <class Pointee>
+  Pointee* get_address() {
+    return reinterpret_cast<Pointee*>(in_.get<uintptr_t>());
+  }
   template <class Letter = char>
   const Letter* get_string() {
     return in_.get_string();

@@ -19,6 +19,8 @@ cl_int apply_argument(Client& client, Held<cl_kernel>& kernel, cl_uint index, Re
   if (header.content == ArgumentHeader::kBytes) {
     if (!takes_bytes(argument.kind)) throw ProtocolError("bytes were sent for an argument that takes none");
     value = in.get_array<std::byte>(header.size);
+  } else if (header.content == ArgumentHeader::kSvm) {
+    value = reinterpret_cast<const void*>(in.get<uintptr_t>());
   } else if (header.content == ArgumentHeader::kObject) {
     if (header.size != sizeof handle) throw ProtocolError("a handle has the wrong size");
     // Looked up at every launch: drivers do not retain arguments, and would follow a released one.
@@ -37,7 +39,9 @@ cl_int apply_argument(Client& client, Held<cl_kernel>& kernel, cl_uint index, Re
     return CL_SUCCESS;
   }
   argument.applied.clear();
-  const cl_int status = driver().clSetKernelArg(kernel.handle(), index, header.size, value);
+  const cl_int status = header.content == ArgumentHeader::kSvm
+                            ? driver().clSetKernelArgSVMPointer(kernel.handle(), index, value)
+                            : driver().clSetKernelArg(kernel.handle(), index, header.size, value);
   if (status == CL_SUCCESS) argument.applied.assign(encoded.begin(), encoded.end());
   return status;
 }

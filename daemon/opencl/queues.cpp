@@ -47,11 +47,7 @@ int32_t handlers::on_finish(Client& client, Request& request) {
   try {
     // Once commands have failed, a marker may no longer wait for all that came before them.
     require(held != nullptr && !client.user_events().any_failed(), kNotSupported);
-    const Command marker = client.submit(held->queue, true, [&](cl_event* event) {
-      return driver().clEnqueueMarkerWithWaitList(held->handle(), 0, nullptr, event);
-    });
-    require_success(driver().clFlush(held->handle()));
-    client.watcher().watch(marker, {ticket});
+    client.watcher().watch(client.submit_marker(held->queue), {ticket});
   } catch (const Failure& failure) {
     client.link().pay(ticket, failure.status);
   }

@@ -23,7 +23,7 @@ class Transfer {
     const uint64_t chunks =
         plan_.size <= plan_.chunk_size ? 1 : (plan_.size - 1) / std::max<uint64_t>(plan_.chunk_size, 1) + 1;
     if (tickets_.size() != chunks || plan_.slots == 0 || plan_.chunk_size > window_.bytes.size() / plan_.slots ||
-        (chunks > 1 && (plan_.chunk_size == 0 || region_.geometry != Geometry::kLinear))) {
+        (chunks > 1 && (plan_.chunk_size == 0 || !region_.is_linear()))) {
       throw ProtocolError("a transfer's plan does not add up");
     }
   }
@@ -43,7 +43,7 @@ class Transfer {
  private:
   void enqueue_all() {
     const std::shared_ptr<const Queue>& queue = call_.queue();
-    auto* memory = client_.get<cl_mem>(region_.memory).handle();
+    auto* memory = region_.geometry == Geometry::kSvm ? nullptr : client_.get<cl_mem>(region_.memory).handle();
     check_size(memory);
     const WaitList given = call_.wait_list();
     // The gates come first, so that every command that could fail with them is sheltered.
@@ -69,7 +69,7 @@ class Transfer {
 
   // The driver must not reach beyond the window.
   void check_size(cl_mem memory) const {
-    if (region_.geometry == Geometry::kLinear) return;
+    if (region_.is_linear()) return;
     const bool is_image = region_.geometry != Geometry::kRectangle;
     const size_t unit = is_image ? info<size_t>(driver().clGetImageInfo, memory, CL_IMAGE_ELEMENT_SIZE) : 1;
     require(checked_product(volume_of(region_.extent), unit) == plan_.size, CL_INVALID_VALUE);
@@ -78,8 +78,8 @@ class Transfer {
   cl_int enqueue(cl_command_queue queue, cl_mem memory, const WaitList& waits, cl_event* event) const {
     const Driver& cl = driver();
     std::byte* host = window_.bytes.data() + plan_.slot_of(queued_);
+    const auto count = static_cast<cl_uint>(waits.size());
     const auto either = [&](auto read, auto write, auto... where) {
-      const auto count = static_cast<cl_uint>(waits.size());
       return plan_.direction == Direction::kToHost
                  ? read(queue, memory, CL_FALSE, where..., host, count, Enqueue::pointer_to(waits), event)
                  : write(queue, memory, CL_FALSE, where..., host, count, Enqueue::pointer_to(waits), event);
@@ -90,6 +90,12 @@ class Transfer {
       case Geometry::kLinear:
         return either(cl.clEnqueueReadBuffer, cl.clEnqueueWriteBuffer, region_.origin[0] + plan_.start_of(queued_),
                       plan_.size_of(queued_));
+      case Geometry::kSvm: {
+        auto* device = reinterpret_cast<std::byte*>(region_.origin[0] + plan_.start_of(queued_));
+        if (plan_.direction == Direction::kToHost) std::swap(device, host);
+        return cl.clEnqueueSVMMemcpy(queue, CL_FALSE, device, host, plan_.size_of(queued_), count,
+                                     Enqueue::pointer_to(waits), event);
+      }
       case Geometry::kRectangle:
         return either(cl.clEnqueueReadBufferRect, cl.clEnqueueWriteBufferRect, region_.origin.data(), corner.data(),
                       region_.extent.data(), region_.row_pitch, region_.slice_pitch, kTight, kTight);

@@ -16,7 +16,7 @@ namespace calrun::worker {
 struct Request {
   Reader in;
   Writer& out;
-  const Segments& segments;
+  Segments& segments;
   // No ticket if the command was posted.
   Reply reply;
 

@@ -11,7 +11,7 @@ namespace calrun::worker {
 
 // Checked bytes of a client's staging. They stay mapped while this lives, whatever the client does.
 struct Block {
-  std::shared_ptr<SharedMemory> segment;
+  std::shared_ptr<void> segment;
   std::span<std::byte> bytes;
 };
 
@@ -19,12 +19,14 @@ struct Block {
 class Segments {
  public:
   void attach(uint64_t segment, const Descriptor& file);
+  // The same pages, mapped elsewhere.
+  void replace(uint64_t segment, Block whole) { segments_[segment] = std::move(whole); }
   void detach(uint64_t segment) { segments_.erase(segment); }
   // Throws ProtocolError for a block that is not within a segment.
   Block resolve(const BlockRef& block_untrusted) const;
 
  private:
-  std::unordered_map<uint64_t, std::shared_ptr<SharedMemory>> segments_;
+  std::unordered_map<uint64_t, Block> segments_;
 };
 
 }  // namespace calrun::worker

@@ -81,7 +81,7 @@ def _field(function: Function, parameter: Parameter, note: str | None, handles: 
             return Field(parameter.name, "value", parameter.type)
     elif note is None:
         raise GeneratorError(f"{function.name}: the pointer {parameter.name} needs an annotation")
-    elif note in ("string", "properties"):
+    elif note in ("string", "properties", "address"):
         return Field(parameter.name, note, parameter.pointee)
     elif array := _ARRAY.fullmatch(note):
         direction, length = array[1], array[2] or "1"

@@ -45,13 +45,15 @@ struct NewImage {
 
 // The device's side of a transfer.
 struct DeviceRegion {
-  enum class Geometry : uint64_t { kLinear, kRectangle, kImage };
+  enum class Geometry : uint64_t { kLinear, kSvm, kRectangle, kImage };  // For kSvm, the origin is an address.
   Name memory;
   Geometry geometry = Geometry::kLinear;
   Triple origin{};
   Triple extent{};
   size_t row_pitch = 0;
   size_t slice_pitch = 0;
+
+  bool is_linear() const { return geometry == Geometry::kLinear || geometry == Geometry::kSvm; }
 };
 
 // From the kernel's signature, never from the value.
@@ -68,9 +70,9 @@ enum class ArgumentKind : uint8_t {
 
 inline bool takes_bytes(ArgumentKind kind) { return kind == ArgumentKind::kValue || kind == ArgumentKind::kOpaque; }
 
-// Followed by the value's bytes as an array if kBytes, or by a Name if kObject.
+// Followed by the value's bytes as an array if kBytes, by a Name if kObject, or by the address if kSvm.
 struct ArgumentHeader {
-  enum Content : uint64_t { kUnset, kNull, kBytes, kObject };
+  enum Content : uint64_t { kUnset, kNull, kBytes, kObject, kSvm };
   Content content = kUnset;
   uint64_t size = 0;
 };

@@ -40,7 +40,8 @@ Connection::Connection(const Settings& settings, const Environment& environment)
     : settings_(settings),
       channel_(settings, environment),
       completions_(channel_),
-      staging_(channel_, completions_),
+      segments_(channel_, completions_),
+      staging_(segments_, [this](size_t size) { return segments_.add(size); }),
       chores_(channel_, channel_.layout().chores, "calrun-transfer"),
       callbacks_(channel_, channel_.layout().callbacks, "calrun-callback"),
       shapes_(settings.async_calls) {}

@@ -4,9 +4,9 @@
 
 #include "shim/core/channel.h"
 #include "shim/core/completion.h"
+#include "shim/core/heap.h"
 #include "shim/core/notices.h"
 #include "shim/core/shapes.h"
-#include "shim/core/staging.h"
 
 namespace calrun::shim {
 
@@ -27,7 +27,8 @@ class Connection {
   const Settings& settings() const { return settings_; }
   Channel& channel() { return channel_; }
   Completions& completions() { return completions_; }
-  Staging& staging() { return staging_; }
+  Segments& segments() { return segments_; }
+  Heap& staging() { return staging_; }
   Notices& chores() { return chores_; }
   KnownShapes& shapes() { return shapes_; }
 
@@ -63,7 +64,8 @@ class Connection {
   Settings settings_;
   Channel channel_;
   Completions completions_;
-  Staging staging_;
+  Segments segments_;
+  Heap staging_;
   Notices chores_;
   Notices callbacks_;
   KnownShapes shapes_;

@@ -20,7 +20,7 @@ std::shared_ptr<Transfer> Transfers::prepare(Direction direction, const HostRegi
 
   size_t chunks = 1;
   const bool awaited = awaits_data(host);
-  const std::optional<BlockRef> shared = connection_.staging().locate(host.start, host.extent());
+  const std::optional<BlockRef> shared = connection_.segments().locate(host.start, host.extent());
   if (shared && host.is_contiguous() && !awaited) {
     plan.window = *shared;
   } else {

@@ -7,6 +7,7 @@
 #include "shim/core/per_process.h"
 #include "shim/core/transfers.h"
 #include "shim/opencl/objects.h"
+#include "shim/opencl/shared_virtual_memory.h"
 
 namespace calrun::shim::opencl {
 
@@ -18,6 +19,7 @@ class Client {
   Client();
 
   Connection& connection() { return connection_; }
+  SharedVirtualMemory& svm() { return svm_; }
   Transfers& transfers() { return transfers_; }
   const std::vector<cl_platform_id>& platforms() const { return platforms_; }
   cl_device_id root_device(Name name) const;
@@ -78,6 +80,7 @@ class Client {
 
   Connection& connection_;
   Transfers transfers_;
+  SharedVirtualMemory svm_;
   Names names_;
   std::tuple<ObjectPool<_cl_platform_id>, ObjectPool<_cl_device_id>, ObjectPool<_cl_context>,
              ObjectPool<_cl_command_queue>, ObjectPool<_cl_mem>, ObjectPool<_cl_sampler>, ObjectPool<_cl_program>,

@@ -106,6 +106,7 @@ cl_int manual::clGetDeviceInfo(cl_device_id device, cl_device_info param_name, s
     case CL_DEVICE_EXTENSIONS_WITH_VERSION:
       return target.give(forwarded_extensions(info_array<cl_name_version>(query, device, param_name)));
     case CL_DEVICE_SVM_CAPABILITIES:
+      return target.give(shareable_svm_of(device));
     case CL_DEVICE_DEVICE_ENQUEUE_CAPABILITIES:
     case CL_DEVICE_QUEUE_ON_DEVICE_PROPERTIES:
       return target.give(withheld<cl_bitfield>(device, param_name));

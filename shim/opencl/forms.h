@@ -64,6 +64,10 @@ class Call {
   void put_array(const void* elements, size_t count) {
     out_.put_array(static_cast<const Element*>(elements), count);
   }
+  template <class Pointee>
+  void put_address(const Pointee* address) {
+    out_.put(reinterpret_cast<uintptr_t>(address));
+  }
   template <class Letter = char>
   void put_string(const Letter* string) {
     out_.put_string(string);

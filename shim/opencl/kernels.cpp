@@ -17,19 +17,6 @@ void learn_signature(_cl_kernel& kernel, cl_program program) {
   while (!reply.payload.empty()) kernel.arguments.emplace_back().kind = reply.payload.get<ArgumentKind>();
 }
 
-// An argument as the application gives it. It points to the value, so that nothing is copied before it is accepted.
-struct Offer {
-  ArgumentHeader header;
-  const void* bytes = nullptr;
-  const Object* object = nullptr;
-  Name object_name{};
-  uint64_t traits = 0;
-};
-
-Offer offer_of(const Argument& argument) {
-  return {argument.header, argument.bytes.data(), argument.object, argument.object_name, argument.traits};
-}
-
 // Passed on as a value, the handle would be followed in the worker, where it points to nothing.
 void refuse_if_handle(Client& client, const void* value) {
   void* pointer = nullptr;
@@ -41,45 +28,66 @@ void refuse_if_handle(Client& client, const void* value) {
   throw Failure(CL_INVALID_ARG_VALUE);
 }
 
-Offer read_offer(Client& client, ArgumentKind kind, size_t size, const void* value) {
+ArgumentContent content_of(Client& client, ArgumentKind kind, size_t size, const void* value) {
   if (value == nullptr) return {{ArgumentHeader::kNull, size}};
   require(kind != ArgumentKind::kLocal, CL_INVALID_ARG_VALUE);
   require(kind != ArgumentKind::kDeviceQueue, CL_INVALID_DEVICE_QUEUE);
   if (takes_bytes(kind)) {
     require(size <= kLargestValue, CL_INVALID_ARG_SIZE);
     if (kind == ArgumentKind::kOpaque && size == sizeof(void*)) refuse_if_handle(client, value);
-    return {{ArgumentHeader::kBytes, size}, value};
+    return {{ArgumentHeader::kBytes, size}};
   }
   void* handle = nullptr;
   require(size == sizeof handle, CL_INVALID_ARG_SIZE);
   std::memcpy(&handle, value, size);
-  Offer offer{{ArgumentHeader::kObject, size}};
+  ArgumentContent content{{ArgumentHeader::kObject, size}};
   if (kind == ArgumentKind::kSampler) {
-    offer.object = &client.check(static_cast<cl_sampler>(handle));
+    content.object = &client.check(static_cast<cl_sampler>(handle));
   } else if (handle != nullptr || kind == ArgumentKind::kImage) {
     const _cl_mem& memory = client.check(static_cast<cl_mem>(handle));
-    offer.object = &memory;
-    offer.traits = memory.traits;
+    content.object = &memory;
+    content.traits = memory.traits;
   }
-  if (offer.object != nullptr) offer.object_name = offer.object->name;
-  return offer;
+  if (content.object != nullptr) content.object_name = content.object->name;
+  return content;
 }
 
-void put(Writer& out, const Offer& offer) {
-  out.put(offer.header);
-  if (offer.header.content == ArgumentHeader::kBytes) {
-    out.put_array(Bytes(static_cast<const std::byte*>(offer.bytes), offer.header.size));
-  } else if (offer.header.content == ArgumentHeader::kObject) {
-    out.put(offer.object_name);
+void put(Writer& out, const ArgumentContent& content, const void* bytes) {
+  out.put(content.header);
+  if (content.header.content == ArgumentHeader::kBytes) {
+    out.put_array(Bytes(static_cast<const std::byte*>(bytes), content.header.size));
+  } else if (content.header.content == ArgumentHeader::kObject) {
+    out.put(content.object_name);
+  } else if (content.header.content == ArgumentHeader::kSvm) {
+    out.put(content.address);
   }
 }
 
-void set_in_worker(_cl_kernel& kernel, cl_uint index, const Offer& offer) {
+void set_in_worker(_cl_kernel& kernel, cl_uint index, const ArgumentContent& content, const void* bytes) {
   Call call(Op::kSetArgument);
   call.put_handle(&kernel);
   call.put_value(index);
-  put(call.out(), offer);
+  put(call.out(), content, bytes);
   call.send();
+}
+
+// Nothing changes unless the driver accepts it.
+cl_int set_argument(_cl_kernel& kernel, cl_uint index, const ArgumentContent& content, const void* bytes) {
+  KnownShapes& shapes = kernel.owner->connection().shapes();
+  Shape shape = kernel.function;
+  shape.add(uint64_t{index} << 8 | content.header.content).add(content.header.size).add(content.traits);
+  if (!shapes.contains(shape)) {
+    set_in_worker(kernel, index, content, bytes);
+    shapes.add(shape);
+  }
+  Argument& argument = kernel.arguments[index];
+  if (content.header.content == ArgumentHeader::kBytes) {
+    const auto* first = static_cast<const std::byte*>(bytes);
+    argument.bytes.assign(first, first + content.header.size);
+  }
+  argument.content = content;
+  argument.content.traits = shape.digest();
+  return CL_SUCCESS;
 }
 
 struct Range {
@@ -94,12 +102,12 @@ cl_int launch(Enqueue& call, cl_kernel kernel, const Range& range, cl_bool as_ta
   require(range.dimensions <= kMostDimensions, CL_INVALID_WORK_DIMENSION);
   // Before the ticket is made: from then on, the command must be sent.
   for (const Argument& argument : kernel->arguments) {
-    if (argument.object == nullptr) continue;
-    if (argument.object->name != argument.object_name) {
+    if (argument.content.object == nullptr) continue;
+    if (argument.content.object->name != argument.content.object_name) {
       log::warning("a kernel is launched with an argument that has been released");
       throw Failure(CL_INVALID_KERNEL_ARGS);
     }
-    call.join_context(argument.object->context.get());
+    call.join_context(argument.content.object->context.get());
   }
   const Ticket output = kernel->program->may_print ? call.client().connection().kernel_output() : Ticket();
   call.put_value(Launch{name, range.dimensions, as_task, output});
@@ -109,8 +117,8 @@ cl_int launch(Enqueue& call, cl_kernel kernel, const Range& range, cl_bool as_ta
   Shape shape = kernel->function;
   shape.add(call.out().bytes().subspan(range_start)).add(as_task);
   for (const Argument& argument : kernel->arguments) {
-    shape.add(argument.traits);
-    put(call.out(), offer_of(argument));
+    shape.add(argument.content.traits);
+    put(call.out(), argument.content, argument.bytes.data());
   }
   call.send(shape);
   return call.result();
@@ -144,25 +152,16 @@ cl_kernel manual::clCloneKernel(cl_kernel source_kernel, cl_int* errcode_ret) {
 cl_int manual::clSetKernelArg(cl_kernel kernel, cl_uint arg_index, size_t arg_size, const void* arg_value) {
   Client& client = Client::get();
   require(arg_index < client.check(kernel).arguments.size(), CL_INVALID_ARG_INDEX);
-  Argument& argument = kernel->arguments[arg_index];
-  const Offer offer = read_offer(client, argument.kind, arg_size, arg_value);
+  const ArgumentKind kind = kernel->arguments[arg_index].kind;
+  return set_argument(*kernel, arg_index, content_of(client, kind, arg_size, arg_value), arg_value);
+}
 
-  KnownShapes& shapes = client.connection().shapes();
-  const Shape shape =
-      Shape(kernel->function).add(uint64_t{arg_index} << 2 | offer.header.content).add(arg_size).add(offer.traits);
-  if (!shapes.contains(shape)) {
-    set_in_worker(*kernel, arg_index, offer);
-    shapes.add(shape);
-  }
-  if (offer.bytes != nullptr) {
-    const auto* bytes = static_cast<const std::byte*>(offer.bytes);
-    argument.bytes.assign(bytes, bytes + arg_size);
-  }
-  argument.header = offer.header;
-  argument.object = offer.object;
-  argument.object_name = offer.object_name;
-  argument.traits = shape.digest();
-  return CL_SUCCESS;
+cl_int manual::clSetKernelArgSVMPointer(cl_kernel kernel, cl_uint arg_index, const void* arg_value) {
+  Client& client = Client::get();
+  require(arg_index < client.check(kernel).arguments.size(), CL_INVALID_ARG_INDEX);
+  require(arg_value == nullptr || client.svm().contains(arg_value), CL_INVALID_ARG_VALUE);
+  return set_argument(*kernel, arg_index, {{ArgumentHeader::kSvm}, nullptr, {}, reinterpret_cast<uintptr_t>(arg_value)},
+                      nullptr);
 }
 
 cl_int manual::clEnqueueNDRangeKernel(cl_command_queue command_queue, cl_kernel kernel, cl_uint work_dim,
@@ -198,7 +197,7 @@ cl_int manual::clGetKernelWorkGroupInfo(cl_kernel kernel, cl_device_id device, c
   // This answer counts the local arguments, which the driver may not have yet.
   for (cl_uint index = 0; param_name == CL_KERNEL_LOCAL_MEM_SIZE && index < check(kernel).arguments.size(); ++index) {
     const Argument& argument = kernel->arguments[index];
-    if (argument.kind == ArgumentKind::kLocal) set_in_worker(*kernel, index, offer_of(argument));
+    if (argument.kind == ArgumentKind::kLocal) set_in_worker(*kernel, index, argument.content, nullptr);
   }
   return forward::clGetKernelWorkGroupInfo(kernel, device, param_name, param_value_size, param_value,
                                            param_value_size_ret);

@@ -1,8 +1,8 @@
 // A map is a read into memory of this process, and an unmap a write from it, each in its place in the queue.
 // That memory is the application's own if it gave some, and otherwise a shadow that the driver reaches directly.
 
+#include "shim/opencl/chain.h"
 #include "shim/opencl/memory.h"
-#include "shim/opencl/transfers.h"
 
 namespace calrun::shim::opencl {
 namespace {
@@ -57,7 +57,9 @@ void* map(const Schedule& schedule, const Part& part, cl_map_flags flags, cl_com
   const HostRegion host = mapped_region(part);
   if (invalidates) {
     require(memory.context == schedule.queue->context, CL_INVALID_CONTEXT);
-    take_turn(schedule);
+    Chain chain(schedule);
+    chain.then(take_turn);
+    chain.finish(type);
   } else if (may_read) {
     transfer(schedule, Direction::kToHost, part, host);
   } else {

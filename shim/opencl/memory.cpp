@@ -23,10 +23,10 @@ struct Recipe {
   std::optional<NewImage> image = {};
 };
 
-Ref<_cl_mem> create_in_worker(const Recipe& recipe, cl_mem_flags flags, const Block& host) {
+Ref<_cl_mem> create_in_worker(const Recipe& recipe, cl_mem_flags flags, const BlockRef& host) {
   Call call(recipe.image ? Op::kCreateImage : Op::kCreateBuffer);
   auto memory = call.client().make<_cl_mem>(recipe.context);
-  call.put_value(NewMemory{memory->name, recipe.context->name, flags, recipe.properties ? 1U : 0U, host.ref()});
+  call.put_value(NewMemory{memory->name, recipe.context->name, flags, recipe.properties ? 1U : 0U, host});
   call.put_properties(recipe.properties.value_or(nullptr));
   recipe.image ? call.put_value(*recipe.image) : call.put_value(recipe.size);
   call.send();
@@ -43,20 +43,24 @@ void check_host_pointer(cl_mem_flags flags, const void* host_ptr) {
 // Memory that the host is meant to touch lives in a shadow, which the driver gets as its host pointer. A driver that
 // shares memory with the host then maps it without a copy.
 Ref<_cl_mem> create(const Recipe& recipe, void* host_ptr, size_t readable_bytes) {
-  const bool shadowed =
-      (recipe.flags & CL_MEM_USE_HOST_PTR) != 0 || (!recipe.image && (recipe.flags & CL_MEM_ALLOC_HOST_PTR) != 0);
+  Client& client = Client::get();
+  const bool uses_host = (recipe.flags & CL_MEM_USE_HOST_PTR) != 0;
+  // Shared virtual memory needs none: it is the storage.
+  const bool is_svm = uses_host && client.svm().contains(host_ptr, recipe.size);
+  const bool shadowed = uses_host ? !is_svm : !recipe.image && (recipe.flags & CL_MEM_ALLOC_HOST_PTR) != 0;
   Block host;
-  if (shadowed || host_ptr != nullptr) {
+  if (!is_svm && (shadowed || host_ptr != nullptr)) {
     if (recipe.size > kLargestUnprobed && !recipe.image) create_in_worker(recipe, recipe.flags & ~kHostMemoryFlags, {});
-    host = Block(Client::get().connection().staging(), std::max<size_t>(recipe.size, shadowed ? getpagesize() : 0));
+    host = Block(client.connection().staging(), std::max<size_t>(recipe.size, shadowed ? getpagesize() : 0));
     if (host_ptr != nullptr) std::memcpy(host.data(), host_ptr, readable_bytes);
   }
-  auto memory = create_in_worker(
-      recipe, shadowed ? (recipe.flags & ~kHostMemoryFlags) | CL_MEM_USE_HOST_PTR : recipe.flags, host);
+  auto memory =
+      create_in_worker(recipe, shadowed ? (recipe.flags & ~kHostMemoryFlags) | CL_MEM_USE_HOST_PTR : recipe.flags,
+                       is_svm ? client.connection().segments().locate(host_ptr, recipe.size).value() : host.ref());
   memory->flags = recipe.flags;
   memory->size = recipe.size;
   memory->traits = Shape().add(recipe.flags).add(recipe.size).digest();
-  if ((recipe.flags & CL_MEM_USE_HOST_PTR) != 0) memory->host_pointer = static_cast<std::byte*>(host_ptr);
+  if (uses_host) memory->host_pointer = static_cast<std::byte*>(host_ptr);
   if (shadowed) remains_of(*memory).shadow = std::move(host);
   return memory;
 }

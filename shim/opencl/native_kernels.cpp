@@ -1,38 +1,11 @@
 // A native kernel is a function of this process, so it runs here: on the callback thread, between a map and an unmap of
 // each of its buffers, while a user event holds back the rest of the queue.
 
+#include "shim/opencl/chain.h"
 #include "shim/opencl/memory.h"
-#include "shim/opencl/transfers.h"
 
 namespace calrun::shim::opencl {
 namespace {
-
-// Commands that each wait for the one before, whatever kind of queue they are in.
-class Chain {
- public:
-  explicit Chain(const Schedule& first) : queue_(first.queue) {
-    then([&](const Schedule& step) { take_turn({queue_, CL_FALSE, first.wait_count, first.wait_list, step.event}); });
-  }
-
-  template <class Step>
-  void then(const Step& step) {
-    cl_event before = last_.get();
-    cl_event made = nullptr;
-    step(Schedule{queue_, CL_FALSE, 1, &before, &made});
-    last_ = adopt(made);
-  }
-  void copy(cl_mem from, cl_mem to) {
-    then([&](const Schedule& step) {
-      forward::clEnqueueCopyBuffer(queue_, from, to, 0, 0, from->size, 1, step.wait_list, step.event);
-    });
-  }
-  void go_on_after(const Ref<_cl_event>& event) { last_ = event; }
-  const Ref<_cl_event>& last() const { return last_; }
-
- private:
-  cl_command_queue queue_;
-  Ref<_cl_event> last_;
-};
 
 struct Lent {
   cl_mem buffer;
@@ -46,34 +19,22 @@ Lent lend(Chain& chain, cl_mem buffer) {
   if ((buffer->flags & kHostAccessFlags) != 0) {
     lent.mapped =
         adopt(manual::clCreateBuffer(buffer->context.get(), CL_MEM_READ_WRITE, buffer->size, nullptr, nullptr));
-    chain.copy(buffer, lent.mapped.get());
+    chain.then_copy(buffer, lent.mapped.get());
   }
   chain.then([&](const Schedule& step) {
     lent.pointer = manual::clEnqueueMapBuffer(step.queue, lent.mapped.get(), CL_FALSE, CL_MAP_READ | CL_MAP_WRITE, 0,
-                                              buffer->size, 1, step.wait_list, step.event, nullptr);
+                                              buffer->size, step.wait_count, step.wait_list, step.event, nullptr);
   });
   return lent;
 }
 
 void take_back(Chain& chain, const Lent& lent) {
   chain.then([&](const Schedule& step) {
-    manual::clEnqueueUnmapMemObject(step.queue, lent.mapped.get(), lent.pointer, 1, step.wait_list, step.event);
+    manual::clEnqueueUnmapMemObject(step.queue, lent.mapped.get(), lent.pointer, step.wait_count, step.wait_list,
+                                    step.event);
   });
-  if (lent.mapped != lent.buffer) chain.copy(lent.mapped.get(), lent.buffer);
+  if (lent.mapped != lent.buffer) chain.then_copy(lent.mapped.get(), lent.buffer);
 }
-
-struct Invocation {
-  void(CL_CALLBACK* function)(void*);
-  std::vector<std::byte> arguments;
-  Ref<_cl_event> returned;
-  std::vector<Lent> buffers;
-
-  static void CL_CALLBACK run(cl_event /*ready*/, cl_int status, void* pending) {
-    const std::unique_ptr<Invocation> self(static_cast<Invocation*>(pending));
-    if (status == CL_COMPLETE) self->function(self->arguments.empty() ? nullptr : self->arguments.data());
-    manual::clSetUserEventStatus(self->returned.get(), status);
-  }
-};
 
 }  // namespace
 
@@ -98,34 +59,20 @@ cl_int manual::clEnqueueNativeKernel(cl_command_queue command_queue, void(CL_CAL
     require(checked_sum(place_of(i), sizeof(void*)) <= cb_args, CL_INVALID_VALUE);
   }
 
-  Chain chain({command_queue, CL_FALSE, num_events_in_wait_list, event_wait_list, nullptr});
-  const Ref<_cl_event> first = chain.last();
-  auto invocation = std::make_unique<Invocation>(Invocation{user_func, {given, given + cb_args}, {}, {}});
+  Chain chain({command_queue, CL_FALSE, num_events_in_wait_list, event_wait_list, event});
+  std::vector<std::byte> arguments(given, given + cb_args);
   std::vector<Lent> buffers;
   for (cl_uint i = 0; i < num_mem_objects; ++i) {
     const auto same =
         std::find_if(buffers.begin(), buffers.end(), [&](const Lent& lent) { return lent.buffer == mem_list[i]; });
     const Lent& lent = same != buffers.end() ? *same : buffers.emplace_back(lend(chain, mem_list[i]));
-    std::memcpy(&invocation->arguments[place_of(i)], &lent.pointer, sizeof lent.pointer);
+    std::memcpy(&arguments[place_of(i)], &lent.pointer, sizeof lent.pointer);
   }
-  const Ref<_cl_event> ready = chain.last();
-  invocation->buffers = buffers;
-  invocation->returned = adopt(manual::clCreateUserEvent(queue.context.get(), nullptr));
-  chain.go_on_after(invocation->returned);
-  try {
-    chain.then(take_turn);
-    for (const Lent& lent : buffers) take_back(chain, lent);
-  } catch (const Failure& failure) {
-    manual::clSetUserEventStatus(invocation->returned.get(), failure.status);
-    throw;
-  }
-  // Only now: PoCL never runs a command that is given an event which has failed already.
-  manual::clSetEventCallback(ready.get(), CL_COMPLETE, Invocation::run, invocation.release());
-  if (event == nullptr) return CL_SUCCESS;
-  chain.last()->type = CL_COMMAND_NATIVE_KERNEL;
-  chain.last()->first_part = first;
-  *event = Ref<_cl_event>(chain.last()).detach();
-  return CL_SUCCESS;
+  // The buffers go along, so that their shadows outlast the function.
+  chain.then_on_host(
+      [user_func, arguments, buffers]() mutable { user_func(arguments.empty() ? nullptr : arguments.data()); });
+  for (const Lent& lent : buffers) take_back(chain, lent);
+  return chain.finish(CL_COMMAND_NATIVE_KERNEL);
 }
 
 }  // namespace calrun::shim::opencl

@@ -106,15 +106,22 @@ struct Mapping {
   bool is_written;
 };
 
-struct Argument {
-  ArgumentKind kind = ArgumentKind::kValue;
+// A kernel argument, but for the bytes of a value.
+struct ArgumentContent {
   ArgumentHeader header;
-  std::vector<std::byte> bytes;
   // Not retained, as the API has it. The name tells whether it is still the same object.
   const Object* object = nullptr;
-  Name object_name;
+  Name object_name{};
+  // Of shared virtual memory.
+  uintptr_t address = 0;
   // What of it can sway the driver's verdict.
   uint64_t traits = 0;
+};
+
+struct Argument {
+  ArgumentKind kind = ArgumentKind::kValue;
+  ArgumentContent content;
+  std::vector<std::byte> bytes;
 };
 
 }  // namespace calrun::shim::opencl

@@ -3,6 +3,8 @@
 
 #include "shim/opencl/transfers.h"
 
+#include "shim/opencl/chain.h"
+
 namespace calrun::shim::opencl {
 namespace {
 
@@ -96,22 +98,19 @@ HostRegion host_region_of(const Part& part, const void* start, const ImageLayout
 }
 
 void take_turn(const Schedule& schedule) {
-  cl_event event = nullptr;
-  Enqueue call(Op::kPlaceholder, schedule.queue, schedule.wait_count, schedule.wait_list,
-               schedule.event != nullptr || schedule.blocking != CL_FALSE ? &event : nullptr);
+  Enqueue call(Op::kPlaceholder, schedule.queue, schedule.wait_count, schedule.wait_list, schedule.event);
   call.send();
   call.result();
-  auto owned = adopt(event);
-  if (schedule.blocking != CL_FALSE) require_success(manual::clWaitForEvents(1, &event));
-  if (schedule.event != nullptr) *schedule.event = owned.detach();
 }
 
-cl_int transfer(const Schedule& schedule, Direction direction, const Part& part, const HostRegion& host) {
+namespace {
+
+cl_int enqueue_transfer(const Schedule& schedule, Direction direction, const Part& part, const HostRegion& host) {
   Enqueue call(Op::kTransfer, schedule.queue, schedule.wait_count, schedule.wait_list, schedule.event);
   Client& client = call.client();
-  call.name_of(part.memory);
+  if (part.memory != nullptr) call.name_of(part.memory);
   require(host.start != nullptr, CL_INVALID_VALUE);
-  const bool is_linear = part.region.geometry == Geometry::kLinear;
+  const bool is_linear = part.region.is_linear();
   const auto staged = client.transfers().prepare(direction, host, {is_linear, client.unset_user_events() != 0});
 
   Ref<_cl_event> first_part;
@@ -123,7 +122,10 @@ cl_int transfer(const Schedule& schedule, Direction direction, const Part& part,
   call.put_value(first_part ? first_part->name : Name());
   staged->encode(call.out());
   // Within bounds, where a linear transfer lies is nothing to the driver. Whether it is empty may be.
-  Shape shape = Shape().add(part.memory->traits).add(static_cast<uint64_t>(direction)).add(host.size() == 0 ? 0 : 1);
+  Shape shape = Shape()
+                    .add(part.memory != nullptr ? part.memory->traits : 0)
+                    .add(static_cast<uint64_t>(direction))
+                    .add(host.size() == 0 ? 0 : 1);
   if (!is_linear) shape.add(bytes_of(part.region));
   call.send(shape);
 
@@ -133,6 +135,19 @@ cl_int transfer(const Schedule& schedule, Direction direction, const Part& part,
   require(status == CL_SUCCESS, CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST);
   if (call.event() != nullptr) call.event()->status = CL_COMPLETE;
   return call.result();
+}
+
+}  // namespace
+
+cl_int transfer(const Schedule& schedule, Direction direction, const Part& part, const HostRegion& host) {
+  const bool is_staged_into_svm =
+      direction == Direction::kToHost && !host.is_contiguous() && Client::get().svm().contains(host.start);
+  if (!is_staged_into_svm) return enqueue_transfer(schedule, direction, part, host);
+  // A later kernel may read that memory, so it must wait until the shim has copied the data out. A host step does so.
+  Chain chain(schedule);
+  chain.then([&](const Schedule& step) { enqueue_transfer(step, direction, part, host); });
+  chain.then_on_host([] {});
+  return chain.finish(part.region.geometry == Geometry::kImage ? CL_COMMAND_READ_IMAGE : CL_COMMAND_READ_BUFFER_RECT);
 }
 
 cl_int manual::clEnqueueReadBuffer(cl_command_queue command_queue, cl_mem buffer, cl_bool blocking_read, size_t offset,

@@ -16,6 +16,7 @@ struct Schedule {
 
 // Bytes or pixels that have been checked against their memory object.
 struct Part {
+  // None for shared virtual memory.
   cl_mem memory;
   DeviceRegion region;
 
@@ -27,7 +28,7 @@ struct Part {
 // The memory at `start` that holds an image's part, laid out with `pitches`.
 HostRegion host_region_of(const Part& part, const void* start, const ImageLayout& pitches);
 
-// A command that moves nothing, and completes when a real one with this schedule could start.
+// A command that moves nothing, and completes when a real one with this schedule could start. It never blocks.
 void take_turn(const Schedule& schedule);
 
 cl_int transfer(const Schedule& schedule, Direction direction, const Part& part, const HostRegion& host);

@@ -11,7 +11,7 @@ from support.harness import SOURCE
 LONG = 500
 # Not advertised, because they are not forwarded.
 WITHHELD_EXTENSIONS = {"cl_khr_command_buffer", "cl_pocl_content_size"}
-WITHHELD_QUERIES = re.compile("CL_DEVICE_(SVM_CAPABILITIES|COMMAND_BUFFER_.*)")
+WITHHELD_QUERIES = re.compile("CL_DEVICE_COMMAND_BUFFER_")
 
 
 def bare_and_forwarded(shell, *command, **options):
@@ -36,7 +36,6 @@ def test_clinfo_differs_only_in_what_is_withheld(shell):
     bare, forwarded = bare_and_forwarded(shell, "clinfo", "--raw")
     assert len(facts(bare)) > 90
     assert facts(forwarded) == facts(bare, WITHHELD_EXTENSIONS)
-    assert "CL_DEVICE_SVM_COARSE" in bare and "CL_DEVICE_SVM_COARSE" not in forwarded
 
 
 def test_clpeak_runs_the_same_measurements(shell):

@@ -1,0 +1,82 @@
+#include "shim/core/heap.h"
+
+#include <sys/mman.h>
+
+#include <bit>
+
+#include "protocol/log.h"
+
+namespace calrun::shim {
+namespace {
+
+constexpr size_t kSegmentBytes = size_t{64} << 20;
+constexpr size_t kSmallestBlock = 128;
+// Free blocks keep their pages up to this total: faulting them in again costs more than the copy they serve.
+constexpr size_t kMostCachedBytes = size_t{64} << 20;
+
+unsigned class_of(size_t size) { return static_cast<unsigned>(std::bit_width(std::max(size, kSmallestBlock) - 1)); }
+
+size_t page_size() { return static_cast<size_t>(getpagesize()); }
+
+}  // namespace
+
+Block::Block(Heap& heap, size_t size) : heap_(&heap) {
+  const Place place = heap.take(size);
+  data_ = place.data;
+  ref_ = {place.segment, place.offset, size};
+}
+
+Block& Block::operator=(Block&& other) noexcept {
+  std::swap(heap_, other.heap_);
+  std::swap(data_, other.data_);
+  std::swap(ref_, other.ref_);
+  return *this;
+}
+
+Block::~Block() {
+  try {
+    if (data_ != nullptr) heap_->give_back({data_, ref_.segment, ref_.offset}, ref_.size);
+  } catch (const std::exception& error) {
+    log::debug("a staging block was not reclaimed: {}", error.what());
+  }
+}
+
+Place Heap::take(size_t size) {
+  const unsigned size_class = class_of(size);
+  if (size_class > kLargestClass) return add_segment_(size);
+  const size_t capacity = size_t{1} << size_class;
+  const std::lock_guard lock(mutex_);
+  std::vector<FreeBlock>& free = free_[size_class];
+  if (free.empty()) return carve(capacity);
+  const FreeBlock block = free.back();
+  free.pop_back();
+  if (block.cached) cached_bytes_ -= capacity;
+  return block.place;
+}
+
+void Heap::give_back(const Place& place, size_t size) {
+  const unsigned size_class = class_of(size);
+  if (size_class > kLargestClass) return segments_.remove(place);
+  const size_t capacity = size_t{1} << size_class;
+  const std::lock_guard lock(mutex_);
+  const bool cached = capacity < page_size() || cached_bytes_ + capacity <= kMostCachedBytes;
+  if (cached) {
+    cached_bytes_ += capacity;
+  } else {
+    madvise(place.data, capacity, MADV_REMOVE);
+  }
+  free_[size_class].push_back({place, cached});
+}
+
+Place Heap::carve(size_t capacity) {
+  size_t gap = -uncarved_.offset % std::min(capacity, page_size());
+  if (uncarved_.data == nullptr || uncarved_.offset + gap + capacity > kSegmentBytes) {
+    uncarved_ = add_segment_(kSegmentBytes);
+    gap = 0;
+  }
+  const Place place{uncarved_.data + gap, uncarved_.segment, uncarved_.offset + gap};
+  uncarved_ = {place.data + capacity, place.segment, place.offset + capacity};
+  return place;
+}
+
+}  // namespace calrun::shim

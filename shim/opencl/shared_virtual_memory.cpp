@@ -1,0 +1,58 @@
+#include "shim/opencl/shared_virtual_memory.h"
+
+#include "protocol/log.h"
+#include "shim/opencl/forms.h"
+
+namespace calrun::shim::opencl {
+
+cl_device_svm_capabilities shareable_svm_of(cl_device_id device) {
+  const auto offered = info<cl_device_svm_capabilities>(forward::clGetDeviceInfo, device, CL_DEVICE_SVM_CAPABILITIES);
+  const bool is_cpu =
+      (info<cl_device_type>(forward::clGetDeviceInfo, device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) != 0;
+  if (!is_cpu || (offered & CL_DEVICE_SVM_FINE_GRAIN_BUFFER) == 0) return 0;
+  return offered & ~cl_device_svm_capabilities{CL_DEVICE_SVM_FINE_GRAIN_SYSTEM};
+}
+
+void* SharedVirtualMemory::allocate(cl_context context, size_t size) {
+  std::vector<uint64_t> devices;
+  for (const auto& device : context->devices) devices.push_back(Shape().add(device->name).digest());
+  std::sort(devices.begin(), devices.end());
+  const std::lock_guard lock(mutex_);
+  context_ = context;
+  const auto grow = [this](size_t bytes) { return add_segment(bytes); };
+  Block block(heaps_.try_emplace(devices, context->owner->connection().segments(), grow).first->second, size);
+  return allocations_.emplace(block.data(), std::move(block)).first->second.data();
+}
+
+void SharedVirtualMemory::free(void* pointer) {
+  const std::lock_guard lock(mutex_);
+  allocations_.erase(static_cast<const std::byte*>(pointer));
+}
+
+bool SharedVirtualMemory::contains(const void* start, size_t size) {
+  const auto* first = static_cast<const std::byte*>(start);
+  const std::lock_guard lock(mutex_);
+  const auto below = allocations_.lower_bound(first);
+  if (below == allocations_.end()) return false;
+  const auto offset = static_cast<size_t>(first - below->first);
+  return offset <= below->second.ref().size && size <= below->second.ref().size - offset;
+}
+
+Place SharedVirtualMemory::add_segment(size_t size) {
+  Client& client = *context_->owner;
+  // The driver's address may be taken here. The worker keeps such allocations meanwhile, so the next is elsewhere.
+  constexpr int kMostTries = 32;
+  for (int tries = 1;; ++tries) {
+    const auto address = client.call(Op::kReserveSvm, context_->name, size).payload.get<uintptr_t>();
+    try {
+      const Place start = client.connection().segments().add(size, reinterpret_cast<void*>(address));
+      client.call(Op::kShareSvm, BlockRef{start.segment, 0, size});
+      return start;
+    } catch (const Error& error) {
+      if (tries == kMostTries) throw;
+      log::debug("trying another address for shared virtual memory: {}", error.what());
+    }
+  }
+}
+
+}  // namespace calrun::shim::opencl

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <vector>
+
+#include "protocol/opencl/api.h"
+#include "shim/core/heap.h"
+
+namespace calrun::shim::opencl {
+
+// What of the driver's SVM works through the service. Its pages can be shared only where the device is the host's CPU.
+cl_device_svm_capabilities shareable_svm_of(cl_device_id device);
+
+// This process's SVM allocations. They are carved from segments that lie, in the client and in the worker, at the
+// address of an allocation of the driver's, so pointers mean the same on both sides and inside the memory itself.
+class SharedVirtualMemory {
+ public:
+  void* allocate(cl_context context, size_t size);
+  void free(void* pointer);
+  // Whether these bytes lie within one allocation.
+  bool contains(const void* start, size_t size = 0);
+
+ private:
+  Place add_segment(size_t size);
+
+  std::mutex mutex_;
+  // Whichever allocates.
+  cl_context context_ = nullptr;
+  // By the names of the devices: contexts on the same ones are one in the worker.
+  std::map<std::vector<uint64_t>, Heap> heaps_;
+  std::map<const std::byte*, Block, std::greater<>> allocations_;
+};
+
+}  // namespace calrun::shim::opencl

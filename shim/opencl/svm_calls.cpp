@@ -1,0 +1,134 @@
+// The entry points for shared virtual memory. Only a pointer into an allocation of ours means anything in the worker.
+
+#include <unistd.h>
+
+#include "protocol/log.h"
+#include "shim/opencl/chain.h"
+
+namespace calrun::shim::opencl {
+namespace {
+
+bool is_svm(const void* start, size_t size = 0) { return Client::get().svm().contains(start, size); }
+
+void check_svm(cl_command_queue queue, const void* start, size_t size) {
+  require(shareable_svm_of(check(queue).device) != 0, kNotSupported);
+  require(is_svm(start, size), CL_INVALID_VALUE);
+}
+
+Part svm_part(const void* start, size_t size) {
+  return {nullptr, {{}, DeviceRegion::Geometry::kSvm, {reinterpret_cast<uintptr_t>(start), 0, 0}, {size, 1, 1}}};
+}
+
+}  // namespace
+
+void* manual::clSVMAlloc(cl_context context, cl_svm_mem_flags flags, size_t size, cl_uint alignment) {
+  Client& client = Client::get();
+  for (const auto& device : client.check(context).devices) {
+    if (shareable_svm_of(device.get()) != 0) continue;
+    log::warning("clSVMAlloc is refused: this device's memory cannot be shared with the service");
+    return nullptr;
+  }
+  // Any small size has the same verdict.
+  const size_t size_class = size == 0 ? 0 : std::max(size, size_t{1} << 20);
+  const Shape shape =
+      Shape().add(context->name).add(static_cast<uint64_t>(Op::kTrySvm)).add(flags).add(size_class).add(alignment);
+  if (!client.connection().shapes().contains(shape)) {
+    client.call(Op::kTrySvm, context->name, flags, size, alignment);
+    client.connection().shapes().add(shape);
+  }
+  require(alignment <= static_cast<cl_uint>(getpagesize()), CL_INVALID_VALUE);
+  return client.svm().allocate(context, std::max<size_t>(size, alignment));
+}
+
+void manual::clSVMFree(cl_context context, void* svm_pointer) { check(context).owner->svm().free(svm_pointer); }
+
+cl_int manual::clEnqueueSVMFree(cl_command_queue command_queue, cl_uint num_svm_pointers,
+                                void* svm_pointers[],  // NOLINT: the API's
+                                void(CL_CALLBACK* pfn_free_func)(cl_command_queue, cl_uint, void**, void*),
+                                void* user_data, cl_uint num_events_in_wait_list, const cl_event* event_wait_list,
+                                cl_event* event) {
+  const Ref<_cl_command_queue> queue(&check(command_queue));
+  require(shareable_svm_of(queue->device) != 0, kNotSupported);
+  require((svm_pointers == nullptr) == (num_svm_pointers == 0), CL_INVALID_VALUE);
+  Chain chain({command_queue, CL_FALSE, num_events_in_wait_list, event_wait_list, event});
+  chain.then_on_host([queue, pfn_free_func, user_data,
+                      pointers = std::vector(svm_pointers, svm_pointers + num_svm_pointers)]() mutable {
+    if (pfn_free_func != nullptr)
+      return pfn_free_func(queue.get(), static_cast<cl_uint>(pointers.size()), pointers.data(), user_data);
+    for (void* pointer : pointers) queue->owner->svm().free(pointer);
+  });
+  return chain.finish(CL_COMMAND_SVM_FREE);
+}
+
+cl_int manual::clEnqueueSVMMemcpy(cl_command_queue command_queue, cl_bool blocking_copy, void* dst_ptr,
+                                  const void* src_ptr, size_t size, cl_uint num_events_in_wait_list,
+                                  const cl_event* event_wait_list, cl_event* event) {
+  require(shareable_svm_of(check(command_queue).device) != 0, kNotSupported);
+  require(dst_ptr != nullptr && src_ptr != nullptr, CL_INVALID_VALUE);
+  const auto [low, high] = std::minmax({reinterpret_cast<uintptr_t>(dst_ptr), reinterpret_cast<uintptr_t>(src_ptr)});
+  require(high - low >= size, CL_MEM_COPY_OVERLAP);
+  const Schedule schedule{command_queue, blocking_copy, num_events_in_wait_list, event_wait_list, event};
+  if (is_svm(dst_ptr, size))
+    return transfer(schedule, Direction::kToDevice, svm_part(dst_ptr, size), HostRegion::linear(src_ptr, size));
+  if (is_svm(src_ptr, size))
+    return transfer(schedule, Direction::kToHost, svm_part(src_ptr, size), HostRegion::linear(dst_ptr, size));
+  Chain chain(schedule);
+  chain.then_on_host([=] { std::memcpy(dst_ptr, src_ptr, size); });
+  return chain.finish(CL_COMMAND_SVM_MEMCPY);
+}
+
+cl_int manual::clEnqueueSVMMemFill(cl_command_queue command_queue, void* svm_ptr, const void* pattern,
+                                   size_t pattern_size, size_t size, cl_uint num_events_in_wait_list,
+                                   const cl_event* event_wait_list, cl_event* event) {
+  check_svm(command_queue, svm_ptr, size);
+  require(pattern_size <= sizeof(cl_long16), CL_INVALID_VALUE);
+  return forward::clEnqueueSVMMemFill(command_queue, svm_ptr, pattern, pattern_size, size, num_events_in_wait_list,
+                                      event_wait_list, event);
+}
+
+cl_int manual::clEnqueueSVMMap(cl_command_queue command_queue, cl_bool blocking_map, cl_map_flags flags, void* svm_ptr,
+                               size_t size, cl_uint num_events_in_wait_list, const cl_event* event_wait_list,
+                               cl_event* event) {
+  check_svm(command_queue, svm_ptr, size);
+  Chain chain({command_queue, blocking_map, num_events_in_wait_list, event_wait_list, event});
+  chain.then([&](const Schedule& step) {
+    forward::clEnqueueSVMMap(step.queue, CL_FALSE, flags, svm_ptr, size, step.wait_count, step.wait_list, step.event);
+  });
+  return chain.finish(CL_COMMAND_SVM_MAP);
+}
+
+cl_int manual::clEnqueueSVMUnmap(cl_command_queue command_queue, void* svm_ptr, cl_uint num_events_in_wait_list,
+                                 const cl_event* event_wait_list, cl_event* event) {
+  check_svm(command_queue, svm_ptr, 0);
+  return forward::clEnqueueSVMUnmap(command_queue, svm_ptr, num_events_in_wait_list, event_wait_list, event);
+}
+
+// The memory is the host's and the device's alike, so there is nowhere to move it.
+cl_int manual::clEnqueueSVMMigrateMem(cl_command_queue command_queue, cl_uint num_svm_pointers,
+                                      const void** svm_pointers, const size_t* sizes, cl_mem_migration_flags flags,
+                                      cl_uint num_events_in_wait_list, const cl_event* event_wait_list,
+                                      cl_event* event) {
+  require(shareable_svm_of(check(command_queue).device) != 0, kNotSupported);
+  constexpr cl_mem_migration_flags kKnown = CL_MIGRATE_MEM_OBJECT_HOST | CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED;
+  require(num_svm_pointers != 0 && svm_pointers != nullptr && (flags & ~kKnown) == 0, CL_INVALID_VALUE);
+  for (cl_uint i = 0; i < num_svm_pointers; ++i)
+    require(is_svm(svm_pointers[i], sizes != nullptr ? sizes[i] : 0), CL_INVALID_VALUE);
+  Chain chain({command_queue, CL_FALSE, num_events_in_wait_list, event_wait_list, event});
+  chain.then(take_turn);
+  return chain.finish(CL_COMMAND_SVM_MIGRATE_MEM);
+}
+
+cl_int manual::clSetKernelExecInfo(cl_kernel kernel, cl_kernel_exec_info param_name, size_t param_value_size,
+                                   const void* param_value) {
+  check(kernel);
+  // What vendors add here is for extensions that are not advertised.
+  require(param_value != nullptr &&
+              (param_name == CL_KERNEL_EXEC_INFO_SVM_PTRS || param_name == CL_KERNEL_EXEC_INFO_SVM_FINE_GRAIN_SYSTEM),
+          CL_INVALID_VALUE);
+  if (param_name == CL_KERNEL_EXEC_INFO_SVM_FINE_GRAIN_SYSTEM && param_value_size == sizeof(cl_bool)) {
+    require(*static_cast<const cl_bool*>(param_value) == CL_FALSE, kNotSupported);
+  }
+  return forward::clSetKernelExecInfo(kernel, param_name, param_value_size, param_value);
+}
+
+}  // namespace calrun::shim::opencl
