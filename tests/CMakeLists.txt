@@ -39,6 +39,9 @@ foreach(file IN LISTS python_tests)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "CALRUN_BUILD=${PROJECT_BINARY_DIR}")
 endforeach()
 
+add_test(NAME suites.piglit COMMAND ${CALRUN_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/suites/compare.py
+         --calrun $<TARGET_FILE:calrun> --piglit --only "^piglit: (api|custom)@" --timeout 120)
+
 # The checks are about PoCL, also on a machine that has a GPU.
 get_directory_property(all_tests TESTS)
 set_property(TEST ${all_tests} APPEND PROPERTY ENVIRONMENT OCL_ICD_VENDORS=/etc/OpenCL/vendors/pocl.icd)

@@ -75,15 +75,17 @@ Command Client::submit_marker(const std::shared_ptr<const Queue>& queue) {
 }
 
 void Client::release(Name name) {
+  std::shared_ptr<const Queue> queue;
   if (const auto* event = find<cl_event>(name)) {
     if (!event->command.queue && !event->has_dependants) user_events_.forget(event->handle());
-  } else if (const auto* queue = find<cl_command_queue>(name)) {
-    // Its commands go on, and the client's memory must outlast them.
-    watcher_->watch(submit_marker(queue->queue), {});
+  } else if (const auto* held = find<cl_command_queue>(name)) {
+    queue = held->queue;
   } else if (const auto* device = find<cl_device_id>(name)) {
     device_names_.erase(device->handle());
   }
   table_.erase(name);
+  // Its commands go on, and the client's memory must outlast them.
+  if (queue) watcher_->watch(submit_marker(queue), {});
 }
 
 int32_t handlers::on_release(Client& client, Request& request) {

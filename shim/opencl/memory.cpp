@@ -139,13 +139,15 @@ void release_in_worker(_cl_mem& memory) {
     return client.post(Op::kReleaseMemory, memory.name,
                        connection.chores().expect(destroyed->ticket(notice), [destroyed, remains](int32_t) {}));
   }
-  const auto run_destructors = [remains, handle = &memory](int32_t) { remains->destructors.run(handle); };
-  client.call(Op::kReleaseMemory, memory.name, connection.callback(destroyed, run_destructors));
-  // Drivers run them within the release of an idle object, and programs have come to rely on it.
-  if (destroyed->is_done()) {
+  const Ticket ticket =
+      connection.callback(destroyed, [remains, handle = &memory](int32_t) { remains->destructors.run(handle); });
+  // Drivers run them within the release of an idle object, on the caller's thread, and programs rely on it.
+  remains->destructors.run_if(&memory, [&] {
+    client.call(Op::kReleaseMemory, memory.name, ticket);
+    const bool is_destroyed = destroyed->is_done();
     connection.settle();
-    run_destructors(CL_SUCCESS);
-  }
+    return is_destroyed;
+  });
 }
 
 cl_mem manual::clCreateBuffer(cl_context context, cl_mem_flags flags, size_t size, void* host_ptr,

@@ -82,9 +82,17 @@ class Destructors {
     callbacks_.emplace_back(function, user_data);
   }
   bool empty() const { return callbacks_.empty(); }
+  // Runs them here if `are_due` says so, and keeps other threads from starting them while it makes up its mind.
+  template <class Decide>
+  void run_if(Handle handle, const Decide& are_due) {
+    std::unique_lock lock(mutex_);
+    if (!are_due()) return;
+    const auto due = std::exchange(callbacks_, {});
+    lock.unlock();
+    for (auto callback = due.rbegin(); callback != due.rend(); ++callback) callback->first(handle, callback->second);
+  }
   void run(Handle handle) {
-    const std::lock_guard lock(mutex_);
-    for (; !callbacks_.empty(); callbacks_.pop_back()) callbacks_.back().first(handle, callbacks_.back().second);
+    run_if(handle, [] { return true; });
   }
 
  private:

@@ -230,6 +230,17 @@ TEST_F(Buffers, DestructorCallbacksRunLastFirst) {
   EXPECT_EQ(digits, 21);
 }
 
+TEST_F(Buffers, TheDestructorOfAnIdleOneRunsOnTheReleasingThread) {
+  for (int round = 0; round < 200; ++round) {
+    cl_mem buffer = clCreateBuffer(context, CL_MEM_READ_WRITE, 4, nullptr, nullptr);
+    std::thread::id ran_on;
+    const auto note = [](cl_mem, void* out) { *static_cast<std::thread::id*>(out) = std::this_thread::get_id(); };
+    ok(clSetMemObjectDestructorCallback(buffer, note, &ran_on));
+    ok(clReleaseMemObject(buffer));
+    ASSERT_EQ(ran_on, std::this_thread::get_id());
+  }
+}
+
 using ForwardedTransfers = Transfers;
 INSTANTIATE_TEST_SUITE_P(Sizes, ForwardedTransfers, ::testing::Values(100, kManyInts));
 
