@@ -31,6 +31,11 @@ add_test(NAME api.preloaded COMMAND calrun ${api_tests})
 add_test(NAME api.through-loader COMMAND calrun env -u LD_PRELOAD ${api_tests})
 add_test(NAME api.every-call-waits COMMAND calrun env CAL_ASYNC_CALLS=0 ${api_tests})
 
+if(CALRUN_CUDA)
+  add_subdirectory(drivers)
+  add_subdirectory(cuda)
+endif()
+
 # The system's Python, because that is where the pytest and PyOpenCL packages are.
 file(GLOB python_tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.py)
 foreach(file IN LISTS python_tests)
