@@ -1,5 +1,7 @@
 #include "daemon/opencl/platforms.h"
 
+#include <sched.h>
+
 #include <algorithm>
 
 #include "protocol/log.h"
@@ -11,6 +13,26 @@ namespace {
 void CL_CALLBACK log_context_error(const char* description, const void* /*details*/, size_t /*size*/, void* /*user*/) {
   log::warning("the OpenCL driver says: {}", description);
 }
+
+// Threads that start meanwhile inherit a policy under which waking them does not preempt the waker. A CPU driver wakes
+// its threads for each command, and they would otherwise take the session's core several times in every launch.
+class BatchScheduling {
+ public:
+  BatchScheduling() : changed_(sched_getscheduler(0) == SCHED_OTHER && adopt(SCHED_BATCH)) {}
+  BatchScheduling(const BatchScheduling&) = delete;
+  BatchScheduling& operator=(const BatchScheduling&) = delete;
+  ~BatchScheduling() {
+    if (changed_) adopt(SCHED_OTHER);
+  }
+
+ private:
+  static bool adopt(int policy) {
+    const sched_param no_priority{};
+    return sched_setscheduler(0, policy, &no_priority) == 0;
+  }
+
+  bool changed_;
+};
 
 std::vector<cl_device_id> all_devices_of(cl_platform_id platform) {
   std::vector<cl_device_id> devices;
@@ -40,6 +62,7 @@ std::vector<cl_device_id> devices_of(cl_platform_id platform, cl_device_type typ
 }
 
 Platforms::Platforms(WorkerCounters& counters) : counters_(counters) {
+  const BatchScheduling while_drivers_start;
   cl_uint count = 0;
   if (driver().clGetPlatformIDs(0, nullptr, &count) != CL_SUCCESS || count == 0) return;
   std::vector<cl_platform_id> ids(count);
