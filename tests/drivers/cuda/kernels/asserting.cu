@@ -1,0 +1,3 @@
+#include "device.h"
+
+extern "C" __global__ void check(int value) { assert(value != 0); }
