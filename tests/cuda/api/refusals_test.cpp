@@ -1,0 +1,86 @@
+#include "tests/cuda/api/boxes.h"
+#include "tests/cuda/api/graph_fixture.h"
+
+namespace calrun::test::cuda {
+namespace {
+
+struct ForwardedRefusals : GraphTest {
+  // A refusal must leave the context in working order.
+  void TearDown() override {
+    increment(data, stream);
+    EXPECT_EQ(fetch(data, kCount), pattern(kCount, 1));
+  }
+
+  static constexpr std::array kHostLocations = {CU_MEM_LOCATION_TYPE_HOST, CU_MEM_LOCATION_TYPE_HOST_NUMA};
+};
+
+TEST_F(ForwardedRefusals, AModuleWithManagedVariablesIsNotLoaded) {
+  for (const char* name : {"managed.fatbin", "managed.ptx"}) {
+    CUmodule loaded = nullptr;
+    EXPECT_EQ(cuModuleLoadData(&loaded, read_image(name).data()), CUDA_ERROR_NOT_SUPPORTED) << name;
+    EXPECT_EQ(cuModuleLoad(&loaded, image_path(name).c_str()), CUDA_ERROR_NOT_SUPPORTED) << name;
+  }
+}
+
+TEST_F(ForwardedRefusals, RegisteredMemoryIsNotMappedOnTheDevice) {
+  EXPECT_EQ(cuMemHostRegister(host_memory(HostKind::kPageable, kCount), kSize, CU_MEMHOSTREGISTER_DEVICEMAP),
+            CUDA_ERROR_NOT_SUPPORTED);
+  CUdeviceptr address = 0;
+  EXPECT_EQ(cuMemHostGetDevicePointer(&address, host_memory(HostKind::kRegistered, kCount), 0),
+            CUDA_ERROR_NOT_SUPPORTED);
+}
+
+TEST_F(ForwardedRefusals, AnExplicitCopyNodeTakesNoHostMemoryButPinned) {
+  for (const HostKind kind : {HostKind::kPageable, HostKind::kRegistered}) {
+    const Side host = host_side(host_memory(kind, kCount));
+    for (const auto& copy :
+         {describe_run(device_side(data), host, kSize), describe_run(host, device_side(data), kSize)}) {
+      CUgraphNode node = nullptr;
+      EXPECT_EQ(cuGraphAddMemcpyNode(&node, graph, nullptr, 0, &copy, context), CUDA_ERROR_NOT_SUPPORTED);
+      CUgraphNodeParams general{};
+      general.type = CU_GRAPH_NODE_TYPE_MEMCPY;
+      general.memcpy = {0, 0, context, copy};
+      EXPECT_EQ(cuGraphAddNode(&node, graph, nullptr, nullptr, 0, &general), CUDA_ERROR_NOT_SUPPORTED);
+    }
+  }
+  EXPECT_EQ(nodes_of(graph), Nodes{});
+}
+
+TEST_F(ForwardedRefusals, MemoryIsNotExportedAsAShareableHandle) {
+  CUmemAllocationProp properties{};
+  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location = on_device();
+  const size_t granule = get(cuMemGetAllocationGranularity, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+  const auto handle = keep(get(cuMemCreate, granule, &properties, 0), cuMemRelease);
+  int descriptor = -1;
+  EXPECT_EQ(cuMemExportToShareableHandle(&descriptor, handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0),
+            CUDA_ERROR_NOT_SUPPORTED);
+}
+
+TEST_F(ForwardedRefusals, PoolsAndPhysicalMemoryAreNotPlacedOnTheHost) {
+  for (const CUmemLocationType type : kHostLocations) {
+    CUmemPoolProps pool_properties{};
+    pool_properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+    pool_properties.location = {type, 0};
+    CUmemoryPool pool = nullptr;
+    EXPECT_EQ(cuMemPoolCreate(&pool, &pool_properties), CUDA_ERROR_NOT_SUPPORTED) << type;
+    CUmemAllocationProp properties{};
+    properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties.location = {type, 0};
+    CUmemGenericAllocationHandle handle = 0;
+    EXPECT_EQ(cuMemCreate(&handle, 2 * kMiB, &properties, 0), CUDA_ERROR_NOT_SUPPORTED) << type;
+  }
+}
+
+TEST_F(ForwardedRefusals, GreenContextsAreNotMade) {
+  CUdevResource resource{};
+  CUdevResourceDesc description = nullptr;
+  CUgreenCtx green = nullptr;
+  CUresult status = cuDeviceGetDevResource(device, &resource, CU_DEV_RESOURCE_TYPE_SM);
+  if (status == CUDA_SUCCESS) status = cuDevResourceGenerateDesc(&description, &resource, 1);
+  if (status == CUDA_SUCCESS) status = cuGreenCtxCreate(&green, description, device, CU_GREEN_CTX_DEFAULT_STREAM);
+  EXPECT_EQ(status, CUDA_ERROR_NOT_SUPPORTED);
+}
+
+}  // namespace
+}  // namespace calrun::test::cuda
