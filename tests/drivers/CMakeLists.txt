@@ -1,1 +1,1 @@
-add_subdirectory(cuda/kernels)
+add_subdirectory(cuda)

@@ -1,0 +1,73 @@
+"""Writes the test driver's exported functions, its cuGetProcAddress table and its error names.
+
+Usage: entry_points.py OUTPUT PREPROCESSED_HEADER SOURCE...
+
+A source implements a call by defining a function of that name, at the start of a line, in calrun::test_driver.
+"""
+
+import re
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+BEFORE_INIT = re.compile(r"cu(Init|DriverGetVersion|GetError|GetProcAddress|GetExportTable|Logs)")
+VARIANT = re.compile(r"(?P<legacy>(?P<base>\w+?)(_v(?P<number>\d+))?)(?P<per_thread>_ptds|_ptsz)?")
+
+
+def split(name: str) -> re.Match[str]:
+    parts = VARIANT.fullmatch(name)
+    assert parts
+    return parts
+
+
+def first_versions(header: str, names: list[str]) -> dict[str, int]:
+    """A call's variants, in order, pair with its PFN typedefs, in order."""
+    versions = defaultdict(list)
+    for base, version, suffix in re.findall(r"PFN_(cu\w+?)_v(\d+)(_ptds|_ptsz)?\)", header):
+        versions[base, bool(suffix)].append(int(version))
+    result = {}
+    for parts in sorted(map(split, names), key=lambda parts: int(parts["number"] or 1)):
+        remaining = versions[parts["base"], bool(parts["per_thread"])]
+        result[parts.string] = min(remaining)
+        remaining.remove(min(remaining))
+    return result
+
+
+def entry_point(name: str, parameters: str, result: str) -> str:
+    parts = split(name)
+    arguments = "" if parameters == "void" else ", ".join(re.findall(r"(\w+)\s*(?:,|$)", parameters))
+    call = f"driver::{parts['legacy']}({arguments})"
+    body = f"return {call};" if result == "CUresult" else f"{call}; return CUDA_SUCCESS;"
+    return f"""namespace calrun::test_driver {{ {result} {parts['legacy']}({parameters}); }}
+__attribute__((visibility("default"))) CUresult {name}({parameters}) {{
+  const driver::CallSite site{{"{name}", "{parts['base']}", {int(bool(parts['per_thread']))},
+                              {int(not BEFORE_INIT.match(name))}}};
+  try {{ const driver::Call call(site); {body} }} catch (...) {{ return driver::report_failure(site); }}
+}}"""
+
+
+def main(output: str, header_path: str, *sources: str) -> None:
+    header = " ".join(Path(header_path).read_text().split())
+    declared = dict(re.findall(r"CUresult (cu\w+) ?\( ?(.*?) ?\);", header))
+    code = "".join(Path(source).read_text() for source in sources)
+    results = {name: result for result, name in re.findall(r"^(void|CUresult) (cu[A-Z]\w+)\(", code, re.MULTILINE)}
+    if unknown := results.keys() - declared.keys():
+        sys.exit(f"not in cuda.h: {' '.join(sorted(unknown))}")
+    exported = [name for name in declared if split(name)["legacy"] in results]
+    versions = first_versions(header, list(declared))
+
+    lines = ['#include "tests/drivers/cuda/calls.h"', "namespace driver = calrun::test_driver;"]
+    lines += [entry_point(name, declared[name], results[split(name)["legacy"]]) for name in exported]
+    lines.append("std::span<const driver::Symbol> driver::symbols() { static const Symbol all[] = {")
+    for parts in map(split, exported):
+        lines.append(f'{{"{parts["base"]}", {versions[parts.string]}, {int(bool(parts["per_thread"]))}, '
+                     f"reinterpret_cast<void*>(&::{parts.string})}},")
+    lines.append("}; return all; }")
+    lines.append("const char* driver::error_name(int code) { switch (code) {")
+    lines += [f'case {name}: return "{name}";' for name in re.findall(r"(CUDA_SUCCESS|CUDA_ERROR_\w+) =", header)]
+    lines.append("} return nullptr; }")
+    Path(output).write_text("\n".join(lines) + "\n")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
