@@ -65,14 +65,14 @@ struct GraphNodes : GraphTest {
   }
 
   Nodes last;
+  int fill_value = 1;
+  std::array<void*, 3> fill_arguments = parameters_of(data, fill_value, kCount);
 };
 
 TEST_F(GraphNodes, KernelsKeepACopyOfTheirArgumentsUntilGivenOthers) {
-  int value = 1;
-  auto arguments = parameters_of(data, value, kCount);
-  const auto parameters = kernel_node("fill", arguments.data());
+  const auto parameters = kernel_node("fill", fill_arguments.data());
   CUgraphNode node = get(cuGraphAddKernelNode, graph, nullptr, 0, &parameters);
-  value = 2;
+  fill_value = 2;
   const auto found = query<CUDA_KERNEL_NODE_PARAMS>(cuGraphKernelNodeGetParams, node);
   EXPECT_EQ(std::tie(found.func, found.gridDimX, found.blockDimX),
             std::tie(parameters.func, parameters.gridDimX, parameters.blockDimX));
@@ -82,7 +82,7 @@ TEST_F(GraphNodes, KernelsKeepACopyOfTheirArgumentsUntilGivenOthers) {
   CUgraphExec executable = instantiate(graph);
   ok(cuGraphKernelNodeSetParams(node, &parameters));
   EXPECT_EQ(run(executable), Ints(kCount, 1));
-  value = 3;
+  fill_value = 3;
   ok(cuGraphExecKernelNodeSetParams(executable, node, &parameters));
   EXPECT_EQ(run(executable), Ints(kCount, 3));
   EXPECT_EQ(run(graph), Ints(kCount, 2));
@@ -287,21 +287,19 @@ TEST_F(GraphNodes, TheGeneralCallAddsTheOtherKinds) {
 }
 
 TEST_F(GraphNodes, TheGeneralCallsChangeParameters) {
-  int value = 1;
   std::array<std::atomic<int>, 2> calls{};
-  auto arguments = parameters_of(data, value, kCount);
   auto fills = blank(CU_GRAPH_NODE_TYPE_KERNEL);
-  fills.kernel = kernel_node<CUDA_KERNEL_NODE_PARAMS_v3>("fill", arguments.data());
+  fills.kernel = kernel_node<CUDA_KERNEL_NODE_PARAMS_v3>("fill", fill_arguments.data());
   CUgraphNode kernel_one = append(fills);
   auto counts = blank(CU_GRAPH_NODE_TYPE_HOST);
   counts.host = {count_call, calls.data()};
   CUgraphNode host_one = append(counts);
-  value = 2;
+  fill_value = 2;
   ok(cuGraphNodeSetParams(kernel_one, &fills));
   EXPECT_EQ(cuGraphNodeSetParams(kernel_one, &counts), CUDA_ERROR_INVALID_VALUE);
   CUgraphExec executable = instantiate(graph);
   EXPECT_EQ(run(executable), Ints(kCount, 2));
-  value = 3;
+  fill_value = 3;
   counts.host.userData = &calls[1];
   ok(cuGraphExecNodeSetParams(executable, kernel_one, &fills));
   ok(cuGraphExecNodeSetParams(executable, host_one, &counts));

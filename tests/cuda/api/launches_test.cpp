@@ -59,13 +59,13 @@ TEST_F(Launches, PassParametersInOneBuffer) {
 
 TEST_F(Launches, PassThirtyTwoThousandBytesOfParameters) {
   Large large{};
-  Ints sums;
+  std::vector<unsigned> sums;
   for (int round = 0; round < kCount; ++round) {
     std::iota(std::begin(large.words), std::end(large.words), round);
-    sums.push_back(std::accumulate(std::begin(large.words), std::end(large.words), 0));
+    sums.push_back(std::accumulate(std::begin(large.words), std::end(large.words), 0U));
     ok(launch(kernel("sum_large"), {}, stream, large, data + round * sizeof(int)));
   }
-  EXPECT_EQ(fetch(data, kCount), sums);
+  EXPECT_EQ(fetch<unsigned>(data, kCount), sums);
 }
 
 TEST_F(Launches, TakeTheirArgumentsAtTheCall) {
