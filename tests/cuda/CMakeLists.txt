@@ -13,7 +13,7 @@ target_compile_options(cuda-api-tests PRIVATE ${quick_to_compile})
 set_target_properties(cuda-api-tests PROPERTIES SKIP_BUILD_RPATH ON UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 6)
 # It gives the names in cuda.h other meanings.
 set_source_files_properties(api/per_thread_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-add_dependencies(cuda-api-tests cuda_test_kernels)
+add_dependencies(cuda-api-tests cuda_test cuda_test_kernels)
 
 set(drivers ${PROJECT_BINARY_DIR}/tests/drivers)
 add_test(NAME cuda.bare COMMAND cuda-api-tests --gtest_filter=-*Forwarded*)
