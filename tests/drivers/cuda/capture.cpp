@@ -18,7 +18,6 @@ struct Capture {
 namespace {
 
 auto& open_captures = immortal<std::vector<std::shared_ptr<Capture>>>();
-thread_local CUstreamCaptureMode thread_capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 template <typename Predicate>
 void forbid_captures(CUresult code, Predicate conflicts) {
@@ -160,16 +159,16 @@ void forbid_implicit_capture(const Stream& stream) {
 }
 
 void begin_unsafe_call() {
-  if (thread_capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED) return;
+  if (this_thread().capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED) return;
   forbid_captures(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, [](const Capture& capture) {
     if (capture.thread == &this_thread()) return capture.mode != CU_STREAM_CAPTURE_MODE_RELAXED;
-    return capture.mode == CU_STREAM_CAPTURE_MODE_GLOBAL && thread_capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL;
+    return capture.mode == CU_STREAM_CAPTURE_MODE_GLOBAL && this_thread().capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL;
   });
 }
 
 void cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
   require(static_cast<unsigned>(required(mode)) <= CU_STREAM_CAPTURE_MODE_RELAXED);
-  std::swap(*mode, thread_capture_mode);
+  std::swap(*mode, this_thread().capture_mode);
 }
 
 void cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode) {

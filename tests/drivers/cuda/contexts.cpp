@@ -10,8 +10,9 @@
 namespace calrun::test_driver {
 namespace {
 
-thread_local std::vector<Context*> context_stack;
 auto& all_contexts = immortal<std::vector<std::shared_ptr<Context>>>();
+
+std::vector<Context*>& context_stack() { return this_thread().context_stack; }
 
 void check_context_flags(unsigned flags) {
   require_flags(flags, CU_CTX_FLAGS_MASK);
@@ -72,8 +73,8 @@ void deactivate(Context& context) {
 
 // For the queries that still work after a fault.
 Context& active_context(CUcontext handle) {
-  require(handle || !context_stack.empty(), CUDA_ERROR_INVALID_CONTEXT);
-  Context& context = handle ? *lookup<Context>(handle) : *context_stack.back();
+  require(handle || !context_stack().empty(), CUDA_ERROR_INVALID_CONTEXT);
+  Context& context = handle ? *lookup<Context>(handle) : *context_stack().back();
   require(context.active, CUDA_ERROR_CONTEXT_IS_DESTROYED);
   return context;
 }
@@ -158,7 +159,7 @@ void cuCtxCreate_v2(CUcontext* handle, unsigned flags, CUdevice device) {
   Context& context = new_context(device_at(device));
   context.flags = flags;
   activate(context);
-  context_stack.push_back(&context);
+  context_stack().push_back(&context);
   *handle = context.handle();
 }
 
@@ -179,28 +180,28 @@ void cuCtxDestroy_v2(CUcontext handle) {
   require(&context != context.device.primary, CUDA_ERROR_INVALID_CONTEXT);
   deactivate(context);
   destroy(context);
-  if (!context_stack.empty() && context_stack.back() == &context) context_stack.pop_back();
+  if (!context_stack().empty() && context_stack().back() == &context) context_stack().pop_back();
 }
 
 void cuCtxPushCurrent_v2(CUcontext handle) {
   require(handle);
-  context_stack.push_back(lookup<Context>(handle).get());
+  context_stack().push_back(lookup<Context>(handle).get());
 }
 
 void cuCtxPopCurrent_v2(CUcontext* handle) {
-  require(!context_stack.empty(), CUDA_ERROR_INVALID_CONTEXT);
-  set_optional(handle, context_stack.back()->handle());
-  context_stack.pop_back();
+  require(!context_stack().empty(), CUDA_ERROR_INVALID_CONTEXT);
+  set_optional(handle, context_stack().back()->handle());
+  context_stack().pop_back();
 }
 
 void cuCtxSetCurrent(CUcontext handle) {
   Context* context = handle ? lookup<Context>(handle).get() : nullptr;
-  if (!context_stack.empty()) context_stack.pop_back();
-  if (context) context_stack.push_back(context);
+  if (!context_stack().empty()) context_stack().pop_back();
+  if (context) context_stack().push_back(context);
 }
 
 void cuCtxGetCurrent(CUcontext* handle) {
-  required(handle) = context_stack.empty() ? nullptr : context_stack.back()->handle();
+  required(handle) = context_stack().empty() ? nullptr : context_stack().back()->handle();
 }
 
 void cuCtxGetDevice(CUdevice* device) { required(device) = active_context(nullptr).device.ordinal; }

@@ -1,6 +1,7 @@
 #include "tests/drivers/cuda/core.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <unistd.h>
 
 namespace calrun::test_driver {
@@ -10,6 +11,13 @@ auto& all_objects = immortal<std::map<uint64_t, std::shared_ptr<Object>>>();
 long long counted_objects = 0;
 // Handles look like pointers, and point at nothing.
 uint64_t last_object_id = 0x0cda'0000'0000;
+
+void end_thread(void* pointer) {
+  if (process().forked) return;
+  const std::lock_guard lock(process().lock);
+  const std::unique_ptr<ThisThread> state(static_cast<ThisThread*>(pointer));
+  for (const auto& [context, stream] : state->default_streams) destroy(*stream);
+}
 
 }  // namespace
 
@@ -45,9 +53,15 @@ Process& process() {
   return state;
 }
 
+// A thread_local would be destroyed before the program's static destructors, which may still make calls.
 ThisThread& this_thread() {
-  thread_local ThisThread state;
-  return state;
+  static const pthread_key_t state_key = [] {
+    pthread_key_t key{};
+    pthread_key_create(&key, end_thread);
+    return key;
+  }();
+  if (!pthread_getspecific(state_key)) pthread_setspecific(state_key, new ThisThread);
+  return *static_cast<ThisThread*>(pthread_getspecific(state_key));
 }
 
 void sleep_on(std::condition_variable& condition) {

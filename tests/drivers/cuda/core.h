@@ -64,7 +64,13 @@ struct Process {
 };
 Process& process();
 
+struct Context;
+struct Object;
+
 struct ThisThread {
+  std::vector<Context*> context_stack;
+  std::map<const Context*, std::shared_ptr<Object>> default_streams;
+  CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
   bool per_thread_default_stream = false;
   bool in_callback = false;
 };
@@ -77,8 +83,6 @@ struct Unlocked {
 };
 
 void sleep_on(std::condition_variable& condition);
-
-struct Context;
 
 struct Object {
   Object();

@@ -64,8 +64,8 @@ void launch_kernel(const CUlaunchConfig& config, CUfunction function, void** val
   }
   const Mark end = stream->submit(std::move(operation));
   for (const auto& event : events) record_event(*event, *stream, CU_EVENT_RECORD_DEFAULT);
-  static const bool kBlocking = setting("CUDA_LAUNCH_BLOCKING") == "1";
-  if (kBlocking && end) stream->owner->wait_for({end});
+  static const bool blocking = setting("CUDA_LAUNCH_BLOCKING") == "1";
+  if (blocking && end) stream->owner->wait_for({end});
 }
 
 }  // namespace

@@ -1,6 +1,8 @@
 // Stream-ordered memory, for streams and for graphs. A pool only keeps accounts: no address is ever reused early, so a
 // use after the free faults.
 
+#include <array>
+
 #include "tests/drivers/cuda/memory.h"
 #include "tests/drivers/cuda/streams.h"
 
@@ -132,10 +134,10 @@ void reset_watermark(Pool& pool, CUmemPool_attribute attribute, const void* valu
 }
 
 CUmemPool_attribute as_pool_attribute(CUgraphMem_attribute attribute) {
-  static const auto kInOrder = {CU_MEMPOOL_ATTR_USED_MEM_CURRENT, CU_MEMPOOL_ATTR_USED_MEM_HIGH,
-                                CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH};
+  constexpr std::array kInOrder = {CU_MEMPOOL_ATTR_USED_MEM_CURRENT, CU_MEMPOOL_ATTR_USED_MEM_HIGH,
+                                   CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH};
   require(static_cast<size_t>(attribute) < kInOrder.size());
-  return kInOrder.begin()[attribute];
+  return kInOrder[attribute];
 }
 
 }  // namespace

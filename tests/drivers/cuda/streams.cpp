@@ -3,22 +3,10 @@
 namespace calrun::test_driver {
 namespace {
 
-struct PerThreadStreams {
-  ~PerThreadStreams() {
-    if (process().forked) return;
-    const std::lock_guard lock(process().lock);
-    for (const auto& [context, stream] : streams) destroy(*stream);
-    streams.clear();
-  }
-
-  std::map<const Context*, std::shared_ptr<Stream>> streams;
-};
-
 std::shared_ptr<Stream> per_thread_stream(Context& context) {
-  thread_local PerThreadStreams own;
-  std::shared_ptr<Stream>& stream = own.streams[&context];
+  std::shared_ptr<Object>& stream = this_thread().default_streams[&context];
   if (!stream || !stream->live) stream = new_stream(context, CU_STREAM_DEFAULT, Counted::kNo);
-  return stream;
+  return std::static_pointer_cast<Stream>(stream);
 }
 
 bool names_default_stream(CUstream handle) {

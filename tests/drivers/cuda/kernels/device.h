@@ -24,6 +24,8 @@ __device__ inline unsigned dynamic_shared_size() {
 #endif
 
 // These loops cover `count` items with a grid of any size.
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares `index`
 #define FOR_EACH(index, axis, count)                                                  \
   for (int index = blockIdx.axis * blockDim.axis + threadIdx.axis; (index) < (count); \
        (index) += gridDim.axis * blockDim.axis)
+// NOLINTEND(bugprone-macro-parentheses)
