@@ -5,7 +5,7 @@ add_library(calrun_daemon_common STATIC common/programs.cpp)
 target_link_libraries(calrun_daemon_common PUBLIC calrun_protocol)
 
 add_executable(calrun
-  launcher/command_line.cpp launcher/main.cpp launcher/run_command.cpp launcher/service_control.cpp
+  launcher/apis.cpp launcher/command_line.cpp launcher/main.cpp launcher/run_command.cpp launcher/service_control.cpp
   launcher/service_start.cpp launcher/shell_script.cpp)
 target_link_libraries(calrun PRIVATE calrun_daemon_common CLI11::CLI11 nlohmann_json::nlohmann_json)
 add_dependencies(calrun generate_opencl)
@@ -28,6 +28,24 @@ add_executable(calrun-worker
   ${generated}/handlers.cpp)
 target_link_libraries(calrun-worker PRIVATE calrun_worker_core calrun_protocol_opencl ${CMAKE_DL_LIBS})
 add_dependencies(calrun-worker generate_opencl)
+
+if(CALRUN_CUDA)
+  # Static, so that the worker runs on a host that lacks them.
+  find_library(ZSTD_ARCHIVE libzstd.a REQUIRED)
+  find_library(LZ4_ARCHIVE liblz4.a REQUIRED)
+  set_source_files_properties(${PROJECT_BINARY_DIR}/generated/cuda/handlers.cpp PROPERTIES GENERATED TRUE)
+  add_library(calrun_worker_cuda STATIC
+    cuda/backend.cpp cuda/capture.cpp cuda/client.cpp cuda/client_text.cpp cuda/code_traits.cpp cuda/context.cpp
+    cuda/context_calls.cpp cuda/copies.cpp cuda/device_mask.cpp cuda/devices.cpp cuda/driver.cpp cuda/graphs.cpp
+    cuda/host_calls.cpp cuda/jit_options.cpp cuda/kernel_arguments.cpp cuda/launches.cpp cuda/ledger.cpp cuda/machine.cpp
+    cuda/memory.cpp cuda/modules.cpp cuda/nodes.cpp cuda/ranges.cpp cuda/reaper.cpp cuda/sharing.cpp cuda/streams.cpp
+    cuda/translation.cpp cuda/virtual_memory.cpp cuda/watcher.cpp ${PROJECT_BINARY_DIR}/generated/cuda/handlers.cpp)
+  target_link_libraries(calrun_worker_cuda PUBLIC calrun_worker_core calrun_protocol_cuda ${ZSTD_ARCHIVE} ${LZ4_ARCHIVE}
+                        ${CMAKE_DL_LIBS})
+  add_dependencies(calrun_worker_cuda generate_cuda)
+  target_link_libraries(calrun-worker PRIVATE calrun_worker_cuda)
+  add_dependencies(calrun generate_cuda)
+endif()
 
 set_target_properties(calrun-supervisor calrun-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CALRUN_LIB})
 # All three start under the command's library path. And a driver may bring a newer libstdc++ of its own, as Intel's CPU

@@ -1,25 +1,42 @@
-// calrun-worker, started by the supervisor: the worker's core together with the APIs that it serves.
+// calrun-worker, started by the supervisor: the worker's core together with the API that it is to serve.
 
 #include "daemon/common/programs.h"
 #include "daemon/opencl/backend.h"
 #include "daemon/worker/reception.h"
 #include "protocol/log.h"
 
-int main() {
+#ifdef CALRUN_CUDA
+#include "daemon/cuda/backend.h"
+#endif
+
+namespace calrun::worker {
+namespace {
+
+std::unique_ptr<Backend> backend_named(std::string_view api, WorkerCounters& counters, PrintDesk& print_desk) {
+  if (api == name_of(Api::kOpenCl)) return opencl::make_backend(counters, print_desk);
+#ifdef CALRUN_CUDA
+  if (api == name_of(Api::kCuda)) return cuda::make_backend(counters, print_desk);
+#endif
+  throw Error(text("this build does not serve the API '{}'", api));
+}
+
+}  // namespace
+}  // namespace calrun::worker
+
+int main(int count, char** arguments) {
   using namespace calrun;
   // Every way out is _exit: sessions may still be inside a driver, whose destructors must not run under them.
   std::unique_ptr<SharedMemory> counters;
   std::unique_ptr<worker::PrintDesk> print_desk;
-  worker::Backends backends;
+  std::unique_ptr<worker::Backend> backend;
   try {
     log::configure(read_settings(current_environment()), "worker");
     counters = std::make_unique<SharedMemory>(Descriptor(kInheritedCounters), sizeof(WorkerCounters));
     print_desk = std::make_unique<worker::PrintDesk>();
-    backends[static_cast<size_t>(Api::kOpenCl)] =
-        worker::opencl::make_backend(counters->as<WorkerCounters>(), *print_desk);
+    backend = worker::backend_named(count > 1 ? arguments[1] : "", counters->as<WorkerCounters>(), *print_desk);
     // Drivers run linkers and the like.
     fcntl(kInheritedSocket, F_SETFD, FD_CLOEXEC);
-    worker::receive_clients(Descriptor(kInheritedSocket), backends, counters->as<WorkerCounters>());
+    worker::receive_clients(Descriptor(kInheritedSocket), *backend, counters->as<WorkerCounters>());
   } catch (const std::exception& error) {
     log::critical("{}", error.what());
     _exit(EXIT_FAILURE);

@@ -60,3 +60,11 @@ set_source_files_properties(log.cpp text.cpp PROPERTIES COMPILE_DEFINITIONS "FMT
 add_library(calrun_protocol_opencl STATIC opencl/image_layout.cpp)
 target_link_libraries(calrun_protocol_opencl PUBLIC calrun_protocol)
 add_dependencies(calrun_protocol_opencl generate_opencl)
+
+if(CALRUN_CUDA)
+  find_path(CUDA_HEADER_DIR cuda.h PATHS ${CUDAToolkit_INCLUDE_DIRS} NO_DEFAULT_PATH REQUIRED)
+  calrun_generate(cuda ${CUDA_HEADER_DIR} ${CUDA_HEADER_DIR}/cuda.h)
+  add_library(calrun_protocol_cuda STATIC cuda/image.cpp)
+  target_link_libraries(calrun_protocol_cuda PUBLIC calrun_protocol)
+  add_dependencies(calrun_protocol_cuda generate_cuda)
+endif()

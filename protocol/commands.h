@@ -3,10 +3,14 @@
 // What travels in the ring, whatever the API.
 
 #include <cstdint>
+#include <string_view>
 
 namespace calrun {
 
-enum class Api : uint8_t { kCore, kOpenCl, kCount };
+enum class Api : uint8_t { kCore, kOpenCl, kCuda, kCount };
+
+// As on the command line and in the status.
+constexpr std::string_view name_of(Api api) { return api == Api::kCuda ? "cuda" : "ocl"; }
 
 enum class CoreOp : uint16_t {
   kAttachSegment,  // uint64_t segment; its descriptor is already in the socket

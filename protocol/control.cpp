@@ -47,6 +47,7 @@ Descriptor attachment_of(msghdr& packet) {
 }  // namespace
 
 void Hello::encode(Writer& writer) const {
+  writer.put(api);
   writer.put_array(group);
   for (const auto& [name, value] : driver_settings) {
     writer.put_array(name);
@@ -57,6 +58,8 @@ void Hello::encode(Writer& writer) const {
 Hello Hello::decode(Bytes payload) {
   Reader reader(payload);
   Hello hello;
+  hello.api = reader.get<Api>();
+  if (hello.api == Api::kCore || hello.api >= Api::kCount) throw ProtocolError("unknown API");
   hello.group = reader.get_text();
   while (!reader.empty()) {
     const std::string name(reader.get_text());
@@ -93,7 +96,8 @@ bool wait_readable(int socket, Timeout timeout) {
   const Clock::time_point start = Clock::now();
   pollfd watched{socket, POLLIN, 0};
   for (;;) {
-    const Timeout left = timeout - std::chrono::duration_cast<Timeout>(Clock::now() - start);
+    const auto left = std::chrono::duration_cast<std::chrono::milliseconds>(
+        timeout - std::chrono::duration_cast<Timeout>(Clock::now() - start));
     const int ready = poll(&watched, 1, timeout == kForever ? -1 : static_cast<int>(std::max(left.count(), 0L)));
     if (ready >= 0 || errno != EINTR) return ready != 0;
   }

@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "protocol/commands.h"
 #include "protocol/descriptor.h"
 #include "protocol/environment.h"
 #include "protocol/waiting.h"
@@ -47,6 +48,7 @@ struct Message {
 
 // What chooses a client's worker.
 struct Hello {
+  Api api{};
   std::string group;
   Environment driver_settings;
 

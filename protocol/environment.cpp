@@ -12,7 +12,6 @@
 namespace calrun {
 namespace {
 
-constexpr const char* kOpenClFront = "libcalrun_opencl.so";
 constexpr const char* kVendors = "OCL_ICD_VENDORS";
 // Khronos's loader opens these in addition to the vendors directory.
 constexpr const char* kVendorFiles = "OCL_ICD_FILENAMES";
@@ -46,11 +45,23 @@ constexpr auto kDriverVariables = std::to_array<const char*>({
     "CUDA_FORCE_*",
     "CUDA_DISABLE_*",
     "CUDA_MODULE_*",
+    "CUDA_MANAGED_FORCE_DEVICE_ALLOC",
+    "CUDA_SCALE_LAUNCH_QUEUES",
+    "CUDA_GRAPHS_USE_NODE_PRIORITY",
+    "CUDA_AUTO_BOOST",
+    "CUDA_BINARY_LOADER_THREAD_COUNT",
+    "CUDA_MPS_*",
+    "CAL_CUDA_DRIVER",
     // Test drivers
     "CAL_TEST_*",
 });
 
-constexpr auto kPathVariables = std::to_array<const char*>({"*_DIR", "*_PATH"});
+constexpr auto kCudaClientVariables =
+    std::to_array<const char*>({"CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "CUDA_LAUNCH_BLOCKING", "CUDA_LOG_FILE"});
+
+constexpr auto kPathVariables = std::to_array<const char*>({"*_DIR", "*_DIRECTORY", "*_PATH", "CAL_CUDA_DRIVER"});
+
+const char* front_of(Api api) { return api == Api::kCuda ? "libcalrun_cuda.so" : "libcalrun_opencl.so"; }
 
 template <size_t Count>
 bool matches_any(const std::array<const char*, Count>& patterns, const std::string& name) {
@@ -108,7 +119,7 @@ std::string_view value_of(const Environment& environment, std::string_view name)
   return found == environment.end() ? std::string_view() : found->second;
 }
 
-Environment with_opencl_shim(Environment environment, const std::string& library_directory) {
+Environment with_shims(Environment environment, const std::string& library_directory, const std::vector<Api>& apis) {
   if (library_directory.find_first_of(":;") != std::string::npos) {
     throw Error(
         text("the dynamic linker cannot load from '{}'; move calrun to a path without ':' or ';'", library_directory));
@@ -116,29 +127,49 @@ Environment with_opencl_shim(Environment environment, const std::string& library
   environment = without_shims(std::move(environment));
   // LD_PRELOAD splits at spaces, so from such a directory the library goes by name, as it does in the ICD file.
   const bool has_space = library_directory.find(' ') != std::string::npos;
-  prepend(environment, "LD_PRELOAD", has_space ? kOpenClFront : library_directory + "/" + kOpenClFront);
-  prepend(environment, "LD_LIBRARY_PATH", library_directory);
-  for (const std::string name : {kVendors, kVendorFiles}) rename_variable(environment, name, kSavedPrefix + name);
-  environment[kVendors] = library_directory + "/icd";
+  if (!apis.empty()) prepend(environment, "LD_LIBRARY_PATH", library_directory);
+  for (const Api api : apis) {
+    prepend(environment, "LD_PRELOAD", has_space ? front_of(api) : library_directory + "/" + front_of(api));
+    if (api == Api::kCuda) {
+      // The front's soname answers for libcuda.so.1, but libcuda.so is looked for on the path.
+      prepend(environment, "LD_LIBRARY_PATH", library_directory + "/cuda");
+    } else {
+      for (const std::string name : {kVendors, kVendorFiles}) rename_variable(environment, name, kSavedPrefix + name);
+      environment[kVendors] = library_directory + "/icd";
+    }
+  }
   return environment;
 }
 
 Environment without_shims(Environment environment) {
   remove_entries(environment, "LD_PRELOAD", ": ", "*libcalrun_*.so");
-  remove_entries(environment, "LD_LIBRARY_PATH", ":;", "*/lib/calrun");
+  for (const char* ours : {"*/lib/calrun/cuda", "*/lib/calrun"})
+    remove_entries(environment, "LD_LIBRARY_PATH", ":;", ours);
   if (value_of(environment, kVendors).ends_with("/lib/calrun/icd")) environment.erase(kVendors);
   // A value that the user set since then wins over the saved one.
   for (const std::string name : {kVendors, kVendorFiles}) rename_variable(environment, kSavedPrefix + name, name);
   return environment;
 }
 
-bool is_driver_variable(const std::string& name) { return matches_any(kDriverVariables, name); }
+std::vector<Api> shimmed_apis(const Environment& environment) {
+  std::vector<Api> apis = {Api::kOpenCl, Api::kCuda};
+  std::erase_if(apis,
+                [&](Api api) { return value_of(environment, "LD_PRELOAD").find(front_of(api)) == std::string::npos; });
+  return apis;
+}
 
-Environment driver_settings(const Environment& environment, std::string_view also) {
+bool is_applied_per_client(const std::string& name, Api api) {
+  return api == Api::kCuda && matches_any(kCudaClientVariables, name);
+}
+
+Environment driver_settings(const Environment& environment, std::string_view also, Api api) {
   const std::vector<std::string> listed = split(also, ", :;");
   Environment settings;
   for (const auto& [name, value] : without_shims(environment)) {
-    if (!is_driver_variable(name) && std::find(listed.begin(), listed.end(), name) == listed.end()) continue;
+    // A driver shows a process only the one MIG instance that it names, so no worker could offer a choice.
+    const bool names_instance = name == "CUDA_VISIBLE_DEVICES" && value.find("MIG-") != std::string::npos;
+    const bool chooses = matches_any(kDriverVariables, name) && (names_instance || !is_applied_per_client(name, api));
+    if (!chooses && std::find(listed.begin(), listed.end(), name) == listed.end()) continue;
     settings[name] = is_relative_path(name, value) ? std::filesystem::absolute(value).string() : value;
   }
   return settings;

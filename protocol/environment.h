@@ -4,6 +4,9 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <vector>
+
+#include "protocol/commands.h"
 
 namespace calrun {
 
@@ -18,15 +21,17 @@ Environment current_environment();
 // Empty if the variable is unset.
 std::string_view value_of(const Environment& environment, std::string_view name);
 
-// Adds what leads a program's OpenCL calls to the shim in `library_directory`. Doing so twice changes nothing.
-Environment with_opencl_shim(Environment environment, const std::string& library_directory);
-// The user's own environment: undoes with_opencl_shim, whichever copy of calrun did it.
+// Adds what leads a program's calls of these APIs to the shim in `library_directory`. Doing so twice changes nothing.
+Environment with_shims(Environment environment, const std::string& library_directory, const std::vector<Api>& apis);
+// The user's own environment: undoes with_shims, whichever copy of calrun did it.
 Environment without_shims(Environment environment);
+// The APIs that with_shims has put into this environment.
+std::vector<Api> shimmed_apis(const Environment& environment);
 
-// Whether a vendor's driver reads this variable when it starts.
-bool is_driver_variable(const std::string& name);
+// Whether calrun applies this vendor's variable itself, so that the worker's driver must not see the service's value.
+bool is_applied_per_client(const std::string& name, Api api);
 // The variables that choose a client's worker, with relative paths made absolute.
 // `also` lists further names, as CAL_DRIVER_ENV does.
-Environment driver_settings(const Environment& environment, std::string_view also);
+Environment driver_settings(const Environment& environment, std::string_view also, Api api);
 
 }  // namespace calrun

@@ -20,8 +20,10 @@ struct Settings {
   std::string socket_path;
   std::string group;
   std::string driver_variables;
+  std::string cuda_driver;
   Verbosity verbosity = Verbosity::kWarning;
   bool enable_opencl = false;
+  bool enable_cuda = false;
   bool async_calls = false;
   bool append_pid = false;
   bool append_timestamp = false;

@@ -72,6 +72,7 @@ struct SessionLayout {
 struct WorkerCounters {
   std::atomic<uint64_t> contexts_created;
   std::atomic<uint64_t> sessions;  // Includes those whose client has gone and whose objects are not yet released.
+  std::atomic<bool> is_spent;      // A fault has ended its context for good, so it must get no more clients.
 };
 
 static_assert(std::atomic<uint64_t>::is_always_lock_free && sizeof(DeferredError) == sizeof(uint64_t));

@@ -12,7 +12,7 @@
 namespace calrun {
 
 bool futex_wait(std::atomic<uint32_t>& word, uint32_t expected, Timeout timeout) {
-  const timespec limit{timeout.count() / 1000, timeout.count() % 1000 * 1000000};
+  const timespec limit{timeout.count() / 1000000, timeout.count() % 1000000 * 1000};
   const long result = syscall(SYS_futex, &word, FUTEX_WAIT, expected, timeout == kForever ? nullptr : &limit);
   // A signal counts as a time-out: a steady stream of them must not keep the caller from checking on its peer.
   return result == 0 || errno == EAGAIN;

@@ -11,7 +11,7 @@
 namespace calrun {
 
 using Clock = std::chrono::steady_clock;
-using Timeout = std::chrono::milliseconds;
+using Timeout = std::chrono::microseconds;
 inline constexpr Timeout kForever = Timeout::max();
 
 // False if the time ran out. It may also return early for no reason.

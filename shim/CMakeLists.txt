@@ -11,7 +11,7 @@ endfunction()
 
 add_library(calrun_shim_core STATIC
   core/channel.cpp core/completion.cpp core/connection.cpp core/heap.cpp core/notices.cpp core/per_process.cpp
-  core/segments.cpp core/transfers.cpp)
+  core/segments.cpp core/threads.cpp core/transfers.cpp)
 target_link_libraries(calrun_shim_core PUBLIC calrun_protocol)
 
 add_library(calrun_shim_opencl OBJECT
@@ -22,13 +22,13 @@ add_library(calrun_shim_opencl OBJECT
 target_link_libraries(calrun_shim_opencl PUBLIC calrun_shim_core calrun_protocol_opencl)
 add_dependencies(calrun_shim_opencl generate_opencl)
 
-# One library for all APIs, so that a process has one connection. Its own libstdc++ keeps it clear of the program's.
+# One library for all APIs. Its own libstdc++ keeps it clear of the program's.
 add_library(calrun_shim SHARED)
 target_link_libraries(calrun_shim PRIVATE calrun_shim_opencl)
 target_link_options(calrun_shim PRIVATE -static-libstdc++)
 calrun_seal(calrun_shim shim.map)
 
-add_library(calrun_opencl SHARED core/shim_loader.cpp opencl/front.cpp ${generated}/front.cpp)
+add_library(calrun_opencl SHARED core/shim_loader.cpp ${generated}/front.cpp)
 target_compile_options(calrun_opencl PRIVATE -fno-exceptions)
 target_link_libraries(calrun_opencl PRIVATE ${CMAKE_DL_LIBS})
 add_dependencies(calrun_opencl generate_opencl)
@@ -36,3 +36,29 @@ calrun_seal(calrun_opencl opencl/front.map)
 
 # By name, so that the tree can be moved: calrun puts the directory on the library path.
 file(CONFIGURE OUTPUT ${CALRUN_LIB}/icd/calrun.icd CONTENT "libcalrun_opencl.so\n")
+
+if(CALRUN_CUDA)
+  set(generated ${PROJECT_BINARY_DIR}/generated/cuda)
+  set_source_files_properties(${generated}/entries.cpp ${generated}/front.cpp PROPERTIES GENERATED TRUE)
+  add_library(calrun_shim_cuda OBJECT
+    cuda/address_space.cpp cuda/advice.cpp cuda/batch_copies.cpp cuda/capture.cpp cuda/client.cpp cuda/context_calls.cpp
+    cuda/contexts.cpp cuda/copies.cpp cuda/copy_calls.cpp cuda/devices.cpp cuda/entry.cpp cuda/export_tables.cpp cuda/forms.cpp
+    cuda/graphs.cpp cuda/host_functions.cpp cuda/host_memory.cpp cuda/launches.cpp cuda/memory_calls.cpp cuda/modules.cpp
+    cuda/nodes.cpp cuda/staging.cpp cuda/streams.cpp ${generated}/entries.cpp)
+  target_link_libraries(calrun_shim_cuda PUBLIC calrun_shim_core calrun_protocol_cuda ${CMAKE_DL_LIBS})
+  add_dependencies(calrun_shim_cuda generate_cuda)
+  target_link_libraries(calrun_shim PRIVATE calrun_shim_cuda)
+
+  add_library(calrun_cuda SHARED core/shim_loader.cpp cuda/front.cpp ${generated}/front.cpp)
+  target_compile_options(calrun_cuda PRIVATE -fno-exceptions)
+  target_link_libraries(calrun_cuda PRIVATE ${CMAKE_DL_LIBS})
+  add_dependencies(calrun_cuda generate_cuda)
+  calrun_seal(calrun_cuda cuda/front.map)
+  # Once it is preloaded, this soname makes it the answer to every request for the driver.
+  set_target_properties(calrun_cuda PROPERTIES NO_SONAME ON)
+  target_link_options(calrun_cuda PRIVATE LINKER:-soname,libcuda.so.1 LINKER:-Bsymbolic)
+  file(MAKE_DIRECTORY ${CALRUN_LIB}/cuda)
+  foreach(name libcuda.so.1 libcuda.so)
+    file(CREATE_LINK ../libcalrun_cuda.so ${CALRUN_LIB}/cuda/${name} SYMBOLIC)
+  endforeach()
+endif()

@@ -32,8 +32,13 @@ add_test(NAME api.through-loader COMMAND calrun env -u LD_PRELOAD ${api_tests})
 add_test(NAME api.every-call-waits COMMAND calrun env CAL_ASYNC_CALLS=0 ${api_tests})
 
 if(CALRUN_CUDA)
-  add_subdirectory(drivers)
+  add_subdirectory(drivers/cuda)
   add_subdirectory(cuda)
+  add_subdirectory(hardware)
+endif()
+if(CALRUN_LEVEL_ZERO)
+  add_subdirectory(drivers/level_zero)
+  add_subdirectory(level_zero)
 endif()
 
 # The system's Python, because that is where the pytest and PyOpenCL packages are.

@@ -71,7 +71,9 @@ CommandLine parse_command_line(int count, char** arguments) {
       {app.add_option("-u,--unimplemented", line.argument, "List an API's refused entry points")
            ->check(CLI::IsMember({"ocl", "l0", "cuda"})),
        Action::kListRefused},
-      {app.add_option("--print-environment", line.argument)->check(CLI::IsMember({"all", "ocl", "undo"}))->group(""),
+      {app.add_option("--print-environment", line.argument)
+           ->check(CLI::IsMember({"all", "ocl", "cuda", "undo"}))
+           ->group(""),
        Action::kPrintEnvironment},
   };
   const auto* reference = app.add_flag("--print-settings-reference")->group("");

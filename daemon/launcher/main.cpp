@@ -1,13 +1,14 @@
+#include <algorithm>
 #include <cstdio>
 #include <filesystem>
 
 #include "daemon/common/programs.h"
+#include "daemon/launcher/apis.h"
 #include "daemon/launcher/command_line.h"
 #include "daemon/launcher/run_command.h"
 #include "daemon/launcher/service_control.h"
 #include "daemon/launcher/service_start.h"
 #include "daemon/launcher/shell_script.h"
-#include "generated/opencl/refused.h"
 #include "protocol/endpoint.h"
 #include "protocol/error.h"
 #include "protocol/log.h"
@@ -24,10 +25,20 @@ int print(const std::string& output) {
 }
 
 std::string refused_entry_points(const std::string& api) {
-  if (api != "ocl") throw Error(text("this build does not forward {} at all; such programs use their driver", api));
   std::string lines;
-  for (const char* name : opencl::kRefusedEntryPoints) lines += text("{}\n", name);
+  for (const char* name : built_api(api).refused_entry_points) lines += text("{}\n", name);
   return lines;
+}
+
+// A setvars script adds its API to those that the shell has already.
+std::vector<Api> apis_after_sourcing(const std::string& script, const Environment& environment) {
+  const std::vector<Api> before = shimmed_apis(environment);
+  std::vector<Api> apis;
+  for (const BuiltApi& built : built_apis()) {
+    const bool is_asked_for = script == "all" || built_api(script).api == built.api;
+    if (is_asked_for || std::find(before.begin(), before.end(), built.api) != before.end()) apis.push_back(built.api);
+  }
+  return apis;
 }
 
 int act(const CommandLine& line) {
@@ -55,7 +66,8 @@ int act(const CommandLine& line) {
     case kListRefused:
       return print(refused_entry_points(line.argument));
     case kPrintEnvironment:
-      return print(shell_script_for(environment, with_opencl_shim(environment, libraries)));
+      return print(shell_script_for(
+          environment, with_shims(environment, libraries, apis_after_sourcing(line.argument, environment))));
     default:
       become_service({socket_path(), libraries, environment});
   }

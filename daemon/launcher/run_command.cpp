@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "daemon/launcher/apis.h"
 #include "daemon/launcher/service_start.h"
 #include "protocol/endpoint.h"
 #include "protocol/error.h"
@@ -52,10 +53,14 @@ int run_command(const CommandLine& line, const Settings& settings, const std::st
   const Environment current = current_environment();
   Environment wanted = without_shims(current);
   if (line.group) wanted[kGroupVariable] = *line.group;
-  if (settings.enable_opencl) {
+  std::vector<Api> apis;
+  for (const BuiltApi& built : built_apis()) {
+    if (settings.*built.is_enabled) apis.push_back(built.api);
+  }
+  if (!apis.empty()) {
     const std::string workload = text("{}-{:x}", getpid(), Clock::now().time_since_epoch().count());
     const std::string socket_path = choose_socket(line, settings, current, workload);
-    wanted = with_opencl_shim(std::move(wanted), library_directory);
+    wanted = with_shims(std::move(wanted), library_directory, apis);
     wanted[kSocketVariable] = socket_path;
     wanted[kWorkloadVariable] = workload;
     hold_service({socket_path, library_directory, current}, workload, line.shared);

@@ -25,8 +25,9 @@ Answer ask(const std::string& path, MessageKind kind) {
 
 // dump() escapes whatever a client put in its names, so nothing reaches the terminal but text.
 std::string describe_worker(const json& worker) {
-  std::string lines = text("worker {}: {} real context(s) created, {} client(s)\n", worker.at("pid").dump(),
-                           worker.at("contexts_created").dump(), worker.at("clients").size());
+  std::string lines =
+      text("worker {} ({}): {} real context(s) created, {} client(s)\n", worker.at("pid").dump(),
+           worker.at("api").get<std::string>(), worker.at("contexts_created").dump(), worker.at("clients").size());
   if (!worker.at("group").get<std::string>().empty()) lines += text("  group {}\n", worker.at("group").dump());
   if (!worker.at("driver_settings").empty()) lines += text("  with {}\n", worker.at("driver_settings").dump());
   for (const json& client : worker.at("clients")) {

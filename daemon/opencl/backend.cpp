@@ -11,6 +11,8 @@ class OpenClBackend : public Backend {
  public:
   OpenClBackend(WorkerCounters& counters, PrintDesk& print_desk) : counters_(counters), print_desk_(print_desk) {}
 
+  Api api() const override { return Api::kOpenCl; }
+
   std::unique_ptr<ApiSession> open(std::shared_ptr<ClientLink> link) override {
     const std::lock_guard lock(mutex_);
     if (!platforms_) platforms_.emplace(counters_);

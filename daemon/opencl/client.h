@@ -20,7 +20,7 @@ class Client : public ApiSession {
   ~Client() override;
 
   int32_t execute(uint16_t op, Request& request) override;
-  bool wants_polling() const override { return !watcher_->is_idle(); }
+  Timeout poll_period() const override { return watcher_->is_idle() ? kForever : std::chrono::milliseconds(100); }
   void poll() override { watcher_->poll(); }
 
   Platforms& platforms() { return platforms_; }

@@ -102,8 +102,10 @@ void Service::answer(PeerPosition peer, const Message& request) {
 
 void Service::admit(PeerPosition peer, Hello hello) {
   reap_workers();
-  const auto found = std::find_if(workers_.begin(), workers_.end(),
-                                  [&](const WorkerProcess& worker) { return worker.key() == hello; });
+  retire_idle_workers();
+  const auto found = std::find_if(workers_.begin(), workers_.end(), [&](const WorkerProcess& worker) {
+    return worker.key() == hello && !worker.counters().is_spent;
+  });
   if (found == workers_.end()) {
     workers_.emplace_front(loop_, std::move(hello));
   } else {
@@ -149,7 +151,9 @@ bool Service::has_clients(const WorkerProcess& worker) const {
 
 void Service::retire_idle_workers() {
   size_t idle = 0;
-  workers_.remove_if([&](const WorkerProcess& worker) { return !has_clients(worker) && ++idle > kMostIdleWorkers; });
+  workers_.remove_if([&](const WorkerProcess& worker) {
+    return !has_clients(worker) && (worker.counters().is_spent || ++idle > kMostIdleWorkers);
+  });
 }
 
 // Whoever reads the starter's stderr waits until every writer has closed it.
@@ -179,6 +183,7 @@ std::string Service::status() const {
       if (peer.worker == &worker) clients.push_back({{"pid", peer.pid}, {"command", command_of(peer.pid)}});
     }
     workers.push_back({{"pid", worker.pid()},
+                       {"api", name_of(worker.key().api)},
                        {"group", worker.key().group},
                        {"driver_settings", worker.key().driver_settings},
                        {"contexts_created", worker.counters().contexts_created.load()},

@@ -15,8 +15,10 @@ namespace {
 
 Environment worker_environment(const Hello& key) {
   Environment environment = current_environment();
-  const Environment own = driver_settings(environment, read_settings(environment).driver_variables);
-  std::erase_if(environment, [&](const auto& variable) { return own.contains(variable.first); });
+  const Environment own = driver_settings(environment, read_settings(environment).driver_variables, key.api);
+  std::erase_if(environment, [&](const auto& variable) {
+    return own.contains(variable.first) || is_applied_per_client(variable.first, key.api);
+  });
   for (const auto& [name, value] : key.driver_settings) environment[name] = value;
   environment[kInsideWorkerVariable] = "1";
   return environment;
@@ -24,7 +26,7 @@ Environment worker_environment(const Hello& key) {
 
 pid_t spawn_worker(const Hello& key, const Descriptor& control, const Descriptor& counters) {
   const std::string program = program_directory() + "/calrun-worker";
-  const StringArray arguments(std::vector{program});
+  const StringArray arguments(std::vector{program, std::string(name_of(key.api))});
   const StringArray environment(worker_environment(key));
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);

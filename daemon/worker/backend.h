@@ -2,12 +2,12 @@
 
 // What an API implements to be served by a worker.
 
-#include <array>
 #include <functional>
 #include <memory>
 
 #include "daemon/worker/client_link.h"
 #include "daemon/worker/segments.h"
+#include "protocol/waiting.h"
 #include "protocol/wire.h"
 
 namespace calrun::worker {
@@ -32,19 +32,18 @@ class ApiSession {
 
   // Returns the API's status, or throws it as a Failure. A ProtocolError drops the client.
   virtual int32_t execute(uint16_t op, Request& request) = 0;
-  // While this is true, poll() is called now and then if the stream is idle.
-  virtual bool wants_polling() const = 0;
+  // How soon to call poll() if the stream stays idle. It may be kForever.
+  virtual Timeout poll_period() const = 0;
   virtual void poll() = 0;
 };
 
-// One API's driver, shared by all sessions. It loads the driver when it is first opened.
+// The driver of the worker's API, shared by all sessions. It loads the driver when it is first opened.
 class Backend {
  public:
   virtual ~Backend() = default;
+  virtual Api api() const = 0;
   virtual std::unique_ptr<ApiSession> open(std::shared_ptr<ClientLink> link) = 0;
 };
-
-using Backends = std::array<std::unique_ptr<Backend>, static_cast<size_t>(Api::kCount)>;
 
 // Runs `task` on a thread of its own, and logs what it throws.
 void run_in_background(std::function<void()> task);

@@ -11,14 +11,14 @@
 namespace calrun::worker {
 namespace {
 
-std::shared_ptr<Session> start_session(const Message& adoption, const Backends& backends, WorkerCounters& counters) {
+std::shared_ptr<Session> start_session(const Message& adoption, Backend& backend, WorkerCounters& counters) {
   const int socket = adoption.attachment.get();
   const auto client = static_cast<pid_t>(Reader(adoption.payload).get<int64_t>());
   ++counters.sessions;
   try {
     Descriptor copy(fcntl(socket, F_DUPFD_CLOEXEC, 0));
     if (!copy) throw Error("the worker has run out of descriptors");
-    auto session = std::make_shared<Session>(std::move(copy), client, backends);
+    auto session = std::make_shared<Session>(std::move(copy), client, backend);
     run_in_background([session, &counters]() mutable {
       session->run();
       session.reset();
@@ -36,7 +36,7 @@ std::shared_ptr<Session> start_session(const Message& adoption, const Backends& 
 
 }  // namespace
 
-void receive_clients(Descriptor supervisor, const Backends& backends, WorkerCounters& counters) {
+void receive_clients(Descriptor supervisor, Backend& backend, WorkerCounters& counters) {
   std::vector<std::shared_ptr<Session>> sessions;
   while (supervisor || !sessions.empty()) {
     std::vector<pollfd> watched;
@@ -53,7 +53,7 @@ void receive_clients(Descriptor supervisor, const Backends& backends, WorkerCoun
       if (!message) {
         supervisor = {};
       } else if (message->kind == MessageKind::kAdopt) {
-        sessions.push_back(start_session(*message, backends, counters));
+        sessions.push_back(start_session(*message, backend, counters));
       } else if (message->kind == MessageKind::kMute) {
         discard_stream(STDERR_FILENO);
       }

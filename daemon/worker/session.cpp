@@ -1,5 +1,6 @@
 #include "daemon/worker/session.h"
 
+#include <sched.h>
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -8,19 +9,14 @@
 #include "protocol/log.h"
 
 namespace calrun::worker {
-namespace {
 
-constexpr Timeout kPollPeriod{100};
+Session::Session(Descriptor socket, pid_t client, Backend& backend)
+    : Session(std::move(socket), client, backend, create_sealed_file("calrun-session", sizeof(SessionLayout))) {}
 
-}  // namespace
-
-Session::Session(Descriptor socket, pid_t client, const Backends& backends)
-    : Session(std::move(socket), client, backends, create_sealed_file("calrun-session", sizeof(SessionLayout))) {}
-
-Session::Session(Descriptor socket, pid_t client, const Backends& backends, const Descriptor& memory)
+Session::Session(Descriptor socket, pid_t client, Backend& backend, const Descriptor& memory)
     : socket_(std::move(socket)),
       client_(client),
-      backends_(backends),
+      backend_(backend),
       link_(std::make_shared<ClientLink>(memory)),
       ring_(link_->layout().ring) {
   send_message(socket_.get(), MessageKind::kAccepted, {}, memory.get());
@@ -40,7 +36,7 @@ void Session::run() {
     send_text(socket_.get(), MessageKind::kRefused, text("it dropped this process: {}", error.what()));
     shutdown(socket_.get(), SHUT_RDWR);
   }
-  for (auto& api : apis_) api.reset();
+  api_.reset();
   log::debug("released all that process {} owned", client_);
 }
 
@@ -54,13 +50,18 @@ void Session::stop() {
 
 void Session::await_commands() {
   const auto ready = [&] { return ring_.has_commands() || stopped_.load(); };
-  if (spinner_.spin(ready)) return;
-  // Being woken for nothing, or by the timer, is no reason to spin again.
+  bool has_spun = false;
   while (!ready()) {
-    const bool polling = std::any_of(apis_.begin(), apis_.end(), [](auto& api) { return api && api->wants_polling(); });
-    if (sleep_on(link_->layout().ring.has_commands, polling ? kPollPeriod : kForever, ready)) continue;
-    for (const auto& api : apis_) {
-      if (api) api->poll();
+    const Timeout period = api_ ? api_->poll_period() : kForever;
+    if (period == Timeout::zero()) {
+      api_->poll();
+      sched_yield();
+      has_spun = false;
+    } else if (!std::exchange(has_spun, true)) {
+      // Only once: being woken for nothing, or by the timer, is no reason to spin again.
+      spinner_.spin(ready);
+    } else if (!sleep_on(link_->layout().ring.has_commands, period, ready) && api_) {
+      api_->poll();
     }
   }
 }
@@ -103,10 +104,9 @@ void Session::execute(const RingConsumer::Command& command) {
 
 int32_t Session::dispatch(const CommandHeader& header, Request& request) {
   if (header.api == Api::kCore) return execute_core(static_cast<CoreOp>(header.op), request);
-  const auto index = static_cast<size_t>(header.api);
-  if (index >= backends_.size() || !backends_[index]) throw ProtocolError("a command names an unknown API");
-  if (!apis_[index]) apis_[index] = backends_[index]->open(link_);
-  return apis_[index]->execute(header.op, request);
+  if (header.api != backend_.api()) throw ProtocolError("a command is for another API");
+  if (!api_) api_ = backend_.open(link_);
+  return api_->execute(header.op, request);
 }
 
 int32_t Session::execute_core(CoreOp op, Request& request) {

@@ -12,7 +12,7 @@ namespace calrun::worker {
 class Session {
  public:
   // Creates the shared memory and welcomes the client with it.
-  Session(Descriptor socket, pid_t client, const Backends& backends);
+  Session(Descriptor socket, pid_t client, Backend& backend);
 
   int socket() const { return socket_.get(); }
   // Returns after stop(), or when the client breaks the protocol, having released all that the client owned.
@@ -20,7 +20,7 @@ class Session {
   void stop();
 
  private:
-  Session(Descriptor socket, pid_t client, const Backends& backends, const Descriptor& memory);
+  Session(Descriptor socket, pid_t client, Backend& backend, const Descriptor& memory);
 
   void await_commands();
   void execute(const RingConsumer::Command& command);
@@ -29,13 +29,13 @@ class Session {
 
   Descriptor socket_;
   pid_t client_;
-  const Backends& backends_;
+  Backend& backend_;
   std::shared_ptr<ClientLink> link_;
   RingConsumer ring_;
   Segments segments_;
   Writer out_;
   Spinner spinner_;
-  std::array<std::unique_ptr<ApiSession>, static_cast<size_t>(Api::kCount)> apis_;
+  std::unique_ptr<ApiSession> api_;
   std::atomic<bool> stopped_{false};
 };
 

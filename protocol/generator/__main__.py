@@ -45,10 +45,12 @@ def render(api: Api) -> dict[str, str]:
     templates.filters.update(
         declarations=_declarations, arguments=_arguments, snake_case=_snake_case, error_target=error_target
     )
+    originals = [entry for entry in api.entry_points if entry.twin_of is None]
     context = {
         "api": api,
         "Fate": Fate,
-        "forwarded": [entry for entry in api.entry_points if entry.fate in (Fate.GENERATED, Fate.WRAPPED)],
+        "originals": originals,
+        "forwarded": [entry for entry in originals if entry.fate in (Fate.GENERATED, Fate.WRAPPED)],
         "exported": [entry for entry in api.entry_points if entry.function.name in api.dispatch_slots],
     }
     names = templates.list_templates(extensions=["jinja"])

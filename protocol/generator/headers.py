@@ -15,7 +15,7 @@ _STANDARD_HEADERS = {
     "stdint.h": "".join(f"typedef int {name};" for name in _INTEGERS),
     "stdlib.h": "#include <stddef.h>",
 }
-_WITHOUT_EXTENSIONS = ["-undef", "-nostdinc", "-D__attribute__(x)=", "-D__extension__="]
+_WITHOUT_EXTENSIONS = ["-undef", "-nostdinc", "-D__attribute__(x)=", "-D__extension__=", "-D_Alignas(x)="]
 
 
 class GeneratorError(Exception):
@@ -42,6 +42,8 @@ class Function:
 class Headers:
     functions: dict[str, Function]
     struct_fields: dict[str, list[str]]
+    enumerators: dict[str, list[str]]
+    typedefs: list[str]
 
 
 def _spell(node: c_ast.Node, qualified: bool = True) -> str:
@@ -87,10 +89,15 @@ def _preprocess(header: Path, compiler: str, include_directories: list[str]) -> 
 
 def read_headers(header: Path, compiler: str, include_directories: list[str]) -> Headers:
     tree = c_parser.CParser().parse(_preprocess(header, compiler, include_directories), str(header))
-    headers = Headers({}, {})
+    headers = Headers({}, {}, {}, [])
     for node in tree.ext:
         if isinstance(node, c_ast.Decl) and isinstance(node.type, c_ast.FuncDecl):
             headers.functions[node.name] = _function(node)
-        elif isinstance(node, c_ast.Typedef) and isinstance(struct := node.type.type, c_ast.Struct) and struct.decls:
-            headers.struct_fields[struct.name] = _field_names(struct)
+        elif isinstance(node, c_ast.Typedef):
+            headers.typedefs.append(node.name)
+            defined = node.type.type
+            if isinstance(defined, c_ast.Struct) and defined.decls:
+                headers.struct_fields[defined.name] = _field_names(defined)
+            elif isinstance(defined, c_ast.Enum) and defined.values:
+                headers.enumerators[node.name] = [value.name for value in defined.values.enumerators]
     return headers

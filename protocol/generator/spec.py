@@ -1,15 +1,17 @@
 """Joins an annotation file to the headers, and so decides the fate of every entry point."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from fnmatch import fnmatchcase
 from typing import Any
 
 from .headers import Function, GeneratorError, Headers, Parameter
+from .variants import Variant, variants_of
 
-_CALL_KEYS = {"form", "wrapped", "with"}
-_ARRAY = re.compile(r"(in|out)(?:\[(.+)\])?")
+_CALL_KEYS = {"form", "wrapped", "served", "with"}
+_ARRAY = re.compile(r"(in|out|inout)(?:\[(.+)\])?")
+_ARRAY_CODECS = {"in": "array", "out": "output", "inout": "inout"}
 _NOT_ANNOTATED = "it is newer than calrun's annotations"
 
 
@@ -41,6 +43,10 @@ class EntryPoint:
     form_argument: str | None = None
     taken: list[Parameter] = field(default_factory=list)
     fields: list[Field] = field(default_factory=list)
+    is_served: bool = False
+    """The worker calls a hand-written function in place of the driver's."""
+    twin_of: str | None = None
+    """The entry point that this one equals, but for its default stream."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,8 @@ class Api:
     entry_points: list[EntryPoint]
     messages: dict[str, str]
     dispatch_slots: list[str]
+    variants: list[Variant]
+    statuses: list[str]
 
 
 def _alternatives(pattern: str) -> list[str]:
@@ -87,7 +95,7 @@ def _field(function: Function, parameter: Parameter, note: str | None, handles: 
         direction, length = array[1], array[2] or "1"
         if parameter.pointee not in handles:
             element = "std::byte" if parameter.pointee == "void" else parameter.pointee
-            return Field(parameter.name, "array" if direction == "in" else "output", element, length)
+            return Field(parameter.name, _ARRAY_CODECS[direction], element, length)
         if direction == "in":
             return Field(parameter.name, "handles", parameter.pointee, length)
     raise GeneratorError(f"{function.name}: '{note}' does not suit {parameter.declaration}")
@@ -105,12 +113,17 @@ def _generated(function: Function, notes: dict[str, Any], spec: dict[str, Any]) 
     fields = [_field(function, parameter, notes.get(name), spec["handles"]) for name, parameter in parameters.items()]
     # Lengths go first, so that the worker can check each array against its length.
     fields.sort(key=lambda wire_field: wire_field.length is not None)
+    wire_types = spec.get("wire_types", {})
+    fields = [replace(wire_field, type=wire_types.get(wire_field.type, wire_field.type)) for wire_field in fields]
     fate = Fate.WRAPPED if notes.get("wrapped") else Fate.GENERATED
-    return EntryPoint(function, fate, form=form, form_argument=notes.get("with"), taken=taken, fields=fields)
+    return EntryPoint(function, fate, "", form, notes.get("with"), taken, fields, notes.get("served", False))
 
 
 def annotate(spec: dict[str, Any], headers: Headers) -> Api:
     functions = {name: function for name, function in headers.functions.items() if fnmatchcase(name, spec["functions"])}
+    suffixes = spec.get("twin_suffixes", [])
+    bases = {name: name.removesuffix(suffix) for name in functions for suffix in suffixes if name.endswith(suffix)}
+    twins = [functions.pop(name) for name in bases]
     decided: dict[str, EntryPoint] = {}
 
     def decide(entry_point: EntryPoint) -> None:
@@ -130,8 +143,13 @@ def annotate(spec: dict[str, Any], headers: Headers) -> Api:
         for function in _matching(pattern, functions):
             decided.setdefault(function.name, EntryPoint(function, Fate.REFUSED, reason))
 
-    entry_points = [decided[name] for name in sorted(decided)]
-    slots = headers.struct_fields.get(spec.get("dispatch_table", ""), [])
-    return Api(
-        spec["api"], spec["header"], spec["error_parameter"], spec["handles"], entry_points, spec["messages"], slots
-    )
+    for twin in twins:
+        decided[twin.name] = replace(decided[bases[twin.name]], function=twin, twin_of=bases[twin.name])
+
+    names = sorted(decided)
+    slots = headers.struct_fields[spec["dispatch_table"]] if "dispatch_table" in spec else names
+    variants = variants_of(names, headers.typedefs, spec["variants"]) if "variants" in spec else []
+    statuses = headers.enumerators.get(spec.get("status_type", ""), [])
+    entry_points = [decided[name] for name in names]
+    return Api(spec["api"], spec["header"], spec.get("error_parameter", ""), spec["handles"], entry_points,
+               spec["messages"], slots, variants, statuses)

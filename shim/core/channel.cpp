@@ -10,10 +10,10 @@ namespace calrun::shim {
 namespace {
 
 // Connects `socket`, and returns the session's memory.
-Descriptor shake_hands(Descriptor& socket, const Settings& settings, const Environment& environment) {
+Descriptor shake_hands(Descriptor& socket, Api api, const Settings& settings, const Environment& environment) {
   const std::string path = service_socket_path(environment, settings.socket_path);
   Writer hello;
-  Hello{settings.group, driver_settings(environment, settings.driver_variables)}.encode(hello);
+  Hello{api, settings.group, driver_settings(environment, settings.driver_variables, api)}.encode(hello);
   socket = connect_to(path);
   auto welcome = socket ? ask_service(socket.get(), path, MessageKind::kHello, hello.bytes()) : std::nullopt;
   if (!welcome) {
@@ -25,8 +25,8 @@ Descriptor shake_hands(Descriptor& socket, const Settings& settings, const Envir
 
 }  // namespace
 
-Channel::Channel(const Settings& settings, const Environment& environment)
-    : memory_(shake_hands(socket_, settings, environment), sizeof(SessionLayout)), ring_(layout().ring) {
+Channel::Channel(Api api, const Settings& settings, const Environment& environment)
+    : memory_(shake_hands(socket_, api, settings, environment), sizeof(SessionLayout)), ring_(layout().ring) {
   madvise(memory_.bytes().data(), memory_.bytes().size(), MADV_DONTFORK);
 }
 

@@ -14,13 +14,13 @@ namespace calrun::shim {
 struct Disconnected : std::exception {};
 
 // How often a sleeping thread looks whether the worker is still there.
-inline constexpr Timeout kLivenessPeriod{250};
+inline constexpr Timeout kLivenessPeriod = std::chrono::milliseconds(250);
 
 // The socket and the ring to this process's worker.
 class Channel {
  public:
   // Throws Error with advice for the user.
-  Channel(const Settings& settings, const Environment& environment);
+  Channel(Api api, const Settings& settings, const Environment& environment);
 
   SessionLayout& layout() const { return memory_.as<SessionLayout>(); }
   // Waits only if the ring is full.

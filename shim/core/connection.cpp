@@ -11,37 +11,46 @@ namespace {
 // Nearly every reply fits. A longer one costs a second round trip.
 constexpr size_t kReplyBytes = 4096;
 
-struct Attempt {
-  Attempt() {
-    try {
-      const Environment environment = current_environment();
-      const Settings settings = read_settings(environment);
-      log::configure(settings, "shim");
-      // Under `calrun CMD` the launcher has done this.
-      if (!environment.contains(kWorkloadVariable)) report_unused_settings(environment);
-      connection.emplace(settings, environment);
-    } catch (const std::exception& error) {
-      log::critical("{}", error.what());
-    }
+// What the connections of a process have in common.
+struct Preferences {
+  Preferences() {
+    log::configure(settings, "shim");
+    // Under `calrun CMD` the launcher has done this.
+    if (!environment.contains(kWorkloadVariable)) report_unused_settings(environment);
   }
 
-  std::optional<Connection> connection;
+  Environment environment = current_environment();
+  Settings settings = read_settings(environment);
+};
+
+struct Attempt {
+  std::once_flag made;
+  std::unique_ptr<Connection> connection;
 };
 
 }  // namespace
 
-Connection& Connection::get() {
-  auto& attempt = per_process<Attempt>();
+Connection& Connection::get(Api api) {
+  Attempt& attempt = per_process<std::array<Attempt, static_cast<size_t>(Api::kCount)>>()[static_cast<size_t>(api)];
+  std::call_once(attempt.made, [&] {
+    try {
+      // Read anew: a program may set a driver's variables just before it first uses that API.
+      attempt.connection =
+          std::make_unique<Connection>(api, per_process<Preferences>().settings, current_environment());
+    } catch (const std::exception& error) {
+      log::critical("{}", error.what());
+    }
+  });
   if (!attempt.connection) throw Disconnected();
   return *attempt.connection;
 }
 
-Connection::Connection(const Settings& settings, const Environment& environment)
+Connection::Connection(Api api, const Settings& settings, const Environment& environment)
     : settings_(settings),
-      channel_(settings, environment),
+      channel_(api, settings, environment),
       completions_(channel_),
       segments_(channel_, completions_),
-      staging_(segments_, [this](size_t size) { return segments_.add(size); }),
+      staging_(Heap::over(segments_, [this](size_t size) { return segments_.add(size); })),
       chores_(channel_, channel_.layout().chores, "calrun-transfer"),
       callbacks_(channel_, channel_.layout().callbacks, "calrun-callback"),
       shapes_(settings.async_calls) {}

@@ -16,13 +16,13 @@ struct Reply {
   Reader payload;
 };
 
-// This process's one connection, whichever APIs it uses. All of it may be used from any thread.
+// This process's connection for one API. All of it may be used from any thread.
 class Connection {
  public:
   // Connects on first use. If that failed, it has said why, once, and throws Disconnected.
-  static Connection& get();
+  static Connection& get(Api api);
 
-  Connection(const Settings& settings, const Environment& environment);
+  Connection(Api api, const Settings& settings, const Environment& environment);
 
   const Settings& settings() const { return settings_; }
   Channel& channel() { return channel_; }

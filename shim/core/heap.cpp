@@ -9,7 +9,6 @@
 namespace calrun::shim {
 namespace {
 
-constexpr size_t kSegmentBytes = size_t{64} << 20;
 constexpr size_t kSmallestBlock = 128;
 // Free blocks keep their pages up to this total: faulting them in again costs more than the copy they serve.
 constexpr size_t kMostCachedBytes = size_t{64} << 20;
@@ -42,8 +41,8 @@ Block::~Block() {
 }
 
 Place Heap::take(size_t size) {
+  if (is_large(size)) return supply_.add_segment(size);
   const unsigned size_class = class_of(size);
-  if (size_class > kLargestClass) return add_segment_(size);
   const size_t capacity = size_t{1} << size_class;
   const std::lock_guard lock(mutex_);
   std::vector<FreeBlock>& free = free_[size_class];
@@ -55,11 +54,11 @@ Place Heap::take(size_t size) {
 }
 
 void Heap::give_back(const Place& place, size_t size) {
+  if (is_large(size)) return supply_.remove_segment(place, size);
   const unsigned size_class = class_of(size);
-  if (size_class > kLargestClass) return segments_.remove(place);
   const size_t capacity = size_t{1} << size_class;
   const std::lock_guard lock(mutex_);
-  const bool cached = capacity < page_size() || cached_bytes_ + capacity <= kMostCachedBytes;
+  const bool cached = supply_.is_pinned || capacity < page_size() || cached_bytes_ + capacity <= kMostCachedBytes;
   if (cached) {
     cached_bytes_ += capacity;
   } else {
@@ -70,8 +69,8 @@ void Heap::give_back(const Place& place, size_t size) {
 
 Place Heap::carve(size_t capacity) {
   size_t gap = -uncarved_.offset % std::min(capacity, page_size());
-  if (uncarved_.data == nullptr || uncarved_.offset + gap + capacity > kSegmentBytes) {
-    uncarved_ = add_segment_(kSegmentBytes);
+  if (uncarved_.data == nullptr || uncarved_.offset + gap + capacity > supply_.segment_bytes) {
+    uncarved_ = supply_.add_segment(supply_.segment_bytes);
     gap = 0;
   }
   const Place place{uncarved_.data + gap, uncarved_.segment, uncarved_.offset + gap};

@@ -37,12 +37,24 @@ class Heap {
  public:
   using Grow = std::function<Place(size_t size)>;
 
-  Heap(Segments& segments, Grow add_segment) : segments_(segments), add_segment_(std::move(add_segment)) {}
+  static constexpr unsigned kLargestClass = 24;
+
+  struct Supply {
+    Grow add_segment;
+    std::function<void(const Place& start, size_t size)> remove_segment;
+    // At most this default. Blocks of over a quarter of it are large.
+    size_t segment_bytes = size_t{4} << kLargestClass;
+    // A driver holds the pages, so a free block may not give them up.
+    bool is_pinned = false;
+  };
+
+  static Supply over(Segments& segments, Grow add_segment) {
+    return {std::move(add_segment), [&segments](const Place& start, size_t /*size*/) { segments.remove(start); }};
+  }
+  explicit Heap(Supply supply) : supply_(std::move(supply)) {}
 
  private:
   friend class Block;
-
-  static constexpr unsigned kLargestClass = 24;
 
   struct FreeBlock {
     Place place;
@@ -50,12 +62,12 @@ class Heap {
     bool cached;
   };
 
+  bool is_large(size_t size) const { return size > supply_.segment_bytes / 4; }
   Place take(size_t size);
   void give_back(const Place& place, size_t size);
   Place carve(size_t capacity);
 
-  Segments& segments_;
-  Grow add_segment_;
+  Supply supply_;
   std::mutex mutex_;
   Place uncarved_;
   std::array<std::vector<FreeBlock>, kLargestClass + 1> free_;

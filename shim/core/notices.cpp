@@ -1,41 +1,15 @@
 #include "shim/core/notices.h"
 
-#include <pthread.h>
-
-#include <csignal>
-#include <thread>
-
 #include "protocol/log.h"
+#include "shim/core/threads.h"
 
 namespace calrun::shim {
-namespace {
-
-// A new thread inherits this mask, so the application's signals never go to a thread of ours.
-class SignalsBlocked {
- public:
-  SignalsBlocked() {
-    sigset_t blocked;
-    sigfillset(&blocked);
-    // These belong to the code that causes them, and callbacks of managed runtimes rely on handling them.
-    for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS}) sigdelset(&blocked, fault);
-    pthread_sigmask(SIG_BLOCK, &blocked, &before_);
-  }
-  SignalsBlocked(const SignalsBlocked&) = delete;
-  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
-  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_{};
-};
-
-}  // namespace
 
 Ticket Notices::expect(Ticket ticket, Action action) {
   const std::lock_guard lock(actions_mutex_);
   if (channel_.is_lost()) throw Disconnected();
   if (!has_thread_ && ticket.notice != Notice::kQuietChore) {
-    const SignalsBlocked blocked;
-    std::thread([this] { listen(); }).detach();
+    start_thread(thread_name_, [this] { listen(); });
     has_thread_ = true;
   }
   actions_.emplace(ticket.word, std::move(action));
@@ -73,7 +47,6 @@ void Notices::run(uint32_t word, int32_t status) {
 }
 
 void Notices::listen() {
-  pthread_setname_np(pthread_self(), thread_name_);
   try {
     for (;;) {
       run_due();

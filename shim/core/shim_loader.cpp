@@ -18,10 +18,13 @@ const void* load_shim_table(const char* getter) {
   if (getenv(kInsideWorkerVariable) != nullptr) return nullptr;
   Dl_info front{};
   dladdr(reinterpret_cast<const void*>(&load_shim_table), &front);
-  const char* slash = strrchr(front.dli_fname, '/');
-  const int directory = slash == nullptr ? 0 : static_cast<int>(slash + 1 - front.dli_fname);
+  // The front may have been found by a link that has the vendor's name.
+  std::array<char, PATH_MAX> resolved{};
+  const char* file = realpath(front.dli_fname, resolved.data()) != nullptr ? resolved.data() : front.dli_fname;
+  const char* slash = strrchr(file, '/');
+  const int directory = slash == nullptr ? 0 : static_cast<int>(slash + 1 - file);
   std::array<char, PATH_MAX> path{};
-  snprintf(path.data(), path.size(), "%.*slibcalrun_shim.so", directory, front.dli_fname);
+  snprintf(path.data(), path.size(), "%.*slibcalrun_shim.so", directory, file);
 
   // Local, so that nothing in it can clash with the application's own libraries.
   void* shim = dlopen(path.data(), RTLD_NOW | RTLD_LOCAL);

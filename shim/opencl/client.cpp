@@ -35,7 +35,8 @@ void destroy_as(Object& base) {
 }  // namespace
 
 Client::Client()
-    : connection_(Connection::get()), transfers_(connection_, Api::kOpenCl, static_cast<uint16_t>(Op::kOpenGate)) {
+    : connection_(Connection::get(Api::kOpenCl)),
+      transfers_(connection_, Api::kOpenCl, static_cast<uint16_t>(Op::kOpenGate)) {
   Reply reply = call(Op::kEnumerate);
   while (!reply.payload.empty()) {
     platforms_.push_back(make_permanent<_cl_platform_id>(*this));

@@ -4,11 +4,12 @@
 // it costs next to nothing in programs that never use OpenCL. The first call loads the shim proper.
 
 #include "protocol/opencl/result.h"
+#include "shim/core/shim_loader.h"
 
 namespace calrun::shim::opencl {
 
 // Null if the shim cannot be loaded, which has then been said once.
-const cl_icd_dispatch* dispatch_table();
+inline const cl_icd_dispatch* dispatch_table() { return shim_table<cl_icd_dispatch>("calrun_opencl_table"); }
 
 template <class Result>
 Result unavailable(cl_int* errcode_ret) {

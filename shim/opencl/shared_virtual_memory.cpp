@@ -20,7 +20,8 @@ void* SharedVirtualMemory::allocate(cl_context context, size_t size) {
   const std::lock_guard lock(mutex_);
   context_ = context;
   const auto grow = [this](size_t bytes) { return add_segment(bytes); };
-  Block block(heaps_.try_emplace(devices, context->owner->connection().segments(), grow).first->second, size);
+  Block block(heaps_.try_emplace(devices, Heap::over(context->owner->connection().segments(), grow)).first->second,
+              size);
   return allocations_.emplace(block.data(), std::move(block)).first->second.data();
 }
 

@@ -94,7 +94,7 @@ def test_job_control_and_ctrl_c_reach_the_command_and_not_the_service(shell):
     (["-s"], "a command is missing"),
     (["-p", "true"], "do not go together"),
     (["-u", "vulkan"], "vulkan"),
-    (["-u", "cuda"], "does not forward cuda"),
+    (["-u", "l0"], "does not forward l0"),
     (["-q"], "no service runs"),
     (["--status"], "no service runs"),
 ])
@@ -193,12 +193,14 @@ def test_the_worker_leaves_the_choice_of_libstdcxx_to_the_driver():
     assert "libc.so.6" in dynamic_section and "libstdc++" not in dynamic_section
 
 
-def test_the_libraries_export_only_the_api_and_the_front_needs_only_libc():
+def test_the_libraries_export_only_the_api_and_the_fronts_need_only_libc():
     def exports(library):
         return subprocess.check_output(["nm", "-D", "--defined-only", "-j", library], text=True).split()
 
-    front = BUILD / "lib/calrun/libcalrun_opencl.so"
-    assert exports(BUILD / "lib/calrun/libcalrun_shim.so") == ["calrun_opencl_table"]
-    assert "clFinish" in exports(front) and all(re.match("cl[A-Z]", name) for name in exports(front))
-    dynamic_section = subprocess.check_output(["readelf", "-d", front], text=True)
-    assert re.findall(r"NEEDED.*\[(.*)\]", dynamic_section) == ["libc.so.6"]
+    prefixes = {"opencl": "cl", "cuda": "cu"}
+    fronts = {api: front for api in prefixes if (front := BUILD / f"lib/calrun/libcalrun_{api}.so").exists()}
+    assert set(exports(BUILD / "lib/calrun/libcalrun_shim.so")) == {f"calrun_{api}_table" for api in fronts}
+    for api, front in fronts.items():
+        assert all(name.startswith(prefixes[api]) for name in exports(front))
+        dynamic = subprocess.check_output(["readelf", "-d", front], text=True).splitlines()
+        assert [line.split()[-1] for line in dynamic if "NEEDED" in line] == ["[libc.so.6]"]

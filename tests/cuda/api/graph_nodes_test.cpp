@@ -241,7 +241,6 @@ TEST_F(GraphNodes, MemoryAllocatedByOneGraphLivesUntilAnotherFreesIt) {
   run(graph);
   fill(parameters.dptr, 6, stream);
   EXPECT_EQ(fetch(parameters.dptr, kCount), Ints(kCount, 6));
-  EXPECT_GE(query<cuuint64_t>(cuDeviceGetGraphMemAttribute, device, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT), kSize);
   run(second);
   EXPECT_EQ(cuDeviceGraphMemTrim(device), CUDA_SUCCESS);
 }

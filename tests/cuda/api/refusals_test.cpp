@@ -14,12 +14,21 @@ struct ForwardedRefusals : GraphTest {
   static constexpr std::array kHostLocations = {CU_MEM_LOCATION_TYPE_HOST, CU_MEM_LOCATION_TYPE_HOST_NUMA};
 };
 
-TEST_F(ForwardedRefusals, AModuleWithManagedVariablesIsNotLoaded) {
+TEST_F(ForwardedRefusals, AManagedVariableServesKernelsButNotTheHost) {
   for (const char* name : {"managed.fatbin", "managed.ptx"}) {
-    CUmodule loaded = nullptr;
-    EXPECT_EQ(cuModuleLoadData(&loaded, read_image(name).data()), CUDA_ERROR_NOT_SUPPORTED) << name;
-    EXPECT_EQ(cuModuleLoad(&loaded, image_path(name).c_str()), CUDA_ERROR_NOT_SUPPORTED) << name;
+    CUmodule loaded = load_module(name);
+    EXPECT_EQ(launch(get(cuModuleGetFunction, loaded, "touch_managed"), {}, stream), CUDA_SUCCESS) << name;
+    CUdeviceptr address = 0;
+    EXPECT_EQ(cuModuleGetGlobal(&address, nullptr, loaded, "shared_value"), CUDA_ERROR_NOT_SUPPORTED) << name;
+    CUlibrary library = get(cuLibraryLoadData, read_image(name).c_str(), nullptr, nullptr, 0, nullptr, nullptr, 0);
+    EXPECT_EQ(cuLibraryGetManaged(&address, nullptr, library, "shared_value"), CUDA_ERROR_NOT_SUPPORTED) << name;
+    EXPECT_EQ(cuLibraryUnload(library), CUDA_SUCCESS);
   }
+}
+
+TEST_F(ForwardedRefusals, TheGraphMemoryOfAllClientsIsNotGivenAsOnesOwn) {
+  cuuint64_t bytes = 0;
+  EXPECT_EQ(cuDeviceGetGraphMemAttribute(device, CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT, &bytes), CUDA_ERROR_NOT_SUPPORTED);
 }
 
 TEST_F(ForwardedRefusals, RegisteredMemoryIsNotMappedOnTheDevice) {

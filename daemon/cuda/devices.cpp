@@ -1,0 +1,100 @@
+// Starting up, and what a client is told about its devices.
+
+#include <algorithm>
+
+#include "daemon/cuda/forms.h"
+
+namespace calrun::worker::cuda {
+namespace {
+
+// What does not work through the service.
+constexpr std::array kWithheldAttributes = {
+    CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS,
+    CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES,
+    CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM,
+    CU_DEVICE_ATTRIBUTE_COOPERATIVE_MULTI_DEVICE_LAUNCH,
+    CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED,
+    CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED,
+    CU_DEVICE_ATTRIBUTE_MEMPOOL_SUPPORTED_HANDLE_TYPES,
+    CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED,
+    CU_DEVICE_ATTRIBUTE_HOST_ALLOC_DMA_BUF_SUPPORTED,
+    CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED,
+    CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
+    CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS,
+    CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED,
+    CU_DEVICE_ATTRIBUTE_SPARSE_CUDA_ARRAY_SUPPORTED,
+    CU_DEVICE_ATTRIBUTE_DEFERRED_MAPPING_CUDA_ARRAY_SUPPORTED,
+    CU_DEVICE_ATTRIBUTE_TIMELINE_SEMAPHORE_INTEROP_SUPPORTED,
+    CU_DEVICE_ATTRIBUTE_VULKAN_CIG_SUPPORTED,
+    CU_DEVICE_ATTRIBUTE_UNIFIED_FUNCTION_POINTERS,
+    CU_DEVICE_ATTRIBUTE_MEM_DECOMPRESS_ALGORITHM_MASK,
+    CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
+    CU_DEVICE_ATTRIBUTE_HOST_NUMA_MEMORY_POOLS_SUPPORTED,
+    CU_DEVICE_ATTRIBUTE_HOST_NUMA_MULTINODE_IPC_SUPPORTED,
+    CU_DEVICE_ATTRIBUTE_HOST_MEMORY_POOLS_SUPPORTED,
+    CU_DEVICE_ATTRIBUTE_HOST_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
+};
+
+}  // namespace
+
+int32_t handlers::on_get_driver(Client& /*client*/, Request& request) {
+  if (library().path.empty()) throw Explained(CUDA_ERROR_NO_DEVICE, library().problem);
+  put(request.out, ask(driver().cuDriverGetVersion), library().path);
+  return CUDA_SUCCESS;
+}
+
+int32_t handlers::on_init(Client& client, Request& request) {
+  const char* mask = request.in.get_string();
+  client.devices = client.machine.devices_for(mask, request.in.get_string());
+  if (request.in.get<uint8_t>() != 0) client.text.keep_driver_log();
+  // The client's threads all come through this one, so no client's capture may restrict it.
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  check(driver().cuThreadExchangeStreamCaptureMode(&mode));
+  put(request.out, static_cast<int>(client.devices.size()));
+  return CUDA_SUCCESS;
+}
+
+int32_t handlers::on_describe_error(Client& /*client*/, Request& request) {
+  const char* description = nullptr;
+  check(driver().cuGetErrorString(request.in.get<CUresult>(), &description));
+  request.out.put_string(description);
+  return CUDA_SUCCESS;
+}
+
+int32_t handlers::on_take_text(Client& client, Request& request) {
+  client.text.take(request.out);
+  return CUDA_SUCCESS;
+}
+
+int32_t handlers::on_destroy(Client& client, Request& request) {
+  Ledger::Key key{request.in.get<uint32_t>(), request.in.get<uint64_t>()};
+  if (key.kind == kKindOf<Texture>) key = key_for<Texture>(client, key.value);
+  if (key.kind == kKindOf<Surface>) key = key_for<Surface>(client, key.value);
+  if (key.kind == kKindOf<CUmemoryPool>) {
+    for (auto& [device, pools] : client.pools) {
+      require(number_of(pools.own) != key.value);
+      if (number_of(pools.chosen) == key.value) pools.chosen = nullptr;
+    }
+  }
+  return client.ledger.destroy(key);
+}
+
+CUresult served::cuDeviceGet(Client& client, CUdevice* device, int ordinal) {
+  client.device(ordinal);
+  output(device) = ordinal;
+  return CUDA_SUCCESS;
+}
+
+CUresult served::cuDeviceGetAttribute(Client& client, int* pi, CUdevice_attribute attrib, CUdevice dev) {
+  check(driver().cuDeviceGetAttribute(pi, attrib, client.device(dev).handle));
+  if (std::find(kWithheldAttributes.begin(), kWithheldAttributes.end(), attrib) != kWithheldAttributes.end()) *pi = 0;
+  return CUDA_SUCCESS;
+}
+
+CUresult served::cuDeviceGetExecAffinitySupport(Client& client, int* pi, CUexecAffinityType /*type*/, CUdevice dev) {
+  client.device(dev);
+  output(pi) = 0;
+  return CUDA_SUCCESS;
+}
+
+}  // namespace calrun::worker::cuda

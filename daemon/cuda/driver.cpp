@@ -1,0 +1,58 @@
+#include "daemon/cuda/driver.h"
+
+#include <dlfcn.h>
+#include <sys/mman.h>
+
+#include "protocol/settings.h"
+#include "protocol/text.h"
+
+namespace calrun::worker::cuda {
+namespace {
+
+// A client must be able to tell the driver's addresses from its own. Mappings are placed downwards from about the same
+// spot in every process, so this pushes all that the driver maps below where a client's memory lies.
+void move_mappings_out_of_the_way() {
+  for (const size_t tebibytes : {20, 4}) {
+    if (mmap(nullptr, tebibytes << 40, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0) != MAP_FAILED)
+      return;
+  }
+}
+
+Library load_library() {
+  Library loaded;
+  const std::string chosen = read_settings(current_environment()).cuda_driver;
+  move_mappings_out_of_the_way();
+  void* handle = dlopen(chosen.empty() ? "libcuda.so.1" : chosen.c_str(), RTLD_NOW | RTLD_LOCAL);
+  Dl_info file{};
+  if (handle == nullptr || dladdr(dlsym(handle, "cuInit"), &file) == 0) {
+    const char* cause = dlerror();
+    loaded.problem = text("the service found no CUDA driver ({}); install one or set CAL_CUDA_DRIVER",
+                          cause != nullptr ? cause : "it has no cuInit");
+    return loaded;
+  }
+  loaded.functions.for_each([&]<class Pointer>(Pointer& function, const char* name) {
+    if (void* found = dlsym(handle, name)) function = reinterpret_cast<Pointer>(found);
+  });
+  loaded.path = file.dli_fname;
+  return loaded;
+}
+
+}  // namespace
+
+void refuse(std::string_view what) {
+  throw Explained(kNotSupported,
+                  text("{} is refused; CAL_ENABLE_CUDA_IN_CALRUN=0 runs this program on the bare driver", what));
+}
+
+const Library& library() {
+  static const Library loaded = load_library();
+  return loaded;
+}
+
+CUcontext make_current(CUcontext context) {
+  thread_local CUcontext current = nullptr;
+  if (context == current || driver().cuCtxSetCurrent(context) != CUDA_SUCCESS) return current;
+  return std::exchange(current, context);
+}
+
+}  // namespace calrun::worker::cuda

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <string>
+#include <utility>
+
+#include "generated/cuda/driver.h"
+#include "protocol/cuda/messages.h"
+
+namespace calrun::worker::cuda {
+
+using namespace calrun::cuda;
+
+// A failure whose code alone would not tell the user what to do.
+struct Explained : Failure {
+  Explained(CUresult code, std::string why) : Failure(code), explanation(std::move(why)) {}
+  std::string explanation;
+};
+
+[[noreturn]] void refuse(std::string_view what);
+
+struct Library {
+  Driver functions;
+  // Empty if there is no driver, and then `problem` says why.
+  std::string path;
+  std::string problem;
+};
+
+// Loads the driver on first use.
+const Library& library();
+inline const Driver& driver() { return library().functions; }
+
+// Asks the driver only if the calling thread has another. Returns that one.
+CUcontext make_current(CUcontext context);
+
+class Current {
+ public:
+  explicit Current(CUcontext context) : before_(make_current(context)) {}
+  Current(const Current&) = delete;
+  Current& operator=(const Current&) = delete;
+  ~Current() { make_current(before_); }
+
+ private:
+  CUcontext before_;
+};
+
+// Calls a function whose first parameter is its result, and throws its failure.
+template <class Result, class... Parameters, class... Arguments>
+Result ask(CUresult (*function)(Result*, Parameters...), Arguments... arguments) {
+  Result result{};
+  check(function(&result, arguments...));
+  return result;
+}
+
+// Where a served function puts a result that the API does not let be null.
+template <class Value>
+Value& output(Value* pointer) {
+  require(pointer != nullptr);
+  return *pointer;
+}
+
+}  // namespace calrun::worker::cuda

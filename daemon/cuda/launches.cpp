@@ -1,0 +1,127 @@
+// Launches of kernels and graphs, and how their text finds its client.
+
+#include <thread>
+
+#include "daemon/cuda/forms.h"
+#include "daemon/cuda/kernel_arguments.h"
+
+namespace calrun::worker::cuda {
+namespace {
+
+// Two clients' printing kernels may be waiting for each other, so the wait for a turn has an end.
+bool take_turn_to_print(Client& client) {
+  using namespace std::chrono_literals;
+  PrintDesk& desk = client.machine.print_desk;
+  if (desk.try_begin(&client)) return true;
+  if (!client.waits_for_turns_to_print) return false;
+  enum State { kWaiting, kGranted, kGivenUp };
+  const auto state = std::make_shared<std::atomic<State>>(kWaiting);
+  desk.begin(&client, [state, &desk] {
+    if (state->exchange(kGranted) == kGivenUp) desk.end();
+  });
+  for (const auto deadline = Clock::now() + 5s; *state == kWaiting && Clock::now() < deadline;) {
+    client.watcher.poll();
+    std::this_thread::sleep_for(50us);
+  }
+  if (state->exchange(kGivenUp) == kGranted) return true;
+  client.waits_for_turns_to_print = false;
+  client.text.remark(
+      "another client's printing kernel has run for 5 s, so this process no longer waits for its turn, and "
+      "kernel output may reach the wrong process; CAL_GROUP keeps clients apart");
+  return false;
+}
+
+void collect_output_after(Client& client, const std::shared_ptr<Stream>& stream, bool has_turn) {
+  const Event done = stream->mark();
+  client.watcher.watch(stream.get(), done, false, [&client, stream, done, has_turn](CUresult /*status*/) {
+    PrintDesk& desk = client.machine.print_desk;
+    if (!has_turn && !desk.try_begin(&client)) return;
+    // The driver writes the output when it synchronises.
+    driver().cuEventSynchronize(done.get());
+    client.text.add_output(desk.collect());
+    desk.end();
+  });
+}
+
+template <class Launch>
+CUresult run_kernels(Client& client, CUstream handle, CodeTraits traits, const Launch& launch) {
+  const std::shared_ptr<Stream> stream = client.stream(handle);
+  if (stream->is_capturing()) client.traits_of_graphs.include(std::exchange(traits, {}));
+  const bool has_turn = traits.may_print && take_turn_to_print(client);
+  try {
+    stream->context.prepare(*stream);
+    check(launch(stream->real));
+    if (traits.may_assert) stream->last_that_may_assert = stream->submitted;
+    if (traits.may_print) collect_output_after(client, stream, has_turn);
+  } catch (const Failure&) {
+    if (has_turn) client.machine.print_desk.end();
+    throw;
+  }
+  return CUDA_SUCCESS;
+}
+
+// A client's launch configuration, but for its stream, as the driver takes it.
+struct Configuration {
+  Configuration(Client& client, Reader& in)
+      : config(in.get<CUlaunchConfig>()),
+        attributes(all_for_driver<CUlaunchAttribute>(client, in.get_array<CUlaunchAttribute>())) {
+    config.attrs = attributes.empty() ? nullptr : attributes.data();
+    config.numAttrs = attributes.size();
+  }
+
+  CUlaunchConfig config;
+  std::vector<CUlaunchAttribute> attributes;
+};
+
+thread_local std::span<const size_t> shared_size_of_block;
+
+size_t look_up_shared_size(int block_size) {
+  return static_cast<size_t>(block_size) < shared_size_of_block.size() ? shared_size_of_block[block_size] : 0;
+}
+
+}  // namespace
+
+int32_t handlers::on_launch(Client& client, Request& request) {
+  auto* function = request.in.get<CUfunction>();
+  const CodeTraits traits = client.ledger.get(key_of_function(client, function)).traits;
+  Configuration launch(client, request.in);
+  KernelArguments arguments(client, function, request.in);
+  return run_kernels(client, launch.config.hStream, traits, [&](CUstream real) {
+    launch.config.hStream = real;
+    return driver().cuLaunchKernelEx(&launch.config, function, arguments.one_by_one(), arguments.extra());
+  });
+}
+
+CUresult served::cuGraphLaunch(Client& client, CUgraphExec graph, CUstream stream) {
+  to_driver<CUgraphExec>(client, graph);
+  return run_kernels(client, stream, client.traits_of_graphs,
+                     [&](CUstream real) { return driver().cuGraphLaunch(graph, real); });
+}
+
+int32_t handlers::on_cluster_occupancy(Client& client, Request& request) {
+  auto* function = for_driver<CUfunction>(client, request.in.get<CUfunction>());
+  Configuration launch(client, request.in);
+  launch.config.hStream = client.stream(launch.config.hStream)->real;
+  const bool counts_clusters = request.in.get<uint8_t>() != 0;
+  put(request.out,
+      ask(counts_clusters ? driver().cuOccupancyMaxActiveClusters : driver().cuOccupancyMaxPotentialClusterSize,
+          function, &launch.config));
+  return CUDA_SUCCESS;
+}
+
+int32_t handlers::on_block_occupancy(Client& client, Request& request) {
+  auto* function = for_driver<CUfunction>(client, request.in.get<CUfunction>());
+  const auto shared_size = request.in.get<size_t>();
+  const auto limit = request.in.get<int>();
+  const auto flags = request.in.get<unsigned>();
+  shared_size_of_block = request.in.get_array<size_t>();
+  int grid = 0;
+  int block = 0;
+  check(driver().cuOccupancyMaxPotentialBlockSizeWithFlags(&grid, &block, function,
+                                                           shared_size_of_block.empty() ? nullptr : look_up_shared_size,
+                                                           shared_size, limit, flags));
+  put(request.out, grid, block);
+  return CUDA_SUCCESS;
+}
+
+}  // namespace calrun::worker::cuda

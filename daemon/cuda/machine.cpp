@@ -1,0 +1,134 @@
+#include "daemon/cuda/machine.h"
+
+#include "daemon/cuda/client_text.h"
+#include "protocol/log.h"
+
+namespace calrun::worker::cuda {
+namespace {
+
+constexpr int kOldestDriver = 12040;
+
+DeviceIdentity identity_of(CUdevice device) {
+  DeviceIdentity identity{"GPU-", {}};
+  const CUuuid uuid = ask(driver().cuDeviceGetUuid_v2, device);
+  for (size_t i = 0; i < sizeof uuid.bytes; ++i) {
+    const bool starts_group = i == 4 || i == 6 || i == 8 || i == 10;
+    identity.name += text("{}{:02x}", starts_group ? "-" : "", static_cast<uint8_t>(uuid.bytes[i]));
+  }
+  std::array<char, 32> bus_id{};
+  check(driver().cuDeviceGetPCIBusId(bus_id.data(), bus_id.size() - 1, device));
+  identity.bus_id = bus_id.data();
+  return identity;
+}
+
+}  // namespace
+
+uint64_t next_id() {
+  static std::atomic<uint64_t> made{0};
+  return ++made;
+}
+
+Device::Device(CUdevice real, WorkerCounters& counters)
+    : handle(real),
+      architecture(ask(driver().cuDeviceGetAttribute, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, real)),
+      counters_(counters) {}
+
+RealContext Device::hold_context() {
+  const std::lock_guard lock(mutex_);
+  if (RealContext held = context_.lock()) return held;
+  const bool is_exclusive =
+      ask(driver().cuDeviceGetAttribute, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, handle) == CU_COMPUTEMODE_EXCLUSIVE_PROCESS;
+  CUcontext real = nullptr;
+  const CUresult status = driver().cuDevicePrimaryCtxRetain(&real, handle);
+  if (is_exclusive && (status == CUDA_ERROR_DEVICE_UNAVAILABLE || status == CUDA_ERROR_INVALID_DEVICE)) {
+    throw Explained(status,
+                    text("{} is in exclusive-process mode, and another process or worker holds it; clients share "
+                         "a worker if their CAL_GROUP and driver variables are equal (see calrun --status)",
+                         identity_of(handle).name));
+  }
+  check(status);
+  ++counters_.contexts_created;
+  RealContext held(real, [device = handle](CUcontext) { driver().cuDevicePrimaryCtxRelease_v2(device); });
+  if (!is_exclusive) kept_ = held;
+  context_ = held;
+  first_limits_.clear();
+  return held;
+}
+
+size_t Device::first_limit(CUlimit limit) {
+  const size_t present = ask(driver().cuCtxGetLimit, limit);
+  const std::lock_guard lock(mutex_);
+  return first_limits_.try_emplace(limit, present).first->second;
+}
+
+size_t Device::raise_limit(CUlimit limit, size_t value) {
+  first_limit(limit);
+  const std::lock_guard lock(mutex_);
+  if (value < ask(driver().cuCtxGetLimit, limit)) return value;
+  if (value > ask(driver().cuCtxGetLimit, limit)) {
+    const CUresult status = driver().cuCtxSetLimit(limit, value);
+    if (status == CUDA_ERROR_INVALID_VALUE &&
+        (limit == CU_LIMIT_PRINTF_FIFO_SIZE || limit == CU_LIMIT_MALLOC_HEAP_SIZE)) {
+      throw Explained(status,
+                      "the printf and malloc limits cannot grow once a kernel of any client has used them; "
+                      "a CAL_GROUP of its own gives this program a fresh context");
+    }
+    check(status);
+  }
+  return ask(driver().cuCtxGetLimit, limit);
+}
+
+void Exports::add(Bytes handle, Export entry) {
+  const std::lock_guard lock(mutex_);
+  if (entries_.size() > next_sweep_) {
+    std::erase_if(entries_, [](const auto& old) { return old.second.object.expired(); });
+    next_sweep_ = 2 * entries_.size();
+  }
+  entries_[{handle.begin(), handle.end()}] = std::move(entry);
+}
+
+std::pair<std::shared_ptr<void>, Exports::Export> Exports::find(Bytes handle) {
+  const std::lock_guard lock(mutex_);
+  const auto found = entries_.find({handle.begin(), handle.end()});
+  if (found == entries_.end()) return {};
+  return {found->second.object.lock(), found->second};
+}
+
+void Machine::start() {
+  if (library().path.empty()) throw Explained(CUDA_ERROR_NO_DEVICE, library().problem);
+  const int version = ask(driver().cuDriverGetVersion);
+  if (version < kOldestDriver) {
+    throw Explained(CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER,
+                    text("the driver is for CUDA {}.{}, and calrun needs 12.4 to learn a kernel's parameters; "
+                         "CAL_ENABLE_CUDA_IN_CALRUN=0 runs this program on the bare driver",
+                         version / 1000, version % 1000 / 10));
+  }
+  check(driver().cuInit(0));
+  std::vector<DeviceIdentity> identities;
+  devices_.clear();
+  for (int ordinal = 0; ordinal < ask(driver().cuDeviceGetCount); ++ordinal) {
+    identities.push_back(identity_of(devices_.emplace_back(ask(driver().cuDeviceGet, ordinal), counters_).handle));
+  }
+  identities_ = std::move(identities);
+  ClientText::listen_to_driver();
+}
+
+std::vector<Device*> Machine::devices_for(const char* mask, const char* order) {
+  const std::lock_guard lock(mutex_);
+  if (identities_.empty()) start();
+  // If the mask chose this worker, the driver has applied it.
+  if (getenv("CUDA_VISIBLE_DEVICES") != nullptr) mask = order = nullptr;
+  std::vector<Device*> visible;
+  for (const size_t position : visible_devices(identities_, mask, order)) visible.push_back(&devices_[position]);
+  require(!visible.empty(), CUDA_ERROR_NO_DEVICE);
+  return visible;
+}
+
+void Machine::release_later(RealContext context, std::function<void()> release) {
+  reaper.add([context = std::move(context), release = std::move(release)] {
+    const Current current(context.get());
+    release();
+  });
+}
+
+}  // namespace calrun::worker::cuda

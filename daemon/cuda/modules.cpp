@@ -1,0 +1,155 @@
+// Modules, libraries and the linker. Code is never shared between clients, because it holds their variables.
+
+#include "daemon/cuda/forms.h"
+#include "daemon/cuda/jit_options.h"
+#include "protocol/cuda/image.h"
+
+namespace calrun::worker::cuda {
+namespace {
+
+// A client's code, checked so that the driver reads nothing beyond it.
+class Image {
+ public:
+  Image(const Client& client, Reader& in)
+      : wrapper_{.version = in.get<uint32_t>(), .fatbin = nullptr, .parts = nullptr} {
+    std::set<int> architectures;
+    for (const Device* device : client.devices) architectures.insert(device->architecture);
+    while (!in.empty()) {
+      const Bytes part = in.get_array();
+      require(!part.empty() && image_size(part.data(), part.size()), CUDA_ERROR_INVALID_IMAGE);
+      // The driver would follow its pointers.
+      require(part.size() < 4 || std::memcmp(part.data(), &FatbinWrapper::kMagic, 4) != 0, CUDA_ERROR_INVALID_IMAGE);
+      if (parts_.empty()) traits = traits_of(part, architectures);
+      parts_.push_back(part.data());
+    }
+    if (parts_.empty()) throw ProtocolError("an image is missing");
+    parts_.push_back(nullptr);
+    wrapper_.fatbin = parts_.front();
+    if (wrapper_.version == 2) wrapper_.parts = &parts_[1];
+  }
+
+  const void* get() const { return wrapper_.version != 0 ? &wrapper_ : wrapper_.fatbin; }
+
+  CodeTraits traits;
+
+ private:
+  FatbinWrapper wrapper_;
+  std::vector<const void*> parts_;
+};
+
+template <class Handle>
+void own_code(Client& client, Handle handle, CodeTraits traits, CUresult (*unload)(Handle), const Context* context) {
+  const Ledger::Key key = Ledger::key_of<Handle>(handle);
+  const auto release = [&client, key, handle, unload, real = context != nullptr ? context->real : nullptr] {
+    client.ranges.erase_owned_by(key);
+    client.machine.release_later(real, [handle, unload] { unload(handle); });
+    return CUDA_SUCCESS;
+  };
+  client.ledger.add(key, {context != nullptr ? Client::key_of(*context) : Ledger::Key(), release, nullptr, traits});
+}
+
+template <class Handle>
+CUresult get_global(Client& client, CUresult (*get)(CUdeviceptr*, size_t*, Handle, const char*), CUdeviceptr* start,
+                    size_t* size, Handle code, const char* name) {
+  require(start != nullptr || size != nullptr);
+  Range global{Range::kGlobal, 0, 0, nullptr, Ledger::key_of<Handle>(code)};
+  check(get(&global.start, &global.size, for_driver<Handle>(client, code), name));
+  unsigned is_managed = 0;
+  driver().cuPointerGetAttribute(&is_managed, CU_POINTER_ATTRIBUTE_IS_MANAGED, global.start);
+  if (is_managed != 0) refuse("the host's use of a __managed__ variable");
+  // A library's module has its variables for as long as the library does.
+  const Ledger::Entry& entry = client.ledger.get(global.owner);
+  if (!entry.release) global.owner = entry.parent;
+  if (start != nullptr) *start = global.start;
+  if (size != nullptr) *size = global.size;
+  client.ranges.add(std::move(global));
+  return CUDA_SUCCESS;
+}
+
+Ledger::Entry& link_entry(Client& client, CUlinkState link) {
+  return client.ledger.get(Ledger::key_of<CUlinkState>(link));
+}
+
+}  // namespace
+
+int32_t handlers::on_load(Client& client, Request& request) {
+  const bool is_library = request.in.get<uint8_t>() != 0;
+  JitOptions jit(request.in);
+  const Image image(client, request.in);
+  CUlibrary library = nullptr;
+  CUmodule module = nullptr;
+  const CUresult status = client.machine.with_all_memory([&] {
+    // Without the option that says the binary is preserved, the driver keeps a copy.
+    return is_library ? driver().cuLibraryLoadData(&library, image.get(), jit.options(), jit.values(), jit.count(),
+                                                   nullptr, nullptr, 0)
+                      : driver().cuModuleLoadDataEx(&module, image.get(), jit.count(), jit.options(), jit.values());
+  });
+  if (status == CUDA_SUCCESS && is_library) own_code(client, library, image.traits, driver().cuLibraryUnload, nullptr);
+  if (status == CUDA_SUCCESS && !is_library)
+    own_code(client, module, image.traits, driver().cuModuleUnload, &client.context());
+  jit.report(request.out);
+  put(request.out, is_library ? number_of(library) : number_of(module));
+  return status;
+}
+
+CUresult served::cuModuleGetGlobal_v2(Client& client, CUdeviceptr* start, size_t* size, CUmodule module,
+                                      const char* name) {
+  return get_global(client, driver().cuModuleGetGlobal_v2, start, size, module, name);
+}
+
+CUresult served::cuLibraryGetGlobal(Client& client, CUdeviceptr* start, size_t* size, CUlibrary library,
+                                    const char* name) {
+  return get_global(client, driver().cuLibraryGetGlobal, start, size, library, name);
+}
+
+int32_t handlers::on_get_name(Client& client, Request& request) {
+  const Ledger::Key key = key_of_function(client, request.in.get<CUfunction>());
+  client.ledger.get(key);
+  request.out.put_string(key.kind == kKindOf<CUkernel>
+                             ? ask(driver().cuKernelGetName, reinterpret_cast<CUkernel>(key.value))
+                             : ask(driver().cuFuncGetName, reinterpret_cast<CUfunction>(key.value)));
+  return CUDA_SUCCESS;
+}
+
+int32_t handlers::on_link_create(Client& client, Request& request) {
+  const Context& context = client.context();
+  // The driver writes to a link's options for as long as it lives.
+  const auto jit = std::make_shared<JitOptions>(request.in);
+  CUlinkState link = nullptr;
+  check(driver().cuLinkCreate_v2(jit->count(), jit->options(), jit->values(), &link));
+  client.ledger.add(Ledger::key_of<CUlinkState>(link),
+                    {Client::key_of(context), [link] { return driver().cuLinkDestroy(link); }, jit});
+  put(request.out, link);
+  return CUDA_SUCCESS;
+}
+
+int32_t handlers::on_link_add(Client& client, Request& request) {
+  auto* link = request.in.get<CUlinkState>();
+  const auto& of_link = link_entry(client, link).as<JitOptions>();
+  const auto type = request.in.get<CUjitInputType>();
+  const Bytes given = request.in.get_array();
+  const char* name = request.in.get_string();
+  JitOptions jit(request.in);
+  // The driver may take PTX up to its NUL, whatever the size.
+  std::vector<std::byte> data(given.begin(), given.end());
+  data.emplace_back();
+  require(image_size(data.data(), data.size()).has_value(), CUDA_ERROR_INVALID_IMAGE);
+  const CUresult status =
+      driver().cuLinkAddData_v2(link, type, data.data(), given.size(), name, jit.count(), jit.options(), jit.values());
+  jit.report(request.out);
+  of_link.report(request.out);
+  return status;
+}
+
+int32_t handlers::on_link_complete(Client& client, Request& request) {
+  auto* link = request.in.get<CUlinkState>();
+  const auto& jit = link_entry(client, link).as<JitOptions>();
+  void* cubin = nullptr;
+  size_t size = 0;
+  const CUresult status = driver().cuLinkComplete(link, &cubin, &size);
+  jit.report(request.out);
+  request.out.put_array(static_cast<const std::byte*>(cubin), status == CUDA_SUCCESS ? size : 0);
+  return status;
+}
+
+}  // namespace calrun::worker::cuda

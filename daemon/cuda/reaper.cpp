@@ -1,0 +1,36 @@
+#include "daemon/cuda/reaper.h"
+
+#include "daemon/cuda/driver.h"
+#include "daemon/worker/backend.h"
+
+namespace calrun::worker::cuda {
+
+void Reaper::add(std::function<void()> release) {
+  const std::lock_guard lock(mutex_);
+  if (added_ == 0) run_in_background([this] { work(); });
+  releases_.push_back(std::move(release));
+  ++added_;
+  changed_.notify_all();
+}
+
+void Reaper::drain(std::chrono::milliseconds patience) {
+  std::unique_lock lock(mutex_);
+  changed_.wait_for(lock, patience, [this, goal = added_] { return released_ >= goal; });
+}
+
+void Reaper::work() {
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  driver().cuThreadExchangeStreamCaptureMode(&mode);
+  for (std::unique_lock lock(mutex_);;) {
+    changed_.wait(lock, [&] { return !releases_.empty(); });
+    std::function<void()> release = std::move(releases_.front());
+    releases_.pop_front();
+    lock.unlock();
+    std::exchange(release, nullptr)();
+    lock.lock();
+    ++released_;
+    changed_.notify_all();
+  }
+}
+
+}  // namespace calrun::worker::cuda

@@ -1,0 +1,99 @@
+#pragma once
+
+// Turns what a client says into what the driver takes, and back. A handle or address that is not the client's is
+// refused on the way in, and one that a query gives is entered in the ledger on the way out.
+
+#include "daemon/cuda/client.h"
+
+namespace calrun::worker::cuda {
+
+// Texture and surface objects are small numbers, which each device gives out for itself.
+template <class Kind>
+Ledger::Key key_for(const Client& client, Raw<Kind> handle) {
+  Ledger::Key key = Ledger::key_of<Kind>(handle);
+  if constexpr (std::is_same_v<Kind, Texture> || std::is_same_v<Kind, Surface>) {
+    key.value ^= static_cast<uint64_t>(client.context().device.handle) << 56;
+  }
+  return key;
+}
+
+// A CUkernel will do for a CUfunction.
+Ledger::Key key_of_function(Client& client, CUfunction function_untrusted);
+
+// The overloads for types that need it. Null handles and addresses go through, for the driver to judge.
+void translate_in(Client& client, CUcontext& context);
+void translate_in(Client& client, CUstream& stream);
+void translate_in(Client& client, CUfunction& function);
+void translate_in(Client& client, CUmemLocation& location);
+void translate_in(Client& client, CUmemAccessDesc& access);
+void translate_in(Client& client, CUmemPoolProps& properties);
+void translate_in(Client& client, CUmemAllocationProp& properties);
+void translate_in(Client& client, CUDA_RESOURCE_DESC& resource);
+void translate_in(Client& client, CUstreamBatchMemOpParams& operation);
+void translate_in(Client& client, CUDA_MEMCPY3D_PEER& box);
+void translate_in(Client& client, CUlaunchAttribute& attribute);
+void translate_out(const Client& client, CUmemLocation& location);
+void translate_out(const Client& client, CUcontext& context);
+
+template <class Type>
+void to_driver(Client& client, Raw<Type>& value) {
+  if constexpr (std::is_same_v<Type, Ordinal>) {
+    value = client.device(value).handle;
+  } else if constexpr (std::is_same_v<Type, Address>) {
+    if (value != 0) client.ranges.check(value, 1);
+  } else if constexpr (requires { translate_in(client, value); }) {
+    translate_in(client, value);
+  } else if constexpr (IsHandle<Type>) {
+    if (value) client.ledger.get(key_for<Type>(client, value));
+  } else {
+    static_assert(!std::is_pointer_v<Type>, "a pointer from a client must be checked");
+  }
+}
+
+template <class Type>
+Raw<Type> for_driver(Client& client, Raw<Type> value) {
+  to_driver<Type>(client, value);
+  return value;
+}
+
+// A copy of the client's array, as the driver takes it.
+template <class Type>
+std::vector<Raw<Type>> all_for_driver(Client& client, std::span<const Raw<Type>> values) {
+  std::vector<Raw<Type>> translated(values.begin(), values.end());
+  for (Raw<Type>& value : translated) to_driver<Type>(client, value);
+  return translated;
+}
+
+// Makes a handle that the driver has just created the client's own.
+template <class Kind>
+void own(Client& client, Raw<Kind> handle) {
+  Ledger::Entry entry;
+  if constexpr (std::is_same_v<Kind, CUarray> || std::is_same_v<Kind, CUmipmappedArray>) {
+    entry.release = [&machine = client.machine, context = client.context().real, handle] {
+      machine.release_later(context, [handle] {
+        if constexpr (std::is_same_v<Kind, CUarray>) {
+          driver().cuArrayDestroy(handle);
+        } else {
+          driver().cuMipmappedArrayDestroy(handle);
+        }
+      });
+      return CUDA_SUCCESS;
+    };
+    entry.parent = Client::key_of(client.context());
+  } else if constexpr (std::is_same_v<Kind, Texture> || std::is_same_v<Kind, Surface>) {
+    entry.release = [context = client.context().real, handle] {
+      const Current current(context.get());
+      return (std::is_same_v<Kind, Texture> ? driver().cuTexObjectDestroy : driver().cuSurfObjectDestroy)(handle);
+    };
+    entry.parent = Client::key_of(client.context());
+  } else if constexpr (std::is_same_v<Kind, CUgraph>) {
+    entry.release = [handle] { return driver().cuGraphDestroy(handle); };
+  } else if constexpr (std::is_same_v<Kind, CUgraphExec>) {
+    entry.release = [handle] { return driver().cuGraphExecDestroy(handle); };
+  } else {
+    entry.release = [handle] { return driver().cuMemPoolDestroy(handle); };
+  }
+  client.ledger.add(key_for<Kind>(client, handle), std::move(entry));
+}
+
+}  // namespace calrun::worker::cuda

@@ -1,0 +1,96 @@
+#pragma once
+
+// How the API's types travel. Handles and device addresses are the driver's own values on both sides, because programs
+// put them into kernel arguments. Contexts, default streams and device ordinals are the client's own.
+
+#include <cstdint>
+#include <type_traits>
+
+#include "protocol/cuda/api.h"
+#include "protocol/error.h"
+#include "protocol/wire.h"
+
+namespace calrun::cuda {
+
+// To C these are plain integers. The generator names them so that the worker can check or translate them.
+template <class Integer, int Distinction>
+struct Tag {
+  using Raw = Integer;
+};
+using Ordinal = Tag<CUdevice, 0>;
+using Address = Tag<CUdeviceptr, 1>;
+using Texture = Tag<CUtexObject, 2>;
+using Surface = Tag<CUsurfObject, 3>;
+using Physical = Tag<CUmemGenericAllocationHandle, 4>;
+
+template <class Type>
+struct Untagged {
+  using Raw = Type;
+};
+template <class Integer, int Distinction>
+struct Untagged<Tag<Integer, Distinction>> : Tag<Integer, Distinction> {};
+template <class Type>
+using Raw = typename Untagged<Type>::Raw;
+
+template <class... Types>
+struct KindList {
+  template <class Type>
+  static constexpr uint32_t index_of() {
+    uint32_t index = 0;
+    static_cast<void>(((std::is_same_v<Type, Types> || (++index, false)) || ...));
+    return index;
+  }
+  static constexpr uint32_t kCount = sizeof...(Types);
+};
+using Kinds = KindList<CUcontext, CUstream, CUevent, CUmodule, CUlibrary, CUfunction, CUkernel, CUlinkState, CUarray,
+                       CUmipmappedArray, Texture, Surface, Physical, CUmemoryPool, CUgraph, CUgraphNode, CUgraphExec,
+                       CUuserObject>;
+template <class Type>
+inline constexpr uint32_t kKindOf = Kinds::index_of<Type>();
+template <class Type>
+concept IsHandle = kKindOf<Type> < Kinds::kCount;
+
+template <class Value>
+uint64_t number_of(Value value) {
+  if constexpr (std::is_pointer_v<Value>) {
+    return reinterpret_cast<uintptr_t>(value);
+  } else {
+    return value;
+  }
+}
+
+// Pointers go as numbers, and containers as arrays.
+template <class... Values>
+void put(Writer& writer, const Values&... values) {
+  [[maybe_unused]] const auto put_one = [&]<class Value>(const Value& value) {
+    if constexpr (std::is_pointer_v<Value>) {
+      writer.put(number_of(value));
+    } else if constexpr (requires { value.size(); }) {
+      writer.put_array(value);
+    } else {
+      writer.put(value);
+    }
+  };
+  (put_one(values), ...);
+}
+
+// A thread's default stream. No real handle is unaligned as these are.
+inline CUstream stream_of_thread(uint64_t thread) { return reinterpret_cast<CUstream>(thread << 8 | 2); }
+inline bool is_stream_of_thread(CUstream stream) { return (number_of(stream) & 0xff) == 2; }
+inline bool is_legacy_stream(CUstream stream) { return stream == nullptr || stream == CU_STREAM_LEGACY; }
+
+constexpr size_t size_of(CUmemPool_attribute attribute) {
+  return attribute <= CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES ? sizeof(int) : sizeof(cuuint64_t);
+}
+
+// No array in a call has more, so a negative or wild length is an error and not a huge copy.
+inline constexpr size_t kMostElements = size_t{1} << 24;
+
+inline void check(CUresult status) {
+  if (status != CUDA_SUCCESS) throw Failure(status);
+}
+inline void require(bool condition, CUresult otherwise = CUDA_ERROR_INVALID_VALUE) {
+  if (!condition) throw Failure(otherwise);
+}
+
+}  // namespace calrun::cuda

@@ -1,0 +1,39 @@
+#include "shim/core/threads.h"
+
+#include <pthread.h>
+
+#include <csignal>
+#include <thread>
+
+namespace calrun::shim {
+namespace {
+
+// A new thread inherits this mask, so the application's signals never go to a thread of ours.
+class SignalsBlocked {
+ public:
+  SignalsBlocked() {
+    sigset_t blocked;
+    sigfillset(&blocked);
+    // These belong to the code that causes them, and callbacks of managed runtimes rely on handling them.
+    for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS}) sigdelset(&blocked, fault);
+    pthread_sigmask(SIG_BLOCK, &blocked, &before_);
+  }
+  SignalsBlocked(const SignalsBlocked&) = delete;
+  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
+  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_{};
+};
+
+}  // namespace
+
+void start_thread(const char* name, std::function<void()> work) {
+  const SignalsBlocked blocked;
+  std::thread([name, work = std::move(work)] {
+    pthread_setname_np(pthread_self(), name);
+    work();
+  }).detach();
+}
+
+}  // namespace calrun::shim

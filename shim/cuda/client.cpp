@@ -1,0 +1,177 @@
+#include "shim/cuda/client.h"
+
+#include <pthread.h>
+
+#include "protocol/log.h"
+#include "shim/core/per_process.h"
+#include "shim/cuda/contexts.h"
+
+namespace calrun::shim::cuda {
+namespace {
+
+struct ClientSlot {
+  std::mutex mutex;
+  std::atomic<Client*> client{nullptr};
+  std::atomic<uint64_t> threads{0};
+};
+
+// Not a thread_local object, which would be gone when the main thread runs its atexit handlers.
+struct ThreadSlot {
+  const ClientSlot* process;
+  Thread* thread;
+};
+thread_local ThreadSlot thread_slot{};
+
+void forget_thread(void* /*mark*/) {
+  try {
+    Client* client = Client::if_started();
+    if (client != nullptr && Thread::get().has_own_stream)
+      client->post(Command(Op::kForgetThread, stream_of_thread(Thread::get().id)));
+  } catch (const std::exception& error) {
+    log::debug("a thread's stream stays until its context ends: {}", error.what());
+  }
+  delete std::exchange(thread_slot, {}).thread;
+}
+
+void write_text(FILE* file, Bytes text) {
+  if (!text.empty()) fwrite(text.data(), 1, text.size(), file);
+}
+
+}  // namespace
+
+Thread& Thread::get() {
+  auto& process = per_process<ClientSlot>();
+  // A forked child starts afresh.
+  if (thread_slot.process == &process) [[likely]]
+    return *thread_slot.thread;
+  static const pthread_key_t kEnding = [] {
+    pthread_key_t key{};
+    if (const int error = pthread_key_create(&key, forget_thread))
+      throw_errno("cannot keep a thread's contexts", error);
+    return key;
+  }();
+  thread_slot = {&process, new Thread()};
+  thread_slot.thread->id = ++process.threads;
+  pthread_setspecific(kEnding, &thread_slot);
+  return *thread_slot.thread;
+}
+
+CUcontext Thread::current_handle() const { return contexts.empty() ? nullptr : contexts.back()->handle.load(); }
+
+CUstream Thread::resolve(CUstream stream) {
+  if (stream == nullptr && !TwinScope::is_open) return CU_STREAM_LEGACY;
+  if (stream != nullptr && stream != CU_STREAM_PER_THREAD) return stream;
+  has_own_stream = true;
+  return stream_of_thread(id);
+}
+
+Client& Client::get() {
+  Client* client = if_started();
+  require(client != nullptr, CUDA_ERROR_NOT_INITIALIZED);
+  if (client->connection.channel().is_lost()) throw Disconnected();
+  return *client;
+}
+
+Client* Client::if_started() {
+  Client* client = per_process<ClientSlot>().client;
+  return client != nullptr && client->is_started_ ? client : nullptr;
+}
+
+Client& Client::connected() {
+  auto& slot = per_process<ClientSlot>();
+  const std::lock_guard lock(slot.mutex);
+  if (slot.client == nullptr) slot.client = new Client();
+  return *slot.client;
+}
+
+void Client::open_log() {
+  const char* name = getenv("CUDA_LOG_FILE");
+  if (name == nullptr || *name == '\0') return;
+  log_ = std::string_view(name) == "stdout" ? stdout : std::string_view(name) == "stderr" ? stderr : fopen(name, "ae");
+  if (log_ == nullptr) log::warning("cannot write to CUDA_LOG_FILE={}: {}", name, describe_errno());
+}
+
+CUresult Client::start() {
+  std::call_once(started_, [&] {
+    open_log();
+    const char* blocking = getenv("CUDA_LAUNCH_BLOCKING");
+    launches_block = blocking != nullptr && std::strtol(blocking, nullptr, 10) != 0;
+    Command command(Op::kInit);
+    command.put_string(getenv("CUDA_VISIBLE_DEVICES"));
+    command.put_string(getenv("CUDA_DEVICE_ORDER"));
+    command.put(static_cast<uint8_t>(log_ != nullptr));
+    Reply reply = exchange(command);
+    verdict_ = static_cast<CUresult>(reply.status);
+    if (verdict_ == CUDA_SUCCESS) device_count = reply.payload.get<int>();
+    is_started_ = verdict_ == CUDA_SUCCESS;
+  });
+  return verdict_;
+}
+
+Reply Client::exchange(const Command& command) {
+  log::performance("{} takes a round trip", kOpNames[static_cast<size_t>(command.op)]);
+  Reply reply = connection.call(Api::kCuda, static_cast<uint16_t>(command.op), command.bytes());
+  require(reply.status != kServiceFailure, CUDA_ERROR_OUT_OF_MEMORY);
+  const Bytes whole = reply.payload.rest();
+  const auto trailer = Reader(whole.last(sizeof(Trailer))).get<Trailer>();
+  reply.payload = Reader(whole.first(whole.size() - sizeof trailer));
+  if (trailer.size != 0) addresses.claim(trailer.start, trailer.size);
+  // From now on every call gets the error at once.
+  if (is_sticky(reply.status)) ++epochs.everything;
+  if (trailer.has_text != 0 && command.op != Op::kTakeText) show_text();
+  return reply;
+}
+
+CUresult Client::submit(const Command& command, Shape shape) {
+  shape.add(static_cast<uint64_t>(command.op) << 32 | epochs.everything).add(number_of(Thread::get().current_handle()));
+  const bool is_predictable = captures == 0;
+  if (is_predictable && connection.shapes().contains(shape)) {
+    post(command);
+    return CUDA_SUCCESS;
+  }
+  const auto status = static_cast<CUresult>(exchange(command).status);
+  if (is_predictable && status == CUDA_SUCCESS) connection.shapes().add(shape);
+  return status;
+}
+
+CUresult Client::await(const Completion& done) {
+  const auto status = static_cast<CUresult>(connection.await(done));
+  if (is_sticky(status)) ++epochs.everything;
+  if (done.reply_size() != 0) show_text();
+  const CUresult earlier = deferred_error();
+  return status != CUDA_SUCCESS ? status : earlier;
+}
+
+CUresult Client::deferred_error() {
+  const std::optional<DeferredError> error = connection.take_deferred_error();
+  if (!error) return CUDA_SUCCESS;
+  ++epochs.everything;
+  if (!is_sticky(error->status))
+    log::warning("an earlier {} has failed with error {}", kOpNames.at(error->op), error->status);
+  return static_cast<CUresult>(error->status);
+}
+
+void Client::show_text() {
+  // Keeps it in order, and keeps a second waiter from returning before the first has written it.
+  const std::lock_guard lock(text_mutex_);
+  Reply reply = call(Op::kTakeText);
+  const std::string_view remarks = reply.payload.get_text();
+  const Bytes described = reply.payload.get_array();
+  if (log_ != nullptr && !described.empty()) {
+    write_text(log_, described);
+    fflush(log_);
+    Thread::get().has_logged = true;
+  }
+  // As the driver does: through the application's own buffers.
+  write_text(stdout, reply.payload.get_array());
+  write_text(stderr, reply.payload.get_array());
+  for (const std::string& line : split(remarks, "\n")) log::error("{}", line);
+}
+
+void Client::log_failure(const char* function, const char* error) {
+  if (log_ == nullptr || std::exchange(Thread::get().has_logged, false)) return;
+  fprintf(log_, "[CUDA][E] Returning %s from %s\n", error, function);
+  fflush(log_);
+}
+
+}  // namespace calrun::shim::cuda

@@ -1,0 +1,239 @@
+#include "shim/cuda/copies.h"
+
+#include <bit>
+
+#include "shim/cuda/forms.h"
+#include "shim/cuda/host_functions.h"
+#include "shim/cuda/host_memory.h"
+#include "shim/cuda/staging.h"
+
+namespace calrun::shim::cuda {
+namespace {
+
+// The driver takes such a source at the call, without waiting for the stream.
+constexpr size_t kMostInlineCopyBytes = size_t{16} << 10;
+
+enum class Memory { kDevice, kPinned, kRegistered, kPageable };
+
+bool needs_staging(Memory memory) { return memory >= Memory::kRegistered; }
+
+Memory memory_of(Operand operand, size_t extent) {
+  const std::optional<HostRange> range = HostMemory::get().find(operand.address);
+  if (range && range->kind != HostRange::kRegistered) {
+    require(range->holds(operand.address, extent));
+    return Memory::kPinned;
+  }
+  if (operand.is_on_device || operand.address == 0 || Client::get().addresses.is_workers(operand.address))
+    return Memory::kDevice;
+  return range ? Memory::kRegistered : Memory::kPageable;
+}
+
+// One copy, whatever its shape.
+struct Plan {
+  Memory to;
+  Memory from;
+  CUstream stream;
+  Pace pace;
+};
+
+Timing timing_of(const Plan& plan, bool is_upload) {
+  if (plan.pace == Pace::kSynchronous || (is_upload && plan.pace == Pace::kSourceAtCall)) return Timing::kAtCall;
+  const bool is_registered = (is_upload ? plan.from : plan.to) == Memory::kRegistered;
+  return is_registered || (is_upload && plan.pace == Pace::kSourceInStream) || is_capturing(plan.stream)
+             ? Timing::kInStream
+             : Timing::kAtCall;
+}
+
+// An earlier host function may still have to fill the source.
+void await_source(const Plan& plan) {
+  if (plan.pace == Pace::kSynchronous && !HostFunctions::get().is_idle())
+    check(Client::get().await_stream(plan.stream));
+}
+
+CUresult finish(const Plan& plan) {
+  if (plan.pace == Pace::kSourceAtCall && !needs_staging(plan.from)) return Client::get().await_stream(plan.stream);
+  // A download has waited already.
+  if (plan.pace != Pace::kSynchronous || needs_staging(plan.to)) return CUDA_SUCCESS;
+  return finish_synchronous(plan.to != Memory::kDevice || plan.from != Memory::kDevice);
+}
+
+CUresult copy_staged(const Plan& plan, const std::vector<Piece>& pieces) {
+  if (needs_staging(plan.from)) {
+    await_source(plan);
+    upload(plan.stream, pieces, timing_of(plan, true));
+  } else {
+    download(plan.stream, pieces, timing_of(plan, false));
+  }
+  return finish(plan);
+}
+
+CUresult copy_on_host(const Plan& plan, const HostRegion& to, const HostRegion& from) {
+  const auto move = [to, from](CUresult /*status*/) {
+    if (to.is_contiguous() && from.is_contiguous())
+      return static_cast<void>(std::memmove(to.start, from.start, to.size()));
+    std::vector<std::byte> packed(from.size());
+    from.pack(packed.data(), 0, packed.size());
+    to.unpack(packed.data(), 0, packed.size());
+  };
+  if (is_capturing(plan.stream) && plan.pace != Pace::kSynchronous) {
+    HostFunctions::get().enqueue(plan.stream, {move});
+  } else {
+    check(Client::get().await_stream(plan.stream));
+    move(CUDA_SUCCESS);
+  }
+  return CUDA_SUCCESS;
+}
+
+template <class Copy>
+Shape shape_of(const Copy& copy) {
+  Epochs& epochs = Client::get().epochs;
+  return Shape().add(bytes_of(copy)).add(epochs.memory).add(epochs.of(number_of(copy.stream)));
+}
+
+void send_copy(LinearCopy copy, const std::byte* inline_source = nullptr) {
+  copy.stream = Thread::get().resolve(copy.stream);
+  Command command(Op::kCopy, copy);
+  command.put_array(inline_source, copy.size);
+  check(Client::get().submit(command, shape_of(copy).add(inline_source != nullptr ? 1 : 0)));
+}
+
+void send_copy(BoxCopy copy) {
+  copy.stream = Thread::get().resolve(copy.stream);
+  check(Client::get().submit(Command(Op::kCopyBox, copy), shape_of(copy)));
+}
+
+// The fields of one side of a box.
+struct Side {
+  static Side source(CUDA_MEMCPY3D_PEER& box) {
+    return {box.srcMemoryType, const_cast<void*&>(box.srcHost),
+            box.srcDevice,     box.srcXInBytes,
+            box.srcY,          box.srcZ,
+            box.srcPitch,      box.srcHeight};
+  }
+  static Side target(CUDA_MEMCPY3D_PEER& box) {
+    return {box.dstMemoryType, box.dstHost, box.dstDevice, box.dstXInBytes,
+            box.dstY,          box.dstZ,    box.dstPitch,  box.dstHeight};
+  }
+
+  HostRegion region(const CUDA_MEMCPY3D_PEER& box) const {
+    auto* base = static_cast<std::byte*>(type == CU_MEMORYTYPE_HOST ? host : reinterpret_cast<void*>(device));
+    return {base + (z * height + y) * pitch + x, box.WidthInBytes, box.Height, box.Depth, pitch, height * pitch};
+  }
+
+  Memory memory(const CUDA_MEMCPY3D_PEER& box) const {
+    if (type != CU_MEMORYTYPE_HOST && type != CU_MEMORYTYPE_UNIFIED && type != CU_MEMORYTYPE_DEVICE)
+      return Memory::kDevice;
+    const HostRegion bytes = region(box);
+    if (bytes.size() == 0 || (type == CU_MEMORYTYPE_HOST ? number_of(host) : device) == 0) return Memory::kDevice;
+    const Memory found = memory_of({number_of(bytes.start), type == CU_MEMORYTYPE_DEVICE}, bytes.extent());
+    // The driver sees only the staging, so it cannot check these.
+    if (needs_staging(found)) {
+      require((box.Height == 1 && box.Depth == 1) || x + box.WidthInBytes <= pitch);
+      require(box.Depth == 1 || y + box.Height <= height);
+    }
+    return found;
+  }
+
+  CUmemorytype& type;
+  void*& host;
+  CUdeviceptr& device;
+  size_t &x, &y, &z, &pitch, &height;
+};
+
+Piece piece_of(BoxCopy copy, bool is_upload, size_t row, size_t rows, size_t slice, size_t slices) {
+  CUDA_MEMCPY3D_PEER& box = copy.box;
+  box.Height = rows;
+  box.Depth = slices;
+  for (const Side& side : {Side::source(box), Side::target(box)}) {
+    side.y += row;
+    side.z += slice;
+  }
+  const HostRegion host = (is_upload ? Side::source(box) : Side::target(box)).region(box);
+  return {host, [copy, is_upload](CUdeviceptr staged) mutable {
+            const Side side = is_upload ? Side::source(copy.box) : Side::target(copy.box);
+            side.type = CU_MEMORYTYPE_HOST;
+            side.host = reinterpret_cast<void*>(staged);
+            side.device = side.x = side.y = side.z = 0;
+            side.pitch = copy.box.WidthInBytes;
+            side.height = copy.box.Height;
+            send_copy(copy);
+          }};
+}
+
+// The last comes first, so that a box that reaches too far fails before anything is copied.
+std::vector<Piece> pieces_of(const BoxCopy& copy, bool is_upload) {
+  const CUDA_MEMCPY3D_PEER& box = copy.box;
+  // Arrays of compressed blocks cannot be cut at just any row.
+  constexpr size_t kRowsOfBlock = 4;
+  const size_t most_rows = std::max(kPieceBytes / box.WidthInBytes / kRowsOfBlock, size_t{1}) * kRowsOfBlock;
+  const size_t most_slices = std::max(most_rows / box.Height, size_t{1});
+  std::vector<Piece> pieces;
+  for (size_t slice = 0; slice < box.Depth; slice += most_slices) {
+    for (size_t row = 0; row < box.Height; row += most_rows) {
+      pieces.push_back(piece_of(copy, is_upload, row, std::min(most_rows, box.Height - row), slice,
+                                std::min(most_slices, box.Depth - slice)));
+    }
+  }
+  std::swap(pieces.front(), pieces.back());
+  return pieces;
+}
+
+// No machine has the memory, and the list of its pieces would be huge.
+void require_plausible(double bytes) { require(bytes < 0x1p42); }
+
+}  // namespace
+
+CUresult copy_linear(Operand to, Operand from, size_t size, CUstream stream, Pace pace) {
+  if (size == 0) {
+    Contexts::get().active();
+    return CUDA_SUCCESS;
+  }
+  const Plan plan{memory_of(to, size), memory_of(from, size), stream, pace};
+  const bool is_upload = needs_staging(plan.from);
+  const auto* source = reinterpret_cast<const std::byte*>(from.address);
+  const auto* target = reinterpret_cast<const std::byte*>(to.address);
+  if (is_upload && needs_staging(plan.to))
+    return copy_on_host(plan, HostRegion::linear(target, size), HostRegion::linear(source, size));
+  if (!is_upload && !needs_staging(plan.to)) {
+    send_copy({to.address, from.address, size, 0, 0, stream});
+    return finish(plan);
+  }
+  if (plan.to == Memory::kDevice && size <= kMostInlineCopyBytes && timing_of(plan, true) == Timing::kAtCall) {
+    await_source(plan);
+    send_copy({to.address, 0, size, 0, 0, stream}, source);
+    return finish(plan);
+  }
+  require_plausible(static_cast<double>(size));
+  std::vector<Piece> pieces;
+  for (size_t at = 0; at < size; at += kPieceBytes) {
+    const size_t count = std::min(kPieceBytes, size - at);
+    pieces.push_back({HostRegion::linear((is_upload ? source : target) + at, count), [=](CUdeviceptr staged) {
+                        send_copy(is_upload ? LinearCopy{to.address + at, staged, count, size - at, 0, stream}
+                                            : LinearCopy{staged, from.address + at, count, 0, size - at, stream});
+                      }});
+  }
+  return copy_staged(plan, pieces);
+}
+
+CUresult copy_box(BoxCopy copy, Pace pace) {
+  CUDA_MEMCPY3D_PEER& box = copy.box;
+  const Plan plan{Side::target(box).memory(box), Side::source(box).memory(box), copy.stream, pace};
+  if (!needs_staging(plan.from) && !needs_staging(plan.to)) {
+    send_copy(copy);
+    return finish(plan);
+  }
+  require_plausible(static_cast<double>(box.WidthInBytes) * static_cast<double>(box.Height) *
+                    static_cast<double>(box.Depth));
+  if (needs_staging(plan.from) && needs_staging(plan.to))
+    return copy_on_host(plan, Side::target(box).region(box), Side::source(box).region(box));
+  return copy_staged(plan, pieces_of(copy, needs_staging(plan.from)));
+}
+
+void require_reachable(const CUDA_MEMCPY3D& box) {
+  auto sides = std::bit_cast<CUDA_MEMCPY3D_PEER>(box);
+  if (needs_staging(Side::source(sides).memory(sides)) || needs_staging(Side::target(sides).memory(sides))) {
+    refuse("a graph's copy node on host memory that is not from cuMemHostAlloc");
+  }
+}
+
+}  // namespace calrun::shim::cuda

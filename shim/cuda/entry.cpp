@@ -1,0 +1,66 @@
+#include "shim/cuda/entry.h"
+
+#include <set>
+
+#include "protocol/log.h"
+#include "shim/core/per_process.h"
+#include "shim/cuda/client.h"
+
+namespace calrun::shim::cuda {
+namespace {
+
+constexpr const char* kWayOut = "CAL_ENABLE_CUDA_IN_CALRUN=0 runs this program on the bare driver";
+
+struct Refusals {
+  std::mutex mutex;
+  std::set<std::string> reported;
+};
+
+}  // namespace
+
+const char* name_of(CUresult status) {
+  static constexpr auto kNames = std::to_array<std::pair<CUresult, const char*>>({
+#include "generated/cuda/statuses.inc"
+  });
+  for (const auto& [code, name] : kNames) {
+    if (code == status) return name;
+  }
+  return nullptr;
+}
+
+CUresult status_of_exception(const char* function) {
+  try {
+    throw;
+  } catch (const Failure& failure) {
+    return static_cast<CUresult>(failure.status);
+  } catch (const Disconnected&) {
+    return Client::if_started() != nullptr ? kDeviceLost : CUDA_ERROR_NO_DEVICE;
+  } catch (const std::exception& error) {
+    log::error("{} fails: {}", function, error.what());
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  }
+}
+
+void note_failure(const char* function, CUresult status) {
+  const char* name = name_of(status);
+  log::debug("{} fails with {}", function, name != nullptr ? name : "an unknown error");
+  if (Client* client = Client::if_started()) client->log_failure(function, name != nullptr ? name : "an unknown error");
+}
+
+void refuse(const std::string& what) {
+  auto& refusals = per_process<Refusals>();
+  const std::lock_guard lock(refusals.mutex);
+  if (refusals.reported.insert(what).second) log::error("{} is refused; {}", what, kWayOut);
+  throw Failure(kNotSupported);
+}
+
+void report_refusal(const char* function, const char* reason) {
+  log::error("{} is refused: {}; {}", function, reason, kWayOut);
+}
+
+}  // namespace calrun::shim::cuda
+
+// For the front, which finds it by name.
+extern "C" __attribute__((visibility("default"))) const void* calrun_cuda_table() {
+  return &calrun::shim::cuda::kDispatchTable;
+}

@@ -1,0 +1,78 @@
+#pragma once
+
+// The edge of the shim: no exception crosses an entry point.
+
+#include <atomic>
+#include <exception>
+#include <string>
+#include <utility>
+
+#include "generated/cuda/table.h"
+#include "protocol/cuda/result.h"
+#include "protocol/cuda/wire_types.h"
+
+namespace calrun::shim::cuda {
+
+using namespace calrun::cuda;
+
+using DispatchTable = FunctionTable;
+extern const DispatchTable kDispatchTable;
+
+// While one lives, the calling thread's null stream is its own default stream.
+class TwinScope {
+ public:
+  TwinScope() : was_open_(std::exchange(is_open, true)) {}
+  TwinScope(const TwinScope&) = delete;
+  TwinScope& operator=(const TwinScope&) = delete;
+  ~TwinScope() { is_open = was_open_; }
+
+  static inline thread_local bool is_open = false;
+
+ private:
+  bool was_open_;
+};
+
+// Null for a code that the headers do not have.
+const char* name_of(CUresult status);
+// The API's code for the exception being handled. It logs what the code cannot tell.
+CUresult status_of_exception(const char* function);
+void note_failure(const char* function, CUresult status);
+
+// For a use of a call that cannot be forwarded. Says so once.
+[[noreturn]] void refuse(const std::string& what);
+
+template <class Result, class Body>
+Result guard(const char* function, std::nullptr_t /*no_error_parameter*/, const Body& body) {
+  CUresult status = CUDA_SUCCESS;
+  try {
+    status = body();
+  } catch (const std::exception&) {
+    status = status_of_exception(function);
+  }
+  if (status != CUDA_SUCCESS && status != CUDA_ERROR_NOT_READY) note_failure(function, status);
+  return status;
+}
+
+void report_refusal(const char* function, const char* reason);
+
+template <class Result>
+Result refuse(std::atomic_flag& reported, const char* function, const char* reason,
+              std::nullptr_t /*no_error_parameter*/) {
+  if (!reported.test_and_set()) report_refusal(function, reason);
+  note_failure(function, kNotSupported);
+  return kNotSupported;
+}
+
+// Where a call puts a result that the API does not let be null.
+template <class Value>
+Value& given(Value* pointer) {
+  require(pointer != nullptr);
+  return *pointer;
+}
+
+template <class Value>
+void set_if_given(Value* pointer, std::type_identity_t<Value> value) {
+  if (pointer != nullptr) *pointer = value;
+}
+
+}  // namespace calrun::shim::cuda

@@ -1,0 +1,179 @@
+#include "shim/cuda/launches.h"
+
+#include <unordered_map>
+
+#include "shim/core/per_process.h"
+#include "shim/cuda/forms.h"
+
+namespace calrun::shim::cuda {
+namespace {
+
+struct KnownFunctions {
+  std::mutex mutex;
+  std::unordered_map<CUfunction, Parameters> parameters;
+};
+
+Bytes buffer_in(void** extra) {
+  const std::byte* buffer = nullptr;
+  size_t size = 0;
+  for (; extra[0] != CU_LAUNCH_PARAM_END; extra += 2) {
+    require(extra[1] != nullptr &&
+            (extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER || extra[0] == CU_LAUNCH_PARAM_BUFFER_SIZE));
+    if (extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER) buffer = static_cast<const std::byte*>(extra[1]);
+    if (extra[0] == CU_LAUNCH_PARAM_BUFFER_SIZE) size = *static_cast<const size_t*>(extra[1]);
+  }
+  require(size <= kMostArgumentBytes && (buffer != nullptr || size == 0));
+  return {buffer, size};
+}
+
+// Returns the stream as the worker knows it.
+CUstream put_configuration(Writer& writer, CUlaunchConfig config) {
+  require(config.numAttrs <= kMostElements && (config.attrs != nullptr || config.numAttrs == 0));
+  config.hStream = Thread::get().resolve(config.hStream);
+  put(writer, config, std::span(config.attrs, config.numAttrs));
+  return config.hStream;
+}
+
+// How much of an attribute's value counts. The rest of the union is whatever was on the application's stack.
+size_t used_size(CUlaunchAttributeID id) {
+  switch (id) {
+    case CU_LAUNCH_ATTRIBUTE_IGNORE:
+      return 0;
+    case CU_LAUNCH_ATTRIBUTE_COOPERATIVE:
+    case CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE:
+    case CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION:
+    case CU_LAUNCH_ATTRIBUTE_PRIORITY:
+    case CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN:
+      return sizeof(int);
+    case CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION:
+    case CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION:
+      return sizeof(CUlaunchAttributeValue::clusterDim);
+    default:
+      return sizeof(CUlaunchAttributeValue);
+  }
+}
+
+CUresult finish_launch(CUresult status, CUstream stream) {
+  Client& client = Client::get();
+  return status == CUDA_SUCCESS && client.launches_block && !is_capturing(stream) ? client.await_stream(stream)
+                                                                                  : status;
+}
+
+CUresult ask_about_clusters(int* answer, CUfunction function, const CUlaunchConfig* config, bool counts_clusters) {
+  Client& client = Client::get();
+  Command command(Op::kClusterOccupancy, function);
+  put_configuration(command, given(config));
+  command.put(static_cast<uint8_t>(counts_clusters));
+  Reply reply = client.exchange(command);
+  check(static_cast<CUresult>(reply.status));
+  given(answer) = reply.payload.get<int>();
+  return CUDA_SUCCESS;
+}
+
+}  // namespace
+
+Parameters parameters_of(CUfunction function) {
+  auto& known = per_process<KnownFunctions>();
+  std::unique_lock lock(known.mutex);
+  if (const auto found = known.parameters.find(function); found != known.parameters.end()) return found->second;
+  lock.unlock();
+  Reply reply = Client::get().call(Op::kGetParameters, function);
+  const auto answered = reply.payload.get_array<Parameter>();
+  lock.lock();
+  return known.parameters[function] = std::make_shared<std::vector<Parameter>>(answered.begin(), answered.end());
+}
+
+void forget_functions() {
+  ++Client::get().epochs.everything;
+  auto& known = per_process<KnownFunctions>();
+  const std::lock_guard lock(known.mutex);
+  known.parameters.clear();
+}
+
+uint64_t put_arguments(Writer& writer, CUfunction function, void** one_by_one, void** extra) {
+  require(one_by_one == nullptr || extra == nullptr);
+  if (one_by_one == nullptr) {
+    const Bytes buffer = extra != nullptr ? buffer_in(extra) : Bytes();
+    put(writer, buffer.empty() ? Arguments::kNone : Arguments::kInOneBuffer, buffer);
+    return buffer.size();
+  }
+  const Parameters parameters = parameters_of(function);
+  writer.put(Arguments::kOneByOne);
+  std::byte* bytes =
+      writer.reserve_array(parameters->empty() ? 0 : parameters->back().offset + parameters->back().size);
+  for (const Parameter& parameter : *parameters) {
+    require(*one_by_one != nullptr);
+    std::memcpy(bytes + parameter.offset, *one_by_one++, parameter.size);
+  }
+  return UINT64_MAX;
+}
+
+CUresult manual::cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** arguments, void** extra) {
+  Client& client = Client::get();
+  Command command(Op::kLaunch, function);
+  CUstream stream = put_configuration(command, given(config));
+  Shape shape;
+  shape.add(number_of(function)).add(number_of(stream)).add(client.epochs.of(number_of(stream)));
+  shape.add(bytes_of(*config).first(offsetof(CUlaunchConfig, sharedMemBytes) + sizeof config->sharedMemBytes));
+  shape.add(put_arguments(command, function, arguments, extra));
+  for (const CUlaunchAttribute& attribute : std::span(config->attrs, config->numAttrs)) {
+    shape.add(attribute.id).add(bytes_of(attribute.value).first(used_size(attribute.id)));
+  }
+  return finish_launch(client.submit(command, shape), config->hStream);
+}
+
+CUresult manual::cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                                unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                                CUstream stream, void** arguments, void** extra) {
+  const CUlaunchConfig config{grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes, stream, nullptr, 0};
+  return manual::cuLaunchKernelEx(&config, function, arguments, extra);
+}
+
+CUresult manual::cuLaunchCooperativeKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                                           unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                                           CUstream stream, void** arguments) {
+  CUlaunchAttribute cooperative{};
+  cooperative.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+  cooperative.value.cooperative = 1;
+  const CUlaunchConfig config{grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes, stream, &cooperative, 1};
+  return manual::cuLaunchKernelEx(&config, function, arguments, nullptr);
+}
+
+CUresult manual::cuGraphLaunch(CUgraphExec graph, CUstream stream) {
+  return finish_launch(forward::cuGraphLaunch(graph, stream), stream);
+}
+
+CUresult manual::cuOccupancyMaxActiveClusters(int* count, CUfunction function, const CUlaunchConfig* config) {
+  return ask_about_clusters(count, function, config, true);
+}
+
+CUresult manual::cuOccupancyMaxPotentialClusterSize(int* size, CUfunction function, const CUlaunchConfig* config) {
+  return ask_about_clusters(size, function, config, false);
+}
+
+CUresult manual::cuOccupancyMaxPotentialBlockSizeWithFlags(int* grid, int* block, CUfunction function,
+                                                           CUoccupancyB2DSize shared_size_of, size_t shared_size,
+                                                           int limit, unsigned flags) {
+  Client& client = Client::get();
+  require(grid != nullptr && block != nullptr);
+  // The worker cannot call the function, so it gets all its answers.
+  constexpr int kLargestBlock = 1024;
+  std::vector<size_t> sizes;
+  if (shared_size_of != nullptr) sizes.push_back(0);
+  for (int size = 1; shared_size_of != nullptr && size <= (limit > 0 ? std::min(limit, kLargestBlock) : kLargestBlock);
+       ++size) {
+    sizes.push_back(shared_size_of(size));
+  }
+  Reply reply = client.call(Op::kBlockOccupancy, function, shared_size, limit, flags, sizes);
+  *grid = reply.payload.get<int>();
+  *block = reply.payload.get<int>();
+  return CUDA_SUCCESS;
+}
+
+CUresult manual::cuOccupancyMaxPotentialBlockSize(int* grid, int* block, CUfunction function,
+                                                  CUoccupancyB2DSize shared_size_of, size_t shared_size, int limit) {
+  return manual::cuOccupancyMaxPotentialBlockSizeWithFlags(grid, block, function, shared_size_of, shared_size, limit,
+                                                           0);
+}
+
+}  // namespace calrun::shim::cuda
