@@ -1,0 +1,3 @@
+global int counter = 7;
+
+kernel void bump_counter(global int* out) { *out = ++counter; }

@@ -1,0 +1,1 @@
+kernel void say(int id) { printf("kernel says %d\n", id); }
