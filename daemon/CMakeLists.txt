@@ -1,5 +1,6 @@
 set(generated ${PROJECT_BINARY_DIR}/generated/opencl)
-set_source_files_properties(${generated}/handlers.cpp PROPERTIES GENERATED TRUE)
+set_source_files_properties(${generated}/handlers.cpp PROPERTIES GENERATED TRUE
+  SKIP_UNITY_BUILD_INCLUSION ON)
 
 add_library(calrun_daemon_common STATIC common/programs.cpp)
 target_link_libraries(calrun_daemon_common PUBLIC calrun_protocol)
@@ -33,7 +34,8 @@ if(CALRUN_CUDA)
   # Static, so that the worker runs on a host that lacks them.
   find_library(ZSTD_ARCHIVE libzstd.a REQUIRED)
   find_library(LZ4_ARCHIVE liblz4.a REQUIRED)
-  set_source_files_properties(${PROJECT_BINARY_DIR}/generated/cuda/handlers.cpp PROPERTIES GENERATED TRUE)
+  set_source_files_properties(${PROJECT_BINARY_DIR}/generated/cuda/handlers.cpp PROPERTIES GENERATED TRUE
+  SKIP_UNITY_BUILD_INCLUSION ON)
   add_library(calrun_worker_cuda STATIC
     cuda/backend.cpp cuda/capture.cpp cuda/client.cpp cuda/client_text.cpp cuda/code_traits.cpp cuda/context.cpp
     cuda/context_calls.cpp cuda/copies.cpp cuda/device_mask.cpp cuda/devices.cpp cuda/driver.cpp cuda/graphs.cpp

@@ -14,6 +14,8 @@ endif()
 
 file(GLOB_RECURSE generator_files CONFIGURE_DEPENDS generator/*.py generator/*.jinja)
 
+add_custom_target(generated)
+
 # Defines the target generate_<api>, which writes into generated/<api>/ in the build directory.
 function(calrun_generate api vendor_directory)
   set(directory ${PROJECT_BINARY_DIR}/generated/${api})
@@ -30,6 +32,7 @@ function(calrun_generate api vendor_directory)
     COMMENT "Generating the ${api} forwarders"
     VERBATIM)
   add_custom_target(generate_${api} DEPENDS ${directory}/stamp)
+  add_dependencies(generated generate_${api})
 endfunction()
 
 file(GLOB opencl_headers ${OPENCL_INCLUDE_DIR}/CL/*.h)

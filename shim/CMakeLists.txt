@@ -1,6 +1,7 @@
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CALRUN_LIB})
 set(generated ${PROJECT_BINARY_DIR}/generated/opencl)
-set_source_files_properties(${generated}/entries.cpp ${generated}/front.cpp PROPERTIES GENERATED TRUE)
+set_source_files_properties(${generated}/entries.cpp ${generated}/front.cpp PROPERTIES GENERATED TRUE
+  SKIP_UNITY_BUILD_INCLUSION ON)
 
 # Exports only what the version script lists, and stays loaded: its threads and callbacks outlive any dlclose.
 function(calrun_seal target script)
@@ -39,7 +40,8 @@ file(CONFIGURE OUTPUT ${CALRUN_LIB}/icd/calrun.icd CONTENT "libcalrun_opencl.so\
 
 if(CALRUN_CUDA)
   set(generated ${PROJECT_BINARY_DIR}/generated/cuda)
-  set_source_files_properties(${generated}/entries.cpp ${generated}/front.cpp PROPERTIES GENERATED TRUE)
+  set_source_files_properties(${generated}/entries.cpp ${generated}/front.cpp PROPERTIES GENERATED TRUE
+  SKIP_UNITY_BUILD_INCLUSION ON)
   add_library(calrun_shim_cuda OBJECT
     cuda/address_space.cpp cuda/advice.cpp cuda/batch_copies.cpp cuda/capture.cpp cuda/client.cpp cuda/context_calls.cpp
     cuda/contexts.cpp cuda/copies.cpp cuda/copy_calls.cpp cuda/devices.cpp cuda/entry.cpp cuda/export_tables.cpp cuda/forms.cpp

@@ -81,8 +81,9 @@ Stream& Client::enqueue_on(CUstream handle_untrusted) {
 
 void Client::after(const std::shared_ptr<Stream>& stream, bool is_urgent, Watcher::Action action) {
   watcher.watch(stream.get(), stream->mark(), is_urgent,
-                [stream, submitted = stream->submitted, action = std::move(action)](CUresult status) {
+                [this, stream, submitted = stream->submitted, action = std::move(action)](CUresult status) {
                   if (status == CUDA_SUCCESS) stream->finished = std::max(stream->finished, submitted);
+                  note(status);
                   action(status);
                 });
 }

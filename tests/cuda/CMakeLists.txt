@@ -22,3 +22,7 @@ add_test(NAME cuda.every-call-waits COMMAND calrun env CAL_ASYNC_CALLS=0 $<TARGE
 set_tests_properties(cuda.bare PROPERTIES TIMEOUT 300 ENVIRONMENT LD_LIBRARY_PATH=${drivers}/bare)
 set_tests_properties(cuda.forwarded cuda.every-call-waits PROPERTIES
   TIMEOUT 300 ENVIRONMENT CAL_CUDA_DRIVER=${drivers}/libcuda_test.so)
+
+target_sources(unit-tests PRIVATE ../unit/cuda_test.cpp)
+target_link_libraries(unit-tests PRIVATE calrun_worker_cuda)
+add_dependencies(unit-tests cuda_test_kernels)

@@ -1,0 +1,120 @@
+"""A CUDA program that a test drives: it evaluates each line of stdin, and answers on descriptor ANSWERS."""
+
+import ctypes
+import os
+import sys
+from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
+from pathlib import Path
+
+driver = ctypes.CDLL(os.environ.get("CONSOLE_LIBRARY", "libcuda.so.1"))
+KERNELS = Path(sys.argv[1])
+kept = []
+
+
+class Failed(Exception):
+    pass
+
+
+class IpcHandle(ctypes.Structure):
+    _fields_ = [("bytes", ctypes.c_ubyte * 64)]
+
+
+def cu(name, *arguments):
+    status = getattr(driver, "cu" + name)(*(c_uint64(given) if isinstance(given, int) else given for given in arguments))
+    if status != 0:
+        raise Failed(status)
+
+
+def get(name, *arguments, kind=c_uint64):
+    result = kind()
+    cu(name, byref(result), *arguments)
+    return getattr(result, "value", result)
+
+
+def start(device=0):
+    cu("Init", 0)
+    cu("CtxSetCurrent", get("DevicePrimaryCtxRetain", device))
+
+
+def uuids():
+    cu("Init", 0)
+    devices = range(get("DeviceGetCount", kind=c_int))
+    return [bytes(get("DeviceGetUuid_v2", device, kind=ctypes.c_ubyte * 16)).hex() for device in devices]
+
+
+def load(image):
+    return get("ModuleLoad", bytes(KERNELS / image))
+
+
+def launch(module, name, *arguments, stream=0, threads=1):
+    """Arguments are integers of up to 64 bits. The driver reads as much of each as its parameter takes."""
+    values = [c_uint64(argument) for argument in arguments]
+    pointers = (c_void_p * len(values))(*map(ctypes.addressof, values))
+    cu("LaunchKernel", get("ModuleGetFunction", module, name.encode()), 1, 1, 1, threads, 1, 1, 0, stream, pointers, 0)
+
+
+def read(address, count=1):
+    values = (c_int * count)()
+    cu("MemcpyDtoH_v2", values, address, 4 * count)
+    return list(values)
+
+
+def pinned_flag():
+    address = get("MemAllocHost_v2", 4)
+    poke(address, 0)
+    return address
+
+
+def poke(address, value):
+    c_int.from_address(address).value = value
+
+
+def host_function(stream, action):
+    kept.append(ctypes.CFUNCTYPE(None, c_void_p)(lambda _: action()))
+    cu("LaunchHostFunc", stream, kept[-1], 0)
+
+
+def stream_callback(stream, action):
+    kept.append(ctypes.CFUNCTYPE(None, c_void_p, c_int, c_void_p)(lambda _, status, data: action(status)))
+    cu("StreamAddCallback", stream, kept[-1], 0, 0)
+
+
+def computes():
+    memory = get("MemAlloc_v2", 4 * 64)
+    module = load("basic.fatbin")
+    launch(module, "fill", memory, os.getpid(), 64, threads=64)
+    launch(module, "increment", memory, 64, threads=64)
+    return read(memory, 64) == [os.getpid() + 1] * 64
+
+
+def free_memory():
+    free = c_size_t()
+    cu("MemGetInfo_v2", byref(free), byref(c_size_t()))
+    return free.value
+
+
+def export(kind, subject):
+    return bytes(get(f"IpcGet{kind}Handle", subject, kind=IpcHandle))
+
+
+def table(identity):
+    return ctypes.cast(get("GetExportTable", bytes.fromhex(identity)), ctypes.POINTER(c_void_p))
+
+
+def call(pointer, *arguments):
+    return ctypes.CFUNCTYPE(c_int, *[c_void_p] * len(arguments))(pointer)(*arguments)
+
+
+def has_test_driver():
+    return "libcuda_test" in Path("/proc/self/maps").read_text()
+
+
+if __name__ == "__main__":
+    with open(int(os.environ["ANSWERS"]), "w", buffering=1) as answers:
+        for line in sys.stdin:
+            try:
+                answer = eval(line)
+            except Failed as failure:
+                answer = f"error {failure}"
+            ctypes.CDLL(None).fflush(None)
+            print(repr(answer), file=answers)
