@@ -1,0 +1,29 @@
+find_library(LEVEL_ZERO_LOADER ze_loader REQUIRED)
+
+add_library(ze_test_support STATIC support/calls.cpp support/compute.cpp)
+target_link_libraries(ze_test_support PUBLIC ${LEVEL_ZERO_LOADER} ${CMAKE_DL_LIBS} Threads::Threads)
+
+add_executable(ze-describe describe.cpp)
+add_executable(ze-vector-add vector_add.cpp)
+foreach(client ze-describe ze-vector-add)
+  target_link_libraries(${client} PRIVATE ze_test_support)
+endforeach()
+target_compile_options(ze-describe PRIVATE ${quick_to_compile})
+
+add_executable(ze-api-tests
+  api/fixture.cpp api/devices_test.cpp api/contexts_test.cpp api/queues_test.cpp api/lists_test.cpp api/copies_test.cpp
+  api/ordinary_memory_test.cpp api/fills_test.cpp api/events_test.cpp api/fences_test.cpp api/timestamps_test.cpp
+  api/modules_test.cpp api/kernels_test.cpp api/launches_test.cpp api/memory_test.cpp api/virtual_memory_test.cpp
+  api/images_test.cpp api/ipc_test.cpp api/sysman_test.cpp api/refusals_test.cpp)
+target_link_libraries(ze-api-tests PRIVATE ze_test_support GTest::gtest_main)
+target_compile_options(ze-api-tests PRIVATE ${quick_to_compile})
+foreach(program ze-api-tests ze-vector-add)
+  add_dependencies(${program} ze_test_kernels)
+endforeach()
+
+set(ze_test_driver ${PROJECT_BINARY_DIR}/tests/drivers/libze_test.so)
+set(ze_test_environment ZE_ENABLE_VALIDATION_LAYER=1 ZE_ENABLE_PARAMETER_VALIDATION=1 ZES_ENABLE_SYSMAN=1
+    OCL_ICD_VENDORS=/etc/OpenCL/vendors/pocl.icd)
+add_test(NAME level-zero.bare COMMAND ze-api-tests --gtest_filter=-*Forwarded*)
+set_tests_properties(level-zero.bare PROPERTIES
+  TIMEOUT 300 ENVIRONMENT "ZE_ENABLE_ALT_DRIVERS=${ze_test_driver};${ze_test_environment}")
