@@ -3,7 +3,8 @@
 //   ze-describe
 //
 // Each line names its subject and its query. Device 1.0 is the first sub-device of the second device. A query that
-// fails is printed as its result. No command is run, so a driver without hardware will do.
+// fails is printed as its result. No command is run, so a driver without hardware will do. Intel's then needs
+// ForceZeDeviceCanAccessPerReturnValue=1, or it crashes when asked whether one card can access another.
 
 #include <algorithm>
 #include <cstring>
@@ -39,7 +40,10 @@ void print(ze_api_version_t version) {
 
 void print(ze_bool_t value) { std::cout << (value != 0 ? " yes" : " no"); }
 
-void print(const ze_driver_properties_t& it) { std::cout << FIELD(uuid.id) << FIELD(driverVersion); }
+// Intel's driver puts the time of its start after the UUID's first four bytes.
+void print(const ze_driver_properties_t& it) {
+  std::cout << " uuid=" << hex({it.uuid.id, 4}) << "..." << FIELD(driverVersion);
+}
 
 void print(const ze_driver_ipc_properties_t& it) { std::cout << FIELD(flags); }
 

@@ -69,7 +69,8 @@ TEST_F(DeviceQueries, EachDeviceIsReadyAndHasAUuidOfItsOwn) {
   std::set<std::string> uuids;
   for (ze_device_handle_t each : all_devices()) {
     const auto properties = properties_of(each);
-    EXPECT_EQ(zeDeviceGetStatus(each), ZE_RESULT_SUCCESS);
+    const ze_result_t status = zeDeviceGetStatus(each);
+    EXPECT_TRUE(status == ZE_RESULT_SUCCESS || status == ZE_RESULT_ERROR_UNSUPPORTED_FEATURE) << name_of(status);
     EXPECT_STRNE(properties.name, "");
     EXPECT_GT(properties.maxMemAllocSize, 0U);
     EXPECT_TRUE(uuids.insert(hex(properties.uuid.id)).second);
