@@ -19,9 +19,11 @@ kernel void reverse_group(global int* data, local int* scratch) {
 
 kernel void geometry(global uint* out) {
   if (get_group_id(0) | get_group_id(1) | get_group_id(2) | get_local_id(0) | get_local_id(1) | get_local_id(2)) return;
-  vstore3((uint3)(get_num_groups(0), get_num_groups(1), get_num_groups(2)), 0, out);
-  vstore3((uint3)(get_local_size(0), get_local_size(1), get_local_size(2)), 1, out);
-  vstore3((uint3)(get_global_offset(0), get_global_offset(1), get_global_offset(2)), 2, out);
+  for (uint axis = 0; axis < 3; ++axis) {
+    out[axis] = get_num_groups(axis);
+    out[3 + axis] = get_local_size(axis);
+    out[6 + axis] = get_global_offset(axis);
+  }
 }
 
 kernel void follow(global ulong* table, global int* out) {

@@ -1,0 +1,317 @@
+#include "tests/drivers/level_zero/spirv.h"
+
+#include <bit>
+#include <utility>
+
+namespace calrun::ze_test {
+namespace {
+
+// Numbers from the SPIR-V specification.
+namespace spv {
+constexpr uint32_t kMagic = 0x07230203;
+constexpr size_t kHeaderWords = 5, kBoundWord = 3;
+enum Op : uint16_t {
+  kUndef = 1,
+  kName = 5,
+  kEntryPoint = 15,
+  kExecutionMode = 16,
+  kCapability = 17,
+  kBool = 20,
+  kInt,
+  kFloat,
+  kVector,
+  kImage = 25,
+  kSampler,
+  kArray = 28,
+  kStruct = 30,
+  kPointer = 32,
+  kTrue = 41,
+  kFalse,
+  kConstant,
+  kComposite,
+  kNull = 46,
+  kSpecTrue = 48,
+  kSpecFalse,
+  kSpecConstant,
+  kSpecComposite,
+  kSpecOp,
+  kFunction = 54,
+  kParameter,
+  kFunctionEnd,
+  kCall,
+  kVariable = 59,
+  kDecorate = 71,
+  kGroupDecorate = 74,
+  kToPointer = 120,
+};
+constexpr uint32_t kSpecId = 1, kPacked = 10, kBuiltIn = 11, kLinkage = 41, kAlignment = 44;
+constexpr uint32_t kWorkgroup = 4, kCrossWorkgroup = 5, kPrivate = 7;
+constexpr uint32_t kLocalSize = 17, kLocalSizeHint = 18, kSubgroupSize = 35;
+constexpr uint32_t kImport = 1, kInt64 = 11;
+}  // namespace spv
+
+using Words = std::vector<uint32_t>;
+
+struct Instruction {
+  uint32_t op;
+  Words operands;
+
+  uint32_t operator[](size_t index) const { return operands.at(index); }
+  std::string text(size_t index) const {
+    const auto* start = reinterpret_cast<const char*>(&operands.at(index));
+    return {start, strnlen(start, (operands.size() - index) * 4)};
+  }
+};
+
+struct Listing {
+  explicit Listing(std::string_view code) {
+    Words words(code.size() / 4);
+    code.copy(reinterpret_cast<char*>(words.data()), words.size() * 4);
+    if (code.size() % 4 || words.size() <= spv::kHeaderWords || words[0] != spv::kMagic) {
+      throw BuildError("The input is not SPIR-V.");
+    }
+    header.assign(words.begin(), words.begin() + spv::kHeaderWords);
+    for (size_t at = spv::kHeaderWords, length = 0; at < words.size(); at += length) {
+      length = words[at] >> 16;
+      if (length == 0 || length > words.size() - at) throw BuildError("The SPIR-V is cut short.");
+      instructions.push_back({words[at] & 0xffff, Words(words.begin() + at + 1, words.begin() + at + length)});
+    }
+  }
+
+  std::string code() const {
+    Words words = header;
+    for (const auto& [op, operands] : instructions) {
+      words.push_back((operands.size() + 1) << 16 | op);
+      words.insert(words.end(), operands.begin(), operands.end());
+    }
+    return {reinterpret_cast<const char*>(words.data()), words.size() * 4};
+  }
+
+  Words header;
+  std::vector<Instruction> instructions;
+};
+
+struct Layout {
+  size_t size;
+  size_t alignment;
+  std::vector<size_t> member_offsets{};
+};
+
+class Reader {
+ public:
+  explicit Reader(std::string_view code) : listing_(code) {
+    uint32_t function = 0;
+    for (Instruction& line : listing_.instructions) {
+      if (line.op >= spv::kBool && line.op <= spv::kPointer) {
+        definitions_[line[0]] = &line;
+      } else if (line.op == spv::kUndef || (line.op >= spv::kTrue && line.op <= spv::kSpecOp) ||
+                 line.op == spv::kVariable) {
+        definitions_[line[1]] = &line;
+      } else if (line.op == spv::kDecorate) {
+        decorations_[{line[0], line[1]}] = &line;
+      } else if (line.op == spv::kGroupDecorate) {
+        for (size_t i = 1; i < line.operands.size(); ++i) groups_.emplace(line[i], line[0]);
+      } else if (line.op == spv::kName) {
+        names_[line[0]] = line.text(1);
+      } else if (line.op == spv::kFunction) {
+        function = line[1];
+      } else if (line.op == spv::kParameter) {
+        parameter_types_[function].push_back(line[0]);
+      }
+      if (function) bodies_[function].push_back(&line);
+    }
+  }
+
+  void specialise(uint32_t constant, const void* value) {
+    for (auto& [id, line] : definitions_) {
+      const Instruction* mark = decoration(id, spv::kSpecId);
+      if (!mark || (*mark)[2] != constant) continue;
+      if (line->op == spv::kSpecConstant) {
+        memcpy(&line->operands.at(2), value, std::min(layout((*line)[0]).size, (line->operands.size() - 2) * 4));
+      } else {
+        line->op = *static_cast<const uint8_t*>(value) ? spv::kSpecTrue : spv::kSpecFalse;
+      }
+    }
+  }
+
+  Spirv result() {
+    Spirv module{listing_.code(), {}, {}, {}, {}};
+    for (const Instruction& line : listing_.instructions) {
+      if (line.op == spv::kEntryPoint) module.kernels.push_back(signature(line));
+      if (line.op == spv::kVariable && line[2] == spv::kCrossWorkgroup && !decoration(line[1], spv::kBuiltIn)) {
+        if (auto found = variable(line)) module.variables.push_back(std::move(*found));
+      }
+      if (line.op == spv::kDecorate && line[1] == spv::kLinkage && !decoration(line[0], spv::kBuiltIn)) {
+        const std::string name = line.text(2);
+        if (name.find("__spirv_") != std::string::npos || name.starts_with("llvm.")) continue;
+        (line.operands.back() == spv::kImport ? module.imports : module.exports).insert(name);
+      }
+    }
+    return module;
+  }
+
+ private:
+  const Instruction& definition(uint32_t id) const { return *definitions_.at(id); }
+
+  const Instruction* decoration(uint32_t id, uint32_t kind) const {
+    if (const auto found = decorations_.find({id, kind}); found != decorations_.end()) return found->second;
+    for (auto [group, end] = groups_.equal_range(id); group != end; ++group) {
+      if (const auto found = decorations_.find({group->second, kind}); found != decorations_.end())
+        return found->second;
+    }
+    return nullptr;
+  }
+
+  // By the rules of OpenCL C.
+  Layout layout(uint32_t id) const {
+    const Instruction& type = definition(id);
+    if (type.op == spv::kBool) return {1, 1};
+    if (type.op == spv::kInt || type.op == spv::kFloat) return {(type[1] + 7) / 8, std::max((type[1] + 7) / 8, 1U)};
+    if (type.op == spv::kVector || type.op == spv::kArray) {
+      const Layout element = layout(type[1]);
+      if (type.op == spv::kArray) return {element.size * definition(type[2])[2], element.alignment};
+      return {element.size * std::bit_ceil(type[2]), element.alignment * std::bit_ceil(type[2])};
+    }
+    if (type.op != spv::kStruct) return {sizeof(void*), sizeof(void*)};
+    Layout whole{0, 1};
+    for (size_t i = 1; i < type.operands.size(); ++i) {
+      const Layout member = layout(type[i]);
+      const size_t alignment = decoration(id, spv::kPacked) ? 1 : member.alignment;
+      whole.member_offsets.push_back(round_up(whole.size, alignment));
+      whole.size = whole.member_offsets.back() + member.size;
+      whole.alignment = std::max(whole.alignment, alignment);
+    }
+    whole.size = round_up(whole.size, whole.alignment);
+    return whole;
+  }
+
+  // False if the value needs computing, as an address does.
+  bool write_constant(uint32_t id, std::string& bytes, size_t offset) const {
+    const Instruction& value = definition(id);
+    if (value.op == spv::kSpecOp || value.op == spv::kVariable) return false;
+    if (value.op == spv::kTrue || value.op == spv::kSpecTrue) bytes.at(offset) = 1;
+    if (value.op == spv::kConstant || value.op == spv::kSpecConstant) {
+      const size_t size = std::min(layout(value[0]).size, (value.operands.size() - 2) * 4);
+      bytes.replace(offset, size, reinterpret_cast<const char*>(&value.operands.at(2)), size);
+    }
+    if (value.op != spv::kComposite && value.op != spv::kSpecComposite) return true;
+    const std::vector<size_t> offsets = layout(value[0]).member_offsets;
+    for (size_t i = 0; i + 2 < value.operands.size(); ++i) {
+      const size_t at = offsets.empty() ? i * layout(definition(value[0])[1]).size : offsets.at(i);
+      if (!write_constant(value[i + 2], bytes, offset + at)) return false;
+    }
+    return true;
+  }
+
+  std::optional<Variable> variable(const Instruction& line) {
+    const Instruction* linkage = decoration(line[1], spv::kLinkage);
+    const Instruction* alignment = decoration(line[1], spv::kAlignment);
+    Variable found{line[1], linkage ? linkage->text(2) : names_[line[1]],
+                   linkage && linkage->operands.back() == spv::kImport, alignment ? (*alignment)[2] : 0,
+                   std::string(layout(definition(line[0])[2]).size, '\0')};
+    if (line.operands.size() > 3 && !write_constant(line[3], found.initial_value, 0)) return std::nullopt;
+    return found;
+  }
+
+  Parameter parameter(uint32_t id) const {
+    const Instruction& type = definition(id);
+    if (type.op == spv::kImage) return {Parameter::kImage};
+    if (type.op == spv::kSampler) return {Parameter::kSampler};
+    if (type.op != spv::kPointer) return {Parameter::kValue, layout(id).size};
+    // This is how a structure is passed by value.
+    if (type[1] == spv::kPrivate) return {Parameter::kValue, layout(type[2]).size};
+    return {type[1] == spv::kWorkgroup ? Parameter::kLocal : Parameter::kPointer};
+  }
+
+  // The local variables that a function and its callees name. A literal may be mistaken for one.
+  size_t local_memory(uint32_t id, std::set<uint32_t>& seen) const {
+    if (const auto found = definitions_.find(id); found != definitions_.end()) {
+      const Instruction& line = *found->second;
+      const bool local = line.op == spv::kVariable && line[2] == spv::kWorkgroup && seen.insert(id).second;
+      return local ? layout(definition(line[0])[2]).size : 0;
+    }
+    if (!bodies_.contains(id) || !seen.insert(id).second) return 0;
+    size_t total = 0;
+    for (const Instruction* line : bodies_.at(id)) {
+      for (const uint32_t operand : line->operands) {
+        if (line->op == spv::kCall || !bodies_.contains(operand)) total += local_memory(operand, seen);
+      }
+    }
+    return total;
+  }
+
+  Signature signature(const Instruction& entry) {
+    Signature kernel{entry.text(2)};
+    for (const uint32_t type : parameter_types_[entry[1]]) kernel.parameters.push_back(parameter(type));
+    std::set<uint32_t> seen;
+    kernel.local_memory = local_memory(entry[1], seen);
+    for (const Instruction& mode : listing_.instructions) {
+      if (mode.op != spv::kExecutionMode || mode[0] != entry[1]) continue;
+      if (mode[1] == spv::kSubgroupSize) kernel.required_subgroup = mode[2];
+      if (mode[1] == spv::kLocalSize) kernel.required_group = {mode[2], mode[3], mode[4]};
+      if (mode[1] != spv::kLocalSize && mode[1] != spv::kLocalSizeHint) continue;
+      if (!kernel.attributes.empty()) kernel.attributes += ' ';
+      kernel.attributes += mode[1] == spv::kLocalSize ? "reqd_work_group_size(" : "work_group_size_hint(";
+      kernel.attributes +=
+          std::to_string(mode[2]) + "," + std::to_string(mode[3]) + "," + std::to_string(mode[4]) + ")";
+    }
+    return kernel;
+  }
+
+  Listing listing_;
+  std::map<uint32_t, Instruction*> definitions_;
+  std::map<std::pair<uint32_t, uint32_t>, const Instruction*> decorations_;
+  std::multimap<uint32_t, uint32_t> groups_;
+  std::map<uint32_t, std::string> names_;
+  std::map<uint32_t, Words> parameter_types_;
+  std::map<uint32_t, std::vector<const Instruction*>> bodies_;
+};
+
+}  // namespace
+
+Spirv read_spirv(std::string_view code, const ze_module_constants_t* constants) {
+  try {
+    Reader reader(code);
+    for (uint32_t i = 0; constants && i < constants->numConstants; ++i) {
+      reader.specialise(constants->pConstantIds[i], constants->pConstantValues[i]);
+    }
+    return reader.result();
+  } catch (const std::out_of_range&) {
+    throw BuildError("The SPIR-V lacks an operand or a definition.");
+  }
+}
+
+std::string place_variables(const std::string& code, const std::map<uint32_t, const void*>& addresses) {
+  if (addresses.empty()) return code;
+  Listing listing(code);
+  uint32_t& next_id = listing.header[spv::kBoundWord];
+  const auto is_long = [](const Instruction& line) { return line.op == spv::kInt && line[1] == 64; };
+  const auto is_placed = [&](uint32_t id) { return addresses.contains(id); };
+  const auto declared = std::ranges::find_if(listing.instructions, is_long);
+  const uint32_t long_type = declared == listing.instructions.end() ? next_id++ : (*declared)[0];
+
+  std::vector<Instruction> result = {{spv::kCapability, {spv::kInt64}}};
+  bool has_long = false;
+  for (Instruction& line : listing.instructions) {
+    const bool replaced = line.op == spv::kVariable && is_placed(line[1]);
+    if ((replaced || is_long(line)) && !std::exchange(has_long, true))
+      result.push_back({spv::kInt, {long_type, 64, 0}});
+    if (replaced) {
+      const auto address = reinterpret_cast<uintptr_t>(addresses.at(line[1]));
+      result.push_back(
+          {spv::kConstant, {long_type, next_id, static_cast<uint32_t>(address), static_cast<uint32_t>(address >> 32)}});
+      result.push_back({spv::kSpecOp, {line[0], line[1], spv::kToPointer, next_id++}});
+      continue;
+    }
+    if (is_long(line) || ((line.op == spv::kName || line.op == spv::kDecorate) && is_placed(line[0]))) continue;
+    if (line.op == spv::kEntryPoint || line.op == spv::kGroupDecorate) {
+      const auto ids = line.operands.begin() + (line.op == spv::kEntryPoint ? 3 + line.text(2).size() / 4 : 1);
+      line.operands.erase(std::remove_if(ids, line.operands.end(), is_placed), line.operands.end());
+    }
+    result.push_back(std::move(line));
+  }
+  listing.instructions = std::move(result);
+  return listing.code();
+}
+
+}  // namespace calrun::ze_test
