@@ -5,8 +5,15 @@ namespace {
 
 // Two reserved pages.
 struct VirtualMemory : ZeTest {
-  VirtualMemory() {
-    defer([this, start = range, size = 2 * page] { return zeVirtualMemFree(context, start, size); });
+  void SetUp() override {
+    const ze_result_t result = zeVirtualMemQueryPageSize(context, device, 2 * kMiB, &page);
+    void* start = nullptr;
+    const ze_result_t reserved =
+        result == ZE_RESULT_SUCCESS ? zeVirtualMemReserve(context, nullptr, 2 * page, &start) : result;
+    if (reserved == ZE_RESULT_ERROR_UNSUPPORTED_FEATURE) GTEST_SKIP() << "no virtual memory";
+    ok(reserved);
+    range = static_cast<int*>(start);
+    defer([this, start, size = 2 * page] { return zeVirtualMemFree(context, start, size); });
   }
 
   ze_physical_mem_handle_t make_physical(size_t pages) {
@@ -28,8 +35,8 @@ struct VirtualMemory : ZeTest {
     return access;
   }
 
-  size_t page = get<size_t>(zeVirtualMemQueryPageSize, context, device, 2 * kMiB);
-  int* range = static_cast<int*>(get<void*>(zeVirtualMemReserve, context, nullptr, 2 * page));
+  size_t page = 0;
+  int* range = nullptr;
 };
 
 TEST_F(VirtualMemory, AKernelAndACopyCrossFromOnePhysicalPieceToTheNext) {
