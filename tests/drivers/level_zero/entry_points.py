@@ -16,7 +16,7 @@ ADDED_IN = {"zeCommandListHostSynchronize": 6, "zeDeviceGetRootDevice": 7, "zeIn
 GETTERS_ADDED_IN = 9
 # Extensions, or later versions, allow what these checks forbid.
 WAIVED = {"zeMemAllocHost": "flags", "zeModuleCreate": "pInputModule|inputSize",
-          "zeKernelGetSourceAttributes": "pString"}
+          "zeKernelGetSourceAttributes": "pString", "zeVirtualMemReserve": "pStart"}
 DECLARATION = re.compile(r"@returns\n((?:///.*\n)*)ZE_APIEXPORT ze_result_t ZE_APICALL\n(\w+)\(([^;]*)\);")
 
 

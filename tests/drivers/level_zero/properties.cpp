@@ -140,7 +140,9 @@ void zeDeviceGetMemoryProperties(ze_device_handle_t handle, uint32_t* count, ze_
 }
 
 void zeDeviceGetMemoryAccessProperties(ze_device_handle_t handle, ze_device_memory_access_properties_t* out) {
-  properties_of(handle, out).hostAllocCapabilities = ZE_MEMORY_ACCESS_CAP_FLAG_RW | ZE_MEMORY_ACCESS_CAP_FLAG_ATOMIC;
+  properties_of(handle, out).hostAllocCapabilities = ZE_MEMORY_ACCESS_CAP_FLAG_RW | ZE_MEMORY_ACCESS_CAP_FLAG_ATOMIC |
+                                                     ZE_MEMORY_ACCESS_CAP_FLAG_CONCURRENT |
+                                                     ZE_MEMORY_ACCESS_CAP_FLAG_CONCURRENT_ATOMIC;
   out->deviceAllocCapabilities = out->sharedSingleDeviceAllocCapabilities = out->sharedCrossDeviceAllocCapabilities =
       out->hostAllocCapabilities;
 }
