@@ -18,7 +18,7 @@ add_executable(ze-api-tests
 target_link_libraries(ze-api-tests PRIVATE ze_test_support GTest::gtest_main)
 target_compile_options(ze-api-tests PRIVATE ${quick_to_compile})
 foreach(program ze-api-tests ze-vector-add)
-  add_dependencies(${program} ze_test_kernels)
+  add_dependencies(${program} ze_test ze_test_kernels)
 endforeach()
 
 set(ze_test_driver ${PROJECT_BINARY_DIR}/tests/drivers/libze_test.so)

@@ -111,6 +111,21 @@ TEST_F(Images, ARegionIsPackedInMemoryAndLeavesTheRestOfTheImage) {
   EXPECT_EQ(read_back, patch);
 }
 
+TEST_F(Images, PitchedCopiesLeaveTheGapsInOrdinaryMemory) {
+  if (!has_extension(driver, ZE_IMAGE_COPY_EXT_NAME)) GTEST_SKIP() << "no " ZE_IMAGE_COPY_EXT_NAME;
+  const ze_image_region_t region = {2, 1, 0, 3, 2, 1};
+  Pixels result = picture(2, 8);
+  Pixels expected = result;
+  ok(zeCommandListAppendImageCopyFromMemoryExt(list, image, first.data(), &region, 7 * sizeof(Pixel), 0, nullptr, 0,
+                                               nullptr));
+  append_barrier(list);
+  ok(zeCommandListAppendImageCopyToMemoryExt(list, result.data(), image, &region, 5 * sizeof(Pixel), 0, nullptr, 0,
+                                             nullptr));
+  run();
+  for (uint32_t row = 0; row < 2; ++row) std::copy_n(&first[row * 7], 3, &expected[row * 5]);
+  EXPECT_EQ(result, expected);
+}
+
 TEST_F(Images, AreCopiedWholeAndByRegion) {
   ze_image_handle_t copy = make_image(flat());
   const ze_image_region_t top = {0, 0, 0, kWidth, 1, 1};

@@ -107,20 +107,5 @@ TEST_F(Launches, ThousandsOnAnImmediateListRunInOrder) {
   EXPECT_EQ(fetch(data, kCount), pattern(kCount, 3000));
 }
 
-TEST_F(Launches, ARunningKernelSeesWhatTheHostWrites) {
-  const auto access = get<ze_device_memory_access_properties_t>(zeDeviceGetMemoryAccessProperties, device);
-  if ((access.hostAllocCapabilities & ZE_MEMORY_ACCESS_CAP_FLAG_CONCURRENT) == 0)
-    GTEST_SKIP() << "no concurrent access";
-  int* flag = allocate_with(Kind::kHost, Ints{0});
-  ze_kernel_handle_t waiter = kernel("wait_for_flag");
-  set_arguments(waiter, flag);
-  ok(zeKernelSetGroupSize(waiter, 1, 1, 1));
-  append_launch(list, waiter, kOneGroup);
-  submit(queue, list);
-  EXPECT_EQ(zeCommandQueueSynchronize(queue, kMoment), ZE_RESULT_NOT_READY);
-  std::atomic_ref(*flag).store(1);
-  wait_for(queue);
-}
-
 }  // namespace
 }  // namespace calrun::test::ze

@@ -161,6 +161,22 @@ TEST_F(Memory, FreeingSomeLeavesTheOthersWhole) {
   }
 }
 
+TEST_F(Memory, ABlockingFreeWaitsForTheWorkThatUsesIt) {
+  if (!has_extension(driver, ZE_MEMORY_FREE_POLICIES_EXT_NAME)) GTEST_SKIP() << "no " ZE_MEMORY_FREE_POLICIES_EXT_NAME;
+  auto description = blank<ze_memory_free_ext_desc_t>();
+  description.freePolicy = ZE_DRIVER_MEMORY_FREE_POLICY_EXT_FLAG_BLOCKING_FREE;
+  auto* host = static_cast<int*>(get<void*>(zeMemAllocHost, context, &on_host, kSize, 0));
+  std::fill_n(host, kCount, 6);
+  ze_event_handle_t gate = make_gate();
+  append_copy(list, data, host, kSize, {.after = gate});
+  submit(queue, list);
+  const SignalSoon signal(gate);
+  ok(zeMemFreeExt(context, &description, host));
+  EXPECT_TRUE(signal.has_begun());
+  wait_for(queue);
+  EXPECT_EQ(fetch(data, kCount), Ints(kCount, 6));
+}
+
 TEST_F(Residency, ResidentMemoryIsReachedThroughStoredPointersAndSurvivesEviction) {
   ze_kernel_handle_t follow = kernel("follow");
   for (const Kind kind : kDriverKinds) {

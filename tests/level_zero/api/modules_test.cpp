@@ -51,6 +51,8 @@ TEST_F(Modules, ABadNativeBinaryIsRefused) {
 }
 
 TEST_F(Modules, AFailedBuildStillGivesItsLog) {
+  if (std::string_view(properties_of(device).name).starts_with("Intel"))
+    GTEST_SKIP() << "Intel's compiler ends the process on input that is not SPIR-V";
   const Bytes rubbish = noise(256);
   const auto description = describe_module(rubbish);
   ze_module_handle_t made = nullptr;

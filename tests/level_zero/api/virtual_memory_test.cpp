@@ -7,9 +7,11 @@ namespace {
 struct VirtualMemory : ZeTest {
   void SetUp() override {
     const ze_result_t result = zeVirtualMemQueryPageSize(context, device, 2 * kMiB, &page);
+    // The validation layer of loader 1.8 refuses a null hint.
+    const auto* hint = reinterpret_cast<const void*>(uintptr_t{1} << 44);
     void* start = nullptr;
     const ze_result_t reserved =
-        result == ZE_RESULT_SUCCESS ? zeVirtualMemReserve(context, nullptr, 2 * page, &start) : result;
+        result == ZE_RESULT_SUCCESS ? zeVirtualMemReserve(context, hint, 2 * page, &start) : result;
     if (reserved == ZE_RESULT_ERROR_UNSUPPORTED_FEATURE) GTEST_SKIP() << "no virtual memory";
     ok(reserved);
     range = static_cast<int*>(start);
