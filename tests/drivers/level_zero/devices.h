@@ -8,7 +8,7 @@ namespace calrun::ze_test {
 
 constexpr size_t kTileMemory = size_t{2} << 30;
 constexpr size_t kLargestAllocation = size_t{1} << 30;
-constexpr uint32_t kLargestGroup = 1024;
+constexpr uint32_t kLargestGroup = 256;
 constexpr uint32_t kLocalMemory = 64 << 10;
 constexpr uint32_t kLargestImage = 8192;
 constexpr uint32_t kLargestImageDepth = 2048;

@@ -97,7 +97,8 @@ ze_result_t zeEventQueryStatus(ze_event_handle_t handle) { return ze_test::zeEve
 
 ze_result_t zeEventQueryKernelTimestamp(ze_event_handle_t handle, ze_kernel_timestamp_result_t* out) {
   const auto event = lookup<Event>(handle);
-  const Signal& signal = *with_flag(*event, ZE_EVENT_POOL_FLAG_KERNEL_TIMESTAMP).signal;
+  // ze_peak asks this of events whose pool lacks the timestamp flag.
+  const Signal& signal = *event->signal;
   if (!signal.set) return ZE_RESULT_NOT_READY;
   *out = {signal.times, signal.times};
   return event->pool->context->status;

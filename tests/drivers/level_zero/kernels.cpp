@@ -167,7 +167,7 @@ void zeKernelSuggestGroupSize(ze_kernel_handle_t handle, uint32_t width, uint32_
                               uint32_t* y, uint32_t* z) {
   const Triple required = lookup<Kernel>(handle)->signature->required_group;
   require(width && height && depth, ZE_RESULT_ERROR_INVALID_GLOBAL_WIDTH_DIMENSION);
-  uint32_t room = 256;
+  uint32_t room = kLargestGroup;
   const auto choose = [&](uint32_t length, uint32_t fixed) {
     if (fixed) return fixed;
     uint32_t size = room;

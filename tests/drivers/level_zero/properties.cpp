@@ -6,7 +6,8 @@
 namespace calrun::ze_test {
 namespace {
 
-constexpr uint32_t kUnitsPerTile = 8;
+// Benchmarks size their work by this.
+constexpr uint32_t kUnitsPerTile = 1;
 
 template <typename T>
 T& properties_of(ze_device_handle_t handle, T* out) {

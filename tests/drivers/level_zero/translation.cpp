@@ -17,7 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Raise this when the translation changes, because the cache outlives a rebuild.
-constexpr int kTranslationVersion = 1;
+constexpr int kTranslationVersion = 2;
 
 std::string read_file(const fs::path& path) {
   std::ostringstream contents;
@@ -77,37 +77,51 @@ std::string replace_all(std::string text, const std::string& from, const std::st
   return text;
 }
 
-// PoCL has no built-ins for generic pointers. A CPU has one address space, so each can call its global overload.
-std::string define_generic_builtins(const std::string& assembly) {
+std::string as_global(const std::string& text) {
+  return replace_all(replace_all(text, "addrspace(4)", "addrspace(1)"), "PU3AS4", "PU3AS1");
+}
+
+// A CPU has one address space, so a built-in for generic pointers can call its overload for global ones.
+std::string call_overload(const std::string& result, const std::string& callee, const std::string& parameters) {
+  std::ostringstream body;
+  std::ostringstream arguments;
+  int count = 0;
+  for (const std::string& type : split(parameters, ',')) {
+    const bool generic = as_global(type) != type;
+    if (generic)
+      body << "%g" << count << " = addrspacecast " << type << " %" << count << " to " << as_global(type) << '\n';
+    arguments << (count ? ", " : "") << as_global(type) << (generic ? " %g" : " %") << count;
+    ++count;
+  }
+  const bool returns = result != "void ";
+  body << (returns ? "%r = " : "") << "call spir_func " << result << callee << arguments.str() << ")\nret " << result
+       << (returns ? "%r" : "");
+  return body.str();
+}
+
+// PoCL 3.1 lacks the built-ins for generic pointers, and the half-precision mad that ze_peak uses without asking.
+std::string define_missing_builtins(const std::string& assembly) {
   const std::string prefix = "declare spir_func ";
-  const auto global = [](const std::string& text) {
-    return replace_all(replace_all(text, "addrspace(4)", "addrspace(1)"), "PU3AS4", "PU3AS1");
-  };
   std::ostringstream out;
   for (const std::string& line : split(assembly, '\n')) {
-    if (!line.starts_with(prefix) || line.find("PU3AS4") == std::string::npos) {
+    const bool generic = line.find("PU3AS4") != std::string::npos;
+    const bool half_mad = line.find("@_Z3madD") != std::string::npos && line.find("half") != std::string::npos;
+    if (!line.starts_with(prefix) || !(generic || half_mad)) {
       out << line << '\n';
       continue;
     }
     const size_t name = line.find('@');
     const size_t list = line.find('(', name) + 1;
     const std::string result = line.substr(prefix.size(), name - prefix.size());
-    const std::string callee = global(line.substr(name, list - name));
-    std::ostringstream casts;
-    std::ostringstream arguments;
-    int count = 0;
-    for (const std::string& type : split(line.substr(list, line.rfind(')') - list), ',')) {
-      const bool generic = global(type) != type;
-      if (generic)
-        casts << "%g" << count << " = addrspacecast " << type << " %" << count << " to " << global(type) << '\n';
-      arguments << (count ? ", " : "") << global(type) << (generic ? " %g" : " %") << count;
-      ++count;
+    const std::string overload = as_global(line.substr(name, list - name));
+    if (assembly.find(overload) == std::string::npos) out << as_global(line) << '\n';
+    out << "define internal spir_func " << line.substr(prefix.size()) << " {\nentry:\n";
+    if (generic) {
+      out << call_overload(result, overload, line.substr(list, line.rfind(')') - list));
+    } else {
+      out << "%p = fmul " << result << "%0, %1\n%r = fadd " << result << "%p, %2\nret " << result << "%r";
     }
-    const bool returns = result != "void ";
-    if (assembly.find(callee) == std::string::npos) out << global(line) << '\n';
-    out << "define internal spir_func " << line.substr(prefix.size()) << " {\nentry:\n"
-        << casts.str() << (returns ? "%r = " : "") << "call spir_func " << result << callee << arguments.str()
-        << ")\nret " << result << (returns ? "%r" : "") << "\n}\n";
+    out << "\n}\n";
   }
   return out.str();
 }
@@ -133,7 +147,7 @@ std::string translate(const std::vector<std::string>& modules) {
     link.emplace_back(&module == modules.data() ? "-mlink-bitcode-file" : "-mlink-builtin-bitcode");
     link.push_back(workshop.run({SPIRV_TRANSLATOR, "-r", "--spirv-target-env=CL1.2", workshop.write(module)}));
   }
-  const std::string assembly = define_generic_builtins(read_file(clang(link)));
+  const std::string assembly = define_missing_builtins(read_file(clang(link)));
   fs::rename(clang({"-emit-llvm-bc", "-x", "ir", workshop.write(assembly)}), cached);
   return read_file(cached);
 }
