@@ -1,0 +1,143 @@
+"""The hardware check runs from its bundle on the test driver, and notices what goes wrong."""
+
+import re
+import shutil
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from support.cuda import needs_cuda
+from support.harness import BUILD, SOURCE, Shell
+
+pytestmark = needs_cuda
+SCRIPT = SOURCE / "scripts/hardware-check"
+BUILT = {"CALRUN_BUILD": BUILD}
+IS_FORWARDED = '[[ -n $CAL_LISTENER_SOCKET_PATH ]]'
+MPS_STAND_IN = """
+    [[ $1 == -d ]] && { setsid sleep 600 & echo $! >"$CUDA_MPS_PIPE_DIRECTORY/pid"; exit; }
+    read -r command && echo "$command $CUDA_MPS_PIPE_DIRECTORY" >>told
+    [[ $command == quit ]] && kill "$(<"$CUDA_MPS_PIPE_DIRECTORY/pid")" || cat "$CUDA_MPS_PIPE_DIRECTORY/pid"
+"""
+
+
+def rows_of(report):
+    """The first table: bare, forwarded and verdict, by title."""
+    rows = [line.strip("| ").split(" | ") for line in report.split("\n\n")[2].splitlines()[2:]]
+    return {row[0]: row[1:4] for row in rows}
+
+
+@pytest.fixture(scope="module")
+def unpacked(tmp_path_factory):
+    shell = Shell(tmp_path_factory.mktemp("packed"))
+    shell.output(SCRIPT, "pack", "bundle.tar.gz", "--rehearsal", env=BUILT)
+    shell.output("tar", "-xzf", "bundle.tar.gz")
+    return shell.directory / "calrun-hardware-check"
+
+
+class Bundle:
+    def __init__(self, shell, unpacked):
+        self.shell = shell
+        self.root = shutil.copytree(unpacked, shell.directory / "a bundle", symlinks=True)
+
+    def wrap(self, program, script):
+        """The script runs first, and then the program."""
+        path = self.root / "tests" / program
+        path.rename(path.with_suffix(".real"))
+        write_script(path, f'{script}\nexec "$0.real" "$@"')
+
+    def run(self, *options, env=None):
+        result = self.shell.run(self.root / "run", "--only", *options, env=env)
+        assert self.shell.processes() == []
+        self.report = (self.shell.directory / "hardware-report/report.md").read_text()
+        return result.returncode, [row[2].strip("*") for row in rows_of(self.report).values()]
+
+
+def write_script(path, script):
+    path.write_text(f"#!/bin/bash\n{script}\n")
+    path.chmod(0o755)
+
+
+@pytest.fixture
+def bundle(shell, unpacked):
+    return Bundle(shell, unpacked)
+
+
+def test_the_rehearsal_passes(shell):
+    # Both suites have their own runs. These have every form of name, and load every kind of image.
+    fewer = "*Events.*:Modules.*:Libraries.*:Linking.*:ForwardedRefusals.*:Of/BoxCopies.*"
+    write_script(shell.directory / "nvidia-cuda-mps-control", MPS_STAND_IN)
+    environment = BUILT | {"GTEST_FILTER": fewer, "PATH": f"{shell.directory}:{shell.env['PATH']}"}
+    result = shell.run(SCRIPT, "rehearse", "--output", ".", env=environment, timeout=480)
+    report = (shell.directory / "report.md").read_text()
+    assert result.returncode == 0, report
+    rows = rows_of(report)
+    for title in ("CUDA Driver API tests", "Kernel printf and assert", "Benchmark", "OpenCL tests"):
+        assert rows[title][2] == "passes"
+    for title in ("nvcc program, static cudart", "nvcc program, shared cudart"):
+        assert rows[title][2].startswith("cannot run on the test driver")
+    assert int(rows["CUDA Driver API tests"][0].split()[0]) > 30
+    assert len(re.findall(r"\*\*(?:not )?met\*\*", rows["Benchmark"][1])) == 2
+    assert "export table 6bd5fb6c" in report and "Compute mode: default" in report
+    assert re.findall(r"context, (\w+):\n```\n(has \w+)", report) == [("bare", "has its"), ("forwarded", "has none")]
+
+    assert "| Clients | Bare | calrun | MPS |" in report
+    command, pipes = (shell.directory / "told").read_text().splitlines()[-1].split()
+    assert command == "quit" and not Path(pipes).exists()
+    assert shell.processes() == []
+
+
+def test_only_a_rehearsal_has_the_test_driver(shell):
+    shell.output(SCRIPT, "pack", "bundle.tar.gz", env=BUILT)
+    with tarfile.open(shell.directory / "bundle.tar.gz") as packed:
+        names = packed.getnames()
+    assert any(name.endswith("/cuda-api-tests") for name in names)
+    assert not [name for name in names if "drivers" in name or "libcuda_test" in name]
+
+
+@pytest.mark.parametrize("script, verdict", [
+    (f"{IS_FORWARDED} && export CAL_TEST_CUDA_FAIL=cuModuleGetFunction:1:2", "differs"),
+    ("unset LD_PRELOAD; LD_LIBRARY_PATH=${CAL_CUDA_DRIVER%/*}/bare; exit", "differs"),
+    (f"{IS_FORWARDED} && {{ setsid sleep 600 & env -i sleep 600; }}", "timed out"),
+], ids=["fails", "escapes", "hangs"])
+def test_a_program_that_differs_or_hangs_fails_the_run_and_not_the_next_step(bundle, script, verdict):
+    bundle.wrap("kernel-text", script)
+    status, verdicts = bundle.run("kernel-text", "cudart-shared", "--step-seconds", "3")
+    assert (status, verdicts[0]) == (1, verdict)
+    assert verdicts[1].startswith("cannot run on the test driver")
+
+
+def test_a_runtime_program_must_end_as_expected(bundle):
+    bundle.wrap("cudart-static", "exit 1")
+    assert bundle.run("cudart-static", "kernel-text") == (1, ["does not end as expected", "passes"])
+
+
+def test_the_whole_run_has_a_limit(bundle):
+    bundle.wrap("kernel-text", "sleep 600")
+    assert bundle.run("kernel-text", "benchmark", "--seconds", "4") == (1, ["timed out", "not run"])
+
+
+@pytest.mark.parametrize("fault, verdict", [
+    ('echo "[  FAILED  ] $name"; exit 1', "differs"), ("kill -SEGV $$", "differs"), ("sleep 600", "timed out"),
+], ids=["fails", "crashes", "hangs"])
+def test_one_bad_test_is_named_and_the_others_still_run(bundle, fault, verdict):
+    bundle.wrap("cuda-api-tests", f"""
+        name=$("$0.real" --gtest_list_tests | awk 'NR == 2 {{ printf $1 }} NR == 3 {{ print $1 }}')
+        {IS_FORWARDED} && [[ $2 == *=$name* ]] && {{ echo "[ RUN      ] $name"; {fault}; }}""")
+    seconds = "9" if verdict == "timed out" else "60"
+    assert bundle.run("cuda-api", "--step-seconds", seconds, env={"GTEST_FILTER": "Events.*"}) == (1, [verdict])
+    bare, forwarded, _ = rows_of(bundle.report)["CUDA Driver API tests"]
+    assert forwarded.startswith(f"{int(bare.split()[0]) - 1} passed, 1 ")
+    assert len(re.findall(r"\| \*\*Events\.\w+\*\* \| passed \|", bundle.report)) == 1
+
+
+def test_the_sides_take_turns_on_an_exclusive_device(bundle, shell):
+    environment = {"CAL_TEST_CUDA_EXCLUSIVE": shell.directory, "GTEST_FILTER": "Events.*"}
+    assert bundle.run("cuda-api", "kernel-text", env=environment) == (0, ["passes", "passes"])
+    assert "Compute mode: exclusive process" in bundle.report
+
+
+def test_the_bundles_library_stands_in_for_one_that_is_too_old(bundle, shell):
+    shutil.copy(bundle.root / "spare/libgcc_s.so.1/libgcc_s.so.1", shell.directory / "libstdc++.so.6")
+    assert bundle.run("kernel-text", env={"LD_LIBRARY_PATH": shell.directory}) == (0, ["passes"])
+    assert "Libraries from the bundle: libstdc++.so.6\n" in bundle.report
