@@ -1,0 +1,28 @@
+"""Where tests find NVIDIA's own software. It is no part of the bundle."""
+
+import os
+import re
+import shutil
+
+import pytest
+
+from support.harness import BUILD
+
+INSTALLERS = {"cuda-compat": "micromamba", "cuda-bindings": "pip"}
+
+
+def cache_entry(name):
+    return re.search(rf"^{name}:\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.MULTILINE)[1]
+
+
+def installed(name):
+    """The directory that scripts/install-test-tools has put it in."""
+    directory = BUILD / "test-tools" / name
+    if not (directory / "installed").exists():
+        cause = "run scripts/install-test-tools" if shutil.which(INSTALLERS[name]) else f"{INSTALLERS[name]} is missing"
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed: {cause}")
+    return directory
+
+
+def genuine_driver():
+    return installed("cuda-compat") / "cuda-compat/libcuda.so.1"
