@@ -6,7 +6,7 @@ add_subdirectory(kernels)
 set(sources
   core.cpp devices.cpp properties.cpp sysman.cpp memory.cpp allocations.cpp virtual_memory.cpp
   queues.cpp lists.cpp events.cpp copies.cpp newer.cpp
-  spirv.cpp translation.cpp opencl.cpp modules.cpp kernels.cpp images.cpp)
+  spirv.cpp spirv_rewrites.cpp translation.cpp opencl.cpp modules.cpp kernels.cpp images.cpp)
 
 set(entry_points ${CMAKE_CURRENT_BINARY_DIR}/entry_points.cpp)
 add_custom_command(

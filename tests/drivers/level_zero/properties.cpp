@@ -78,7 +78,8 @@ void zeDeviceGetProperties(ze_device_handle_t handle, ze_device_properties_t* ou
   out->numSubslicesPerSlice = 1;
   out->numSlices = device.tiles.size();
   out->timerResolution = out->stype == ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2 ? 1'000'000'000 : 1;
-  out->timestampValidBits = out->kernelTimestampValidBits = 64;
+  // Programs shift by these to make a mask.
+  out->timestampValidBits = out->kernelTimestampValidBits = 63;
   memcpy(out->uuid.id, "ze_test", 8);
   out->uuid.id[8] = device.pci_address().bus;
   out->uuid.id[15] = device.is_tile ? device.tiles[0] + 1 : 0;

@@ -1,95 +1,11 @@
 #include "tests/drivers/level_zero/spirv.h"
 
 #include <bit>
-#include <utility>
+
+#include "tests/drivers/level_zero/spirv_listing.h"
 
 namespace calrun::ze_test {
 namespace {
-
-// Numbers from the SPIR-V specification.
-namespace spv {
-constexpr uint32_t kMagic = 0x07230203;
-constexpr size_t kHeaderWords = 5, kBoundWord = 3;
-enum Op : uint16_t {
-  kUndef = 1,
-  kName = 5,
-  kEntryPoint = 15,
-  kExecutionMode = 16,
-  kCapability = 17,
-  kBool = 20,
-  kInt,
-  kFloat,
-  kVector,
-  kImage = 25,
-  kSampler,
-  kArray = 28,
-  kStruct = 30,
-  kPointer = 32,
-  kTrue = 41,
-  kFalse,
-  kConstant,
-  kComposite,
-  kNull = 46,
-  kSpecTrue = 48,
-  kSpecFalse,
-  kSpecConstant,
-  kSpecComposite,
-  kSpecOp,
-  kFunction = 54,
-  kParameter,
-  kFunctionEnd,
-  kCall,
-  kVariable = 59,
-  kDecorate = 71,
-  kGroupDecorate = 74,
-  kToPointer = 120,
-};
-constexpr uint32_t kSpecId = 1, kPacked = 10, kBuiltIn = 11, kLinkage = 41, kAlignment = 44;
-constexpr uint32_t kWorkgroup = 4, kCrossWorkgroup = 5, kPrivate = 7;
-constexpr uint32_t kLocalSize = 17, kLocalSizeHint = 18, kSubgroupSize = 35;
-constexpr uint32_t kImport = 1, kInt64 = 11;
-}  // namespace spv
-
-using Words = std::vector<uint32_t>;
-
-struct Instruction {
-  uint32_t op;
-  Words operands;
-
-  uint32_t operator[](size_t index) const { return operands.at(index); }
-  std::string text(size_t index) const {
-    const auto* start = reinterpret_cast<const char*>(&operands.at(index));
-    return {start, strnlen(start, (operands.size() - index) * 4)};
-  }
-};
-
-struct Listing {
-  explicit Listing(std::string_view code) {
-    Words words(code.size() / 4);
-    code.copy(reinterpret_cast<char*>(words.data()), words.size() * 4);
-    if (code.size() % 4 || words.size() <= spv::kHeaderWords || words[0] != spv::kMagic) {
-      throw BuildError("The input is not SPIR-V.");
-    }
-    header.assign(words.begin(), words.begin() + spv::kHeaderWords);
-    for (size_t at = spv::kHeaderWords, length = 0; at < words.size(); at += length) {
-      length = words[at] >> 16;
-      if (length == 0 || length > words.size() - at) throw BuildError("The SPIR-V is cut short.");
-      instructions.push_back({words[at] & 0xffff, Words(words.begin() + at + 1, words.begin() + at + length)});
-    }
-  }
-
-  std::string code() const {
-    Words words = header;
-    for (const auto& [op, operands] : instructions) {
-      words.push_back((operands.size() + 1) << 16 | op);
-      words.insert(words.end(), operands.begin(), operands.end());
-    }
-    return {reinterpret_cast<const char*>(words.data()), words.size() * 4};
-  }
-
-  Words header;
-  std::vector<Instruction> instructions;
-};
 
 struct Layout {
   size_t size;
@@ -279,39 +195,6 @@ Spirv read_spirv(std::string_view code, const ze_module_constants_t* constants) 
   } catch (const std::out_of_range&) {
     throw BuildError("The SPIR-V lacks an operand or a definition.");
   }
-}
-
-std::string place_variables(const std::string& code, const std::map<uint32_t, const void*>& addresses) {
-  if (addresses.empty()) return code;
-  Listing listing(code);
-  uint32_t& next_id = listing.header[spv::kBoundWord];
-  const auto is_long = [](const Instruction& line) { return line.op == spv::kInt && line[1] == 64; };
-  const auto is_placed = [&](uint32_t id) { return addresses.contains(id); };
-  const auto declared = std::ranges::find_if(listing.instructions, is_long);
-  const uint32_t long_type = declared == listing.instructions.end() ? next_id++ : (*declared)[0];
-
-  std::vector<Instruction> result = {{spv::kCapability, {spv::kInt64}}};
-  bool has_long = false;
-  for (Instruction& line : listing.instructions) {
-    const bool replaced = line.op == spv::kVariable && is_placed(line[1]);
-    if ((replaced || is_long(line)) && !std::exchange(has_long, true))
-      result.push_back({spv::kInt, {long_type, 64, 0}});
-    if (replaced) {
-      const auto address = reinterpret_cast<uintptr_t>(addresses.at(line[1]));
-      result.push_back(
-          {spv::kConstant, {long_type, next_id, static_cast<uint32_t>(address), static_cast<uint32_t>(address >> 32)}});
-      result.push_back({spv::kSpecOp, {line[0], line[1], spv::kToPointer, next_id++}});
-      continue;
-    }
-    if (is_long(line) || ((line.op == spv::kName || line.op == spv::kDecorate) && is_placed(line[0]))) continue;
-    if (line.op == spv::kEntryPoint || line.op == spv::kGroupDecorate) {
-      const auto ids = line.operands.begin() + (line.op == spv::kEntryPoint ? 3 + line.text(2).size() / 4 : 1);
-      line.operands.erase(std::remove_if(ids, line.operands.end(), is_placed), line.operands.end());
-    }
-    result.push_back(std::move(line));
-  }
-  listing.instructions = std::move(result);
-  return listing.code();
 }
 
 }  // namespace calrun::ze_test

@@ -50,6 +50,8 @@ struct Spirv {
 };
 
 Spirv read_spirv(std::string_view code, const ze_module_constants_t* constants);
+// DPC++ reads one axis of a built-in vector through a cast pointer, which crashes llvm-spirv 15.
+std::string load_builtins_whole(const std::string& code);
 // Replaces variables, by id, with constant addresses. PoCL 3.1 would give each kernel its own copy of them.
 std::string place_variables(const std::string& code, const std::map<uint32_t, const void*>& addresses);
 

@@ -17,7 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Raise this when the translation changes, because the cache outlives a rebuild.
-constexpr int kTranslationVersion = 2;
+constexpr int kTranslationVersion = 3;
 
 std::string read_file(const fs::path& path) {
   std::ostringstream contents;
@@ -145,7 +145,8 @@ std::string translate(const std::vector<std::string>& modules) {
   std::vector<std::string> link = {"-emit-llvm", "-x", "cl", "/dev/null"};
   for (const std::string& module : modules) {
     link.emplace_back(&module == modules.data() ? "-mlink-bitcode-file" : "-mlink-builtin-bitcode");
-    link.push_back(workshop.run({SPIRV_TRANSLATOR, "-r", "--spirv-target-env=CL1.2", workshop.write(module)}));
+    link.push_back(workshop.run(
+        {SPIRV_TRANSLATOR, "-r", "--spirv-target-env=CL1.2", workshop.write(load_builtins_whole(module))}));
   }
   const std::string assembly = define_missing_builtins(read_file(clang(link)));
   fs::rename(clang({"-emit-llvm-bc", "-x", "ir", workshop.write(assembly)}), cached);
