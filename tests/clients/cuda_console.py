@@ -20,7 +20,8 @@ class IpcHandle(ctypes.Structure):
 
 
 def cu(name, *arguments):
-    status = getattr(driver, "cu" + name)(*(c_uint64(given) if isinstance(given, int) else given for given in arguments))
+    widened = [c_uint64(given) if isinstance(given, int) else given for given in arguments]
+    status = getattr(driver, "cu" + name)(*widened)
     if status != 0:
         raise Failed(status)
 

@@ -83,7 +83,8 @@ def test_another_clients_handles_and_addresses_are_invalid(pair):
     for misuse in [f"read({memory})", f"cu('MemsetD8_v2', {memory}, 0, 4)", f"cu('MemsetD8_v2', {pinned}, 0, 4)",
                    f"cu('MemFree_v2', {memory})", f"get('PointerGetAttribute', 2, {memory})"]:
         assert other(misuse) == "error 1", misuse
-    for misuse in [f"cu('StreamSynchronize', {stream})", f"cu('EventDestroy_v2', {event})", f"cu('ModuleUnload', {module})"]:
+    for misuse in [f"cu('StreamSynchronize', {stream})", f"cu('EventDestroy_v2', {event})",
+                   f"cu('ModuleUnload', {module})"]:
         assert other(misuse) == "error 400", misuse
     assert owner("read(memory)") == [9]
 
@@ -113,9 +114,10 @@ def test_kernel_output_reaches_the_client_that_launched_it_before_its_wait_retur
 
 
 def test_a_graphs_kernel_output_reaches_its_client(pair):
-    pair[0].do("(printing := load('printing.fatbin'))", "cu('StreamBeginCapture_v2', stream := get('StreamCreate', 0), 0)",
-               "launch(printing, 'say', 4, stream=stream)", "cu('StreamEndCapture', stream, byref(graph := c_uint64()))",
-               "cu('GraphLaunch', get('GraphInstantiateWithFlags', graph, 0), stream)", "cu('StreamSynchronize', stream)")
+    pair[0].do(
+        "(printing := load('printing.fatbin'))", "cu('StreamBeginCapture_v2', stream := get('StreamCreate', 0), 0)",
+        "launch(printing, 'say', 4, stream=stream)", "cu('StreamEndCapture', stream, byref(graph := c_uint64()))",
+        "cu('GraphLaunch', get('GraphInstantiateWithFlags', graph, 0), stream)", "cu('StreamSynchronize', stream)")
     assert [client.finish() for client in pair] == [("kernel says 4\n", ""), ("", "")]
 
 
@@ -158,12 +160,13 @@ def test_a_stopped_client_with_a_host_function_due_delays_nobody_and_goes_on_lat
     event = other("(gate := get('EventCreate', 6))")
     other.do(HOLD, f"cu('EventRecord', {event}, 0)")
     handle = other("export('Event', gate)")
-    stopped.do("(calls := [])", f"cu('StreamWaitEvent', 0, get('IpcOpenEventHandle', IpcHandle.from_buffer_copy({handle})), 0)",
-               "host_function(0, lambda: calls.append(1))")
+    stopped.do("(calls := [])", f"(gate := get('IpcOpenEventHandle', IpcHandle.from_buffer_copy({handle})))",
+               "cu('StreamWaitEvent', 0, gate, 0)", "host_function(0, lambda: calls.append(1))")
     assert stopped("calls") == []
     stopped.process.send_signal(signal.SIGSTOP)
     other.do(RELEASE, "cu('CtxSynchronize')", "(calls := [])")
-    assert other("[host_function(0, lambda: calls.append(2)) or cu('CtxSynchronize') for _ in range(20)] and calls") == [2] * 20
+    other.do("[host_function(0, lambda: calls.append(2)) or cu('CtxSynchronize') for _ in range(20)]")
+    assert other("calls") == [2] * 20
     stopped.process.send_signal(signal.SIGCONT)
     assert stopped("cu('CtxSynchronize') or calls") == [1]
 
