@@ -1,3 +1,5 @@
+#include <thread>
+
 #include "daemon/opencl/forms.h"
 #include "protocol/log.h"
 #include "protocol/opencl/image_layout.h"
@@ -76,10 +78,18 @@ int32_t handlers::on_release_memory(Client& client, Request& request) {
   const auto name = request.in.get<Name>();
   const auto ticket = request.in.get<Ticket>();
   const auto* memory = client.find<cl_mem>(name);
-  const auto pay = [watcher = client.watcher().shared_from_this(), ticket] { watcher->pay_after_finished(ticket); };
+  // If the driver destroys it within the release, the client must know that by the time of the reply.
+  thread_local std::optional<uint32_t> being_released;
+  const auto pay = [watcher = client.watcher().shared_from_this(), ticket, session = std::this_thread::get_id()] {
+    if (std::this_thread::get_id() == session && being_released == ticket.word) return being_released.reset();
+    watcher->pay_after_finished(ticket);
+  };
   const cl_int status = memory != nullptr ? when_destroyed(memory->handle(), pay) : CL_INVALID_MEM_OBJECT;
+  being_released = ticket.word;
   client.release(name);
-  if (status != CL_SUCCESS) client.link().pay(ticket, status);
+  const bool is_destroyed = !std::exchange(being_released, std::nullopt);
+  if (is_destroyed) client.watcher().pay_finished();
+  if (is_destroyed || status != CL_SUCCESS) client.link().pay(ticket, status);
   return status;
 }
 

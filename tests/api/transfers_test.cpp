@@ -230,6 +230,26 @@ TEST_F(Buffers, DestructorCallbacksRunLastFirst) {
   EXPECT_EQ(digits, 21);
 }
 
+TEST_F(Buffers, TheDestructorOfAnIdleOneRunsWithinItsReleaseAlsoWhileOtherWorkIsPending) {
+  cl_event hold = clCreateUserEvent(context, nullptr);
+  cl_event held = nullptr;
+  ok(clEnqueueMarkerWithWaitList(queue, 1, &hold, &held));
+  ok(clSetEventCallback(
+      held, CL_COMPLETE, [](cl_event, cl_int, void*) {}, nullptr));
+  for (int round = 0; round < 200; ++round) {
+    cl_mem buffer = clCreateBuffer(context, CL_MEM_READ_WRITE, 4, nullptr, nullptr);
+    const auto count = [](cl_mem, void* out) { ++*static_cast<std::atomic<int>*>(out); };
+    static std::atomic<int> calls;
+    calls = 0;
+    ok(clSetMemObjectDestructorCallback(buffer, count, &calls));
+    ok(clReleaseMemObject(buffer));
+    EXPECT_EQ(calls, 1);
+  }
+  ok(clSetUserEventStatus(hold, CL_COMPLETE));
+  ok(clFinish(queue));
+  for (cl_event event : {hold, held}) ok(clReleaseEvent(event));
+}
+
 TEST_F(Buffers, TheDestructorOfAnIdleOneRunsOnTheReleasingThread) {
   for (int round = 0; round < 200; ++round) {
     cl_mem buffer = clCreateBuffer(context, CL_MEM_READ_WRITE, 4, nullptr, nullptr);
