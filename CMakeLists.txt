@@ -68,7 +68,7 @@ add_subdirectory(shim)
 add_subdirectory(daemon)
 add_subdirectory(scripts)
 add_custom_target(product DEPENDS calrun calrun-supervisor calrun-worker calrun_shim calrun_opencl
-                  $<TARGET_NAME_IF_EXISTS:calrun_cuda>)
+                  $<TARGET_NAME_IF_EXISTS:calrun_cuda> $<TARGET_NAME_IF_EXISTS:calrun_level_zero>)
 if(NOT DISABLE_ULT)
   enable_testing()
   add_subdirectory(tests)

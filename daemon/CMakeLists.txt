@@ -18,8 +18,8 @@ add_executable(calrun-supervisor
 target_link_libraries(calrun-supervisor PRIVATE calrun_daemon_common nlohmann_json::nlohmann_json)
 
 add_library(calrun_worker_core STATIC
-  worker/backend.cpp worker/client_link.cpp worker/handle_table.cpp worker/print_desk.cpp worker/reception.cpp
-  worker/segments.cpp worker/session.cpp worker/working_directory.cpp)
+  worker/backend.cpp worker/client_link.cpp worker/driver_library.cpp worker/handle_table.cpp
+  worker/print_desk.cpp worker/reception.cpp worker/segments.cpp worker/session.cpp worker/working_directory.cpp)
 target_link_libraries(calrun_worker_core PUBLIC calrun_daemon_common)
 
 add_executable(calrun-worker
@@ -47,6 +47,19 @@ if(CALRUN_CUDA)
   add_dependencies(calrun_worker_cuda generate_cuda)
   target_link_libraries(calrun-worker PRIVATE calrun_worker_cuda)
   add_dependencies(calrun generate_cuda)
+endif()
+
+if(CALRUN_LEVEL_ZERO)
+  set(generated ${PROJECT_BINARY_DIR}/generated/level_zero)
+  set_source_files_properties(${generated}/handlers.cpp PROPERTIES GENERATED TRUE SKIP_UNITY_BUILD_INCLUSION ON)
+  add_library(calrun_worker_level_zero STATIC
+    level_zero/backend.cpp level_zero/client.cpp level_zero/devices.cpp level_zero/driver.cpp level_zero/ledger.cpp
+    level_zero/lists.cpp level_zero/machine.cpp level_zero/memory.cpp level_zero/modules.cpp level_zero/queues.cpp
+    level_zero/waits.cpp level_zero/watcher.cpp ${generated}/handlers.cpp)
+  target_link_libraries(calrun_worker_level_zero PUBLIC calrun_worker_core calrun_protocol_level_zero ${CMAKE_DL_LIBS})
+  add_dependencies(calrun_worker_level_zero generate_level_zero)
+  target_link_libraries(calrun-worker PRIVATE calrun_worker_level_zero)
+  add_dependencies(calrun generate_level_zero)
 endif()
 
 set_target_properties(calrun-supervisor calrun-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CALRUN_LIB})

@@ -8,6 +8,9 @@
 #ifdef CALRUN_CUDA
 #include "daemon/cuda/backend.h"
 #endif
+#ifdef CALRUN_LEVEL_ZERO
+#include "daemon/level_zero/backend.h"
+#endif
 
 namespace calrun::worker {
 namespace {
@@ -17,6 +20,9 @@ std::unique_ptr<Backend> backend_named(std::string_view api, WorkerCounters& cou
 #ifdef CALRUN_CUDA
   if (api == name_of(Api::kCuda)) return cuda::make_backend(counters, print_desk);
 #endif
+#ifdef CALRUN_LEVEL_ZERO
+  if (api == name_of(Api::kLevelZero)) return level_zero::make_backend(counters, print_desk);
+#endif
   throw Error(text("this build does not serve the API '{}'", api));
 }
 
@@ -25,6 +31,9 @@ std::unique_ptr<Backend> backend_named(std::string_view api, WorkerCounters& cou
 
 int main(int count, char** arguments) {
   using namespace calrun;
+#ifdef CALRUN_LEVEL_ZERO
+  if (count > 1 && arguments[1] == worker::level_zero::kCountDevices) _exit(worker::level_zero::count_devices());
+#endif
   // Every way out is _exit: sessions may still be inside a driver, whose destructors must not run under them.
   std::unique_ptr<SharedMemory> counters;
   std::unique_ptr<worker::PrintDesk> print_desk;

@@ -7,10 +7,12 @@
 
 namespace calrun {
 
-enum class Api : uint8_t { kCore, kOpenCl, kCuda, kCount };
+enum class Api : uint8_t { kCore, kOpenCl, kCuda, kLevelZero, kCount };
 
 // As on the command line and in the status.
-constexpr std::string_view name_of(Api api) { return api == Api::kCuda ? "cuda" : "ocl"; }
+constexpr std::string_view name_of(Api api) {
+  return api == Api::kCuda ? "cuda" : api == Api::kLevelZero ? "l0" : "ocl";
+}
 
 enum class CoreOp : uint16_t {
   kAttachSegment,  // uint64_t segment; its descriptor is already in the socket

@@ -15,6 +15,7 @@ namespace {
 constexpr const char* kVendors = "OCL_ICD_VENDORS";
 // Khronos's loader opens these in addition to the vendors directory.
 constexpr const char* kVendorFiles = "OCL_ICD_FILENAMES";
+constexpr const char* kLevelZeroDrivers = "ZE_ENABLE_ALT_DRIVERS";
 constexpr const char* kSavedPrefix = "CAL_INTERNAL_SAVED_";
 
 constexpr auto kDriverVariables = std::to_array<const char*>({
@@ -35,6 +36,10 @@ constexpr auto kDriverVariables = std::to_array<const char*>({
     "NEO*",
     "IGC_*",
     "CL_CONFIG_*",
+    "ZE_ENABLE_ALT_DRIVERS",
+    "ZES_*",
+    "ZEX_*",
+    "CAL_L0_DRIVER",
     "ZE_AFFINITY_MASK",
     "ZE_FLAT_DEVICE_HIERARCHY",
     "ZE_ENABLE_PCI_ID_DEVICE_ORDER",
@@ -59,9 +64,18 @@ constexpr auto kDriverVariables = std::to_array<const char*>({
 constexpr auto kCudaClientVariables =
     std::to_array<const char*>({"CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "CUDA_LAUNCH_BLOCKING", "CUDA_LOG_FILE"});
 
-constexpr auto kPathVariables = std::to_array<const char*>({"*_DIR", "*_DIRECTORY", "*_PATH", "CAL_CUDA_DRIVER"});
+// The client's own loader reads the layers' variables.
+constexpr auto kLevelZeroClientVariables =
+    std::to_array<const char*>({"ZE_AFFINITY_MASK", "ZE_FLAT_DEVICE_HIERARCHY", "ZE_ENABLE_PCI_ID_DEVICE_ORDER",
+                                "ZE_ENABLE_*_LAYER", "ZE_ENABLE_LOADER_*"});
 
-const char* front_of(Api api) { return api == Api::kCuda ? "libcalrun_cuda.so" : "libcalrun_opencl.so"; }
+constexpr auto kPathVariables = std::to_array<const char*>({"*_DIR", "*_DIRECTORY", "*_PATH", "CAL_*_DRIVER"});
+
+const char* front_of(Api api) {
+  return api == Api::kCuda        ? "libcalrun_cuda.so"
+         : api == Api::kLevelZero ? "libcalrun_level_zero.so"
+                                  : "libcalrun_opencl.so";
+}
 
 template <size_t Count>
 bool matches_any(const std::array<const char*, Count>& patterns, const std::string& name) {
@@ -93,6 +107,19 @@ void remove_entries(Environment& environment, const char* name, const char* sepa
 
 void rename_variable(Environment& environment, const std::string& from, const std::string& to) {
   if (auto node = environment.extract(from)) environment.try_emplace(to, std::move(node.mapped()));
+}
+
+// Some views of the devices exist only in a driver that was started with the mask: a MIG instance, and a card that
+// spreads its work over just some of its tiles.
+bool needs_drivers_own_mask(const Environment& environment, Api api) {
+  if (api == Api::kCuda) return value_of(environment, "CUDA_VISIBLE_DEVICES").find("MIG-") != std::string::npos;
+  std::map<std::string, std::string> tile_of_card;
+  for (const std::string& entry : split(value_of(environment, "ZE_AFFINITY_MASK"), ", ")) {
+    const size_t dot = entry.find('.');
+    if (dot != std::string::npos && tile_of_card.try_emplace(entry.substr(0, dot), entry).first->second != entry)
+      return true;
+  }
+  return false;
 }
 
 bool is_relative_path(const std::string& name, const std::string& value) {
@@ -133,6 +160,10 @@ Environment with_shims(Environment environment, const std::string& library_direc
     if (api == Api::kCuda) {
       // The front's soname answers for libcuda.so.1, but libcuda.so is looked for on the path.
       prepend(environment, "LD_LIBRARY_PATH", library_directory + "/cuda");
+    } else if (api == Api::kLevelZero) {
+      rename_variable(environment, kLevelZeroDrivers, kSavedPrefix + std::string(kLevelZeroDrivers));
+      // By name, because the list is split at commas.
+      environment[kLevelZeroDrivers] = kLevelZeroDriver;
     } else {
       for (const std::string name : {kVendors, kVendorFiles}) rename_variable(environment, name, kSavedPrefix + name);
       environment[kVendors] = library_directory + "/icd";
@@ -146,29 +177,32 @@ Environment without_shims(Environment environment) {
   for (const char* ours : {"*/lib/calrun/cuda", "*/lib/calrun"})
     remove_entries(environment, "LD_LIBRARY_PATH", ":;", ours);
   if (value_of(environment, kVendors).ends_with("/lib/calrun/icd")) environment.erase(kVendors);
+  if (value_of(environment, kLevelZeroDrivers) == kLevelZeroDriver) environment.erase(kLevelZeroDrivers);
   // A value that the user set since then wins over the saved one.
-  for (const std::string name : {kVendors, kVendorFiles}) rename_variable(environment, kSavedPrefix + name, name);
+  for (const std::string name : {kVendors, kVendorFiles, kLevelZeroDrivers})
+    rename_variable(environment, kSavedPrefix + name, name);
   return environment;
 }
 
 std::vector<Api> shimmed_apis(const Environment& environment) {
-  std::vector<Api> apis = {Api::kOpenCl, Api::kCuda};
+  std::vector<Api> apis = {Api::kOpenCl, Api::kCuda, Api::kLevelZero};
   std::erase_if(apis,
                 [&](Api api) { return value_of(environment, "LD_PRELOAD").find(front_of(api)) == std::string::npos; });
   return apis;
 }
 
 bool is_applied_per_client(const std::string& name, Api api) {
+  if (api == Api::kLevelZero) return matches_any(kLevelZeroClientVariables, name);
   return api == Api::kCuda && matches_any(kCudaClientVariables, name);
 }
 
 Environment driver_settings(const Environment& environment, std::string_view also, Api api) {
   const std::vector<std::string> listed = split(also, ", :;");
+  const bool driver_applies_mask = needs_drivers_own_mask(environment, api);
   Environment settings;
   for (const auto& [name, value] : without_shims(environment)) {
-    // A driver shows a process only the one MIG instance that it names, so no worker could offer a choice.
-    const bool names_instance = name == "CUDA_VISIBLE_DEVICES" && value.find("MIG-") != std::string::npos;
-    const bool chooses = matches_any(kDriverVariables, name) && (names_instance || !is_applied_per_client(name, api));
+    const bool chooses =
+        matches_any(kDriverVariables, name) && (driver_applies_mask || !is_applied_per_client(name, api));
     if (!chooses && std::find(listed.begin(), listed.end(), name) == listed.end()) continue;
     settings[name] = is_relative_path(name, value) ? std::filesystem::absolute(value).string() : value;
   }

@@ -17,6 +17,9 @@ inline constexpr const char* kWorkloadVariable = "CAL_INTERNAL_WORKLOAD";
 // Set in a worker, where a shim that the loader finds anyway must stay out of the way.
 inline constexpr const char* kInsideWorkerVariable = "CAL_INTERNAL_WORKER";
 
+// What the Level Zero loader is told to take for its one driver.
+inline constexpr const char* kLevelZeroDriver = "libcalrun_level_zero_driver.so";
+
 Environment current_environment();
 // Empty if the variable is unset.
 std::string_view value_of(const Environment& environment, std::string_view name);

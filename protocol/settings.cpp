@@ -15,7 +15,6 @@ using enum SettingType;
 constexpr std::array<std::string_view, 8> kVerbosityNames = {"silent", "critical", "error", "warning",
                                                              "info",   "debug",    "bloat", "performance"};
 
-constexpr std::string_view kNotForwarded = "No effect: this release does not forward that API";
 constexpr std::string_view kNoMallocHook = "No effect: calrun never replaces malloc";
 
 constexpr auto kTable = std::to_array<Setting>({
@@ -25,6 +24,15 @@ constexpr auto kTable = std::to_array<Setting>({
     {"CAL_ENABLE_CUDA_IN_CALRUN", kBoolean, "1", "launcher", "0 leaves CUDA alone", &Settings::enable_cuda},
     {"CAL_CUDA_DRIVER", kText, "", "client", "The path of the CUDA driver, where it is not the system's",
      &Settings::cuda_driver},
+    {"CAL_ENABLE_L0_IN_CALRUN", kBoolean, "1", "launcher", "0 leaves Level Zero alone", &Settings::enable_level_zero},
+    {"CAL_REDIRECT_L0", kBoolean, "0", "launcher", "1 sends Level Zero straight to the vendor's driver",
+     &Settings::redirect_level_zero},
+    {"CAL_L0_DRIVER", kText, "", "client", "The path of the Level Zero driver, where it is not the system's",
+     &Settings::level_zero_driver},
+    {"CAL_USE_COMPUTE_ROUND_ROBIN", kBoolean, "1", "client",
+     "Spread Level Zero clients over a device's compute engines", &Settings::spread_compute},
+    {"CAL_USE_COPY_ROUND_ROBIN", kBoolean, "0", "client", "Spread Level Zero clients over a device's copy engines",
+     &Settings::spread_copies},
     {kGroupVariable, kText, "", "client", "Clients of different groups get different workers", &Settings::group},
     {"CAL_DRIVER_ENV", kText, "", "client", "Further variables that the driver reads, separated by commas",
      &Settings::driver_variables},
@@ -36,10 +44,6 @@ constexpr auto kTable = std::to_array<Setting>({
     {"CAL_APPEND_TIMESTAMP", kBoolean, "0", "all", "Log lines carry the time", &Settings::append_timestamp},
     {"CAL_USE_LOGGER_NAME", kBoolean, "0", "all", "Log lines name the part of calrun that wrote them",
      &Settings::use_logger_name},
-    {"CAL_ENABLE_L0_IN_CALRUN", kBoolean, "1", "launcher", kNotForwarded, {}},
-    {"CAL_REDIRECT_L0", kBoolean, "0", "client", kNotForwarded, {}},
-    {"CAL_USE_COMPUTE_ROUND_ROBIN", kBoolean, "1", "client", kNotForwarded, {}},
-    {"CAL_USE_COPY_ROUND_ROBIN", kBoolean, "0", "client", kNotForwarded, {}},
     {"CAL_OVERRIDE_MALLOC", kBoolean, "0", "client", kNoMallocHook, {}},
     {"CAL_OVERRIDE_MALLOC_THRESHOLD_BYTES", kCount, "0", "client", kNoMallocHook, {}},
 });

@@ -21,9 +21,14 @@ struct Settings {
   std::string group;
   std::string driver_variables;
   std::string cuda_driver;
+  std::string level_zero_driver;
   Verbosity verbosity = Verbosity::kWarning;
   bool enable_opencl = false;
   bool enable_cuda = false;
+  bool enable_level_zero = false;
+  bool redirect_level_zero = false;
+  bool spread_compute = false;
+  bool spread_copies = false;
   bool async_calls = false;
   bool append_pid = false;
   bool append_timestamp = false;

@@ -11,8 +11,8 @@ function(calrun_seal target script)
 endfunction()
 
 add_library(calrun_shim_core STATIC
-  core/channel.cpp core/completion.cpp core/connection.cpp core/heap.cpp core/notices.cpp core/per_process.cpp
-  core/segments.cpp core/threads.cpp core/transfers.cpp)
+  core/address_space.cpp core/channel.cpp core/completion.cpp core/connection.cpp core/heap.cpp core/notices.cpp
+  core/per_process.cpp core/pinned_segments.cpp core/segments.cpp core/threads.cpp core/transfers.cpp)
 target_link_libraries(calrun_shim_core PUBLIC calrun_protocol)
 
 add_library(calrun_shim_opencl OBJECT
@@ -43,7 +43,7 @@ if(CALRUN_CUDA)
   set_source_files_properties(${generated}/entries.cpp ${generated}/front.cpp PROPERTIES GENERATED TRUE
   SKIP_UNITY_BUILD_INCLUSION ON)
   add_library(calrun_shim_cuda OBJECT
-    cuda/address_space.cpp cuda/advice.cpp cuda/batch_copies.cpp cuda/capture.cpp cuda/client.cpp cuda/context_calls.cpp
+    cuda/advice.cpp cuda/batch_copies.cpp cuda/capture.cpp cuda/client.cpp cuda/context_calls.cpp
     cuda/contexts.cpp cuda/copies.cpp cuda/copy_calls.cpp cuda/devices.cpp cuda/entry.cpp cuda/export_tables.cpp cuda/forms.cpp
     cuda/graphs.cpp cuda/host_functions.cpp cuda/host_memory.cpp cuda/launches.cpp cuda/memory_calls.cpp cuda/modules.cpp
     cuda/nodes.cpp cuda/staging.cpp cuda/streams.cpp ${generated}/entries.cpp)
@@ -63,4 +63,29 @@ if(CALRUN_CUDA)
   foreach(name libcuda.so.1 libcuda.so)
     file(CREATE_LINK ../libcalrun_cuda.so ${CALRUN_LIB}/cuda/${name} SYMBOLIC)
   endforeach()
+endif()
+
+if(CALRUN_LEVEL_ZERO)
+  set(generated ${PROJECT_BINARY_DIR}/generated/level_zero)
+  set_source_files_properties(${generated}/entries.cpp ${generated}/front.cpp ${generated}/tables.cpp PROPERTIES
+    GENERATED TRUE SKIP_UNITY_BUILD_INCLUSION ON)
+  add_library(calrun_shim_level_zero OBJECT
+    level_zero/chains.cpp level_zero/client.cpp level_zero/copies.cpp level_zero/drivers.cpp level_zero/entry.cpp
+    level_zero/forms.cpp level_zero/host_steps.cpp level_zero/images.cpp level_zero/kernels.cpp level_zero/memory.cpp
+    level_zero/modules.cpp level_zero/objects.cpp level_zero/queues.cpp level_zero/spirv.cpp level_zero/waits.cpp
+    ${generated}/entries.cpp)
+  target_link_libraries(calrun_shim_level_zero PUBLIC calrun_shim_core calrun_protocol_level_zero)
+  add_dependencies(calrun_shim_level_zero generate_level_zero)
+  target_link_libraries(calrun_shim PRIVATE calrun_shim_level_zero)
+
+  # Two libraries: if the driver's functions were preloaded, the loader would take them for its own.
+  add_library(calrun_level_zero SHARED core/shim_loader.cpp level_zero/front.cpp ${generated}/front.cpp)
+  add_library(calrun_level_zero_driver SHARED core/shim_loader.cpp ${generated}/tables.cpp)
+  foreach(front calrun_level_zero calrun_level_zero_driver)
+    target_compile_options(${front} PRIVATE -fno-exceptions -fno-threadsafe-statics)
+    target_link_libraries(${front} PRIVATE ${CMAKE_DL_LIBS})
+    add_dependencies(${front} generate_level_zero)
+    calrun_seal(${front} level_zero/front.map)
+  endforeach()
+  add_dependencies(calrun_level_zero calrun_level_zero_driver)
 endif()

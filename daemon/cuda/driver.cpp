@@ -1,22 +1,11 @@
 #include "daemon/cuda/driver.h"
 
-#include <dlfcn.h>
-#include <sys/mman.h>
-
+#include "daemon/worker/driver_library.h"
 #include "protocol/settings.h"
 #include "protocol/text.h"
 
 namespace calrun::worker::cuda {
 namespace {
-
-// A client must be able to tell the driver's addresses from its own. Mappings are placed downwards from about the same
-// spot in every process, so this pushes all that the driver maps below where a client's memory lies.
-void move_mappings_out_of_the_way() {
-  for (const size_t tebibytes : {20, 4}) {
-    if (mmap(nullptr, tebibytes << 40, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0) != MAP_FAILED)
-      return;
-  }
-}
 
 Library load_library() {
   Library loaded;
@@ -30,9 +19,7 @@ Library load_library() {
                           cause != nullptr ? cause : "it has no cuInit");
     return loaded;
   }
-  loaded.functions.for_each([&]<class Pointer>(Pointer& function, const char* name) {
-    if (void* found = dlsym(handle, name)) function = reinterpret_cast<Pointer>(found);
-  });
+  find_functions(loaded.functions, handle);
   loaded.path = file.dli_fname;
   return loaded;
 }

@@ -1,34 +1,17 @@
 // Launches of kernels and graphs, and how their text finds its client.
 
-#include <thread>
-
 #include "daemon/cuda/forms.h"
 #include "daemon/cuda/kernel_arguments.h"
 
 namespace calrun::worker::cuda {
 namespace {
 
-// Two clients' printing kernels may be waiting for each other, so the wait for a turn has an end.
 bool take_turn_to_print(Client& client) {
-  using namespace std::chrono_literals;
   PrintDesk& desk = client.machine.print_desk;
-  if (desk.try_begin(&client)) return true;
-  if (!client.waits_for_turns_to_print) return false;
-  enum State { kWaiting, kGranted, kGivenUp };
-  const auto state = std::make_shared<std::atomic<State>>(kWaiting);
-  desk.begin(&client, [state, &desk] {
-    if (state->exchange(kGranted) == kGivenUp) desk.end();
-  });
-  for (const auto deadline = Clock::now() + 5s; *state == kWaiting && Clock::now() < deadline;) {
-    client.watcher.poll();
-    std::this_thread::sleep_for(50us);
-  }
-  if (state->exchange(kGivenUp) == kGranted) return true;
-  client.waits_for_turns_to_print = false;
-  client.text.remark(
-      "another client's printing kernel has run for 5 s, so this process no longer waits for its turn, and "
-      "kernel output may reach the wrong process; CAL_GROUP keeps clients apart");
-  return false;
+  if (!client.waits_for_turns_to_print) return desk.try_begin(&client);
+  client.waits_for_turns_to_print = desk.await_turn(&client, [&] { client.watcher.poll(); });
+  if (!client.waits_for_turns_to_print) client.text.remark(PrintDesk::kGaveUp);
+  return client.waits_for_turns_to_print;
 }
 
 void collect_output_after(Client& client, const std::shared_ptr<Stream>& stream, bool has_turn) {

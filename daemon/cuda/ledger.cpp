@@ -66,11 +66,11 @@ void Ledger::forget(Key key) {
 }
 
 void Ledger::clear() {
-  std::set<Key, std::greater<>> roots;
+  std::set<Key> roots;
   for (const auto& [key, entry] : entries_) {
     if (entry.parent == Key()) roots.insert(key);
   }
-  for (const Key& key : roots) drop(key);
+  for (auto root = roots.rbegin(); root != roots.rend(); ++root) drop(*root);
 }
 
 }  // namespace calrun::worker::cuda

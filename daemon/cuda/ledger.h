@@ -16,7 +16,8 @@ class Ledger {
   struct Key {
     uint32_t kind = Kinds::kCount;
     uint64_t value = 0;
-    auto operator<=>(const Key&) const = default;
+    bool operator==(const Key&) const = default;
+    bool operator<(const Key& other) const { return std::pair(kind, value) < std::pair(other.kind, other.value); }
   };
 
   struct Entry {

@@ -104,10 +104,10 @@ void Machine::start() {
                          version / 1000, version % 1000 / 10));
   }
   check(driver().cuInit(0));
-  std::vector<DeviceIdentity> identities;
+  std::vector<DeviceIdentity> identities(ask(driver().cuDeviceGetCount));
   devices_.clear();
-  for (int ordinal = 0; ordinal < ask(driver().cuDeviceGetCount); ++ordinal) {
-    identities.push_back(identity_of(devices_.emplace_back(ask(driver().cuDeviceGet, ordinal), counters_).handle));
+  for (size_t ordinal = 0; ordinal < identities.size(); ++ordinal) {
+    identities[ordinal] = identity_of(devices_.emplace_back(ask(driver().cuDeviceGet, ordinal), counters_).handle);
   }
   identities_ = std::move(identities);
   ClientText::listen_to_driver();

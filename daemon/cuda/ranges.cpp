@@ -5,19 +5,8 @@
 namespace calrun::worker::cuda {
 
 void Ranges::add(Range range) {
-  if (range.size == 0) return;
-  // The driver has used these addresses again, so what lay there, such as a graph's memory, is gone.
-  for (auto old = ranges_.lower_bound(range.start + range.size - 1);
-       old != ranges_.end() && old->first + old->second.size > range.start;) {
-    old = ranges_.erase(old);
-  }
   newest_ = {range.start, range.size};
-  ranges_.emplace(newest_.start, std::move(range));
-}
-
-Range* Ranges::find(CUdeviceptr address_untrusted) {
-  const auto below = ranges_.lower_bound(address_untrusted);
-  return below != ranges_.end() && address_untrusted - below->first < below->second.size ? &below->second : nullptr;
+  ranges_.add(std::move(range));
 }
 
 Range& Ranges::starting_at(CUdeviceptr address_untrusted, std::initializer_list<Range::Kind> kinds) {
@@ -40,7 +29,7 @@ void Ranges::check(CUdeviceptr address_untrusted, size_t size_untrusted) {
 }
 
 void Ranges::erase_owned_by(Ledger::Key owner) {
-  std::erase_if(ranges_, [&](const auto& range) { return range.second.owner == owner; });
+  ranges_.erase_if([&](const Range& range) { return range.owner == owner; });
 }
 
 }  // namespace calrun::worker::cuda

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <map>
 #include <memory>
 
 #include "daemon/cuda/ledger.h"
 #include "daemon/cuda/machine.h"
+#include "protocol/range_map.h"
 
 namespace calrun::worker::cuda {
 
@@ -29,7 +29,7 @@ class Ranges {
  public:
   void add(Range range);
   // The range that has this address, or null.
-  Range* find(CUdeviceptr address_untrusted);
+  Range* find(CUdeviceptr address_untrusted) { return ranges_.find(address_untrusted); }
   // The range of this kind that starts here. Throws CUDA_ERROR_INVALID_VALUE.
   Range& starting_at(CUdeviceptr address_untrusted, std::initializer_list<Range::Kind> kinds);
   // Throws CUDA_ERROR_INVALID_VALUE unless all these bytes are the client's.
@@ -42,7 +42,7 @@ class Ranges {
   Trailer take_newest() { return std::exchange(newest_, {}); }
 
  private:
-  std::map<CUdeviceptr, Range, std::greater<>> ranges_;
+  RangeMap<Range> ranges_;
   Trailer newest_;
 };
 

@@ -1,6 +1,6 @@
 #include "daemon/cuda/watcher.h"
 
-#include <algorithm>
+#include "daemon/worker/backend.h"
 
 namespace calrun::worker::cuda {
 
@@ -38,12 +38,7 @@ void Watcher::poll() {
 }
 
 Timeout Watcher::poll_period() const {
-  using namespace std::chrono_literals;
-  if (lanes_.empty()) return kForever;
-  // The bare driver spins for the whole wait. Past the first moments, a pause of 3% of it so far costs little.
-  const auto waited = std::chrono::duration_cast<Timeout>(Clock::now() - last_change_);
-  if (urgent_ != 0 && waited < 2ms) return Timeout::zero();
-  return std::clamp<Timeout>(waited / 32, 50us, 5ms);
+  return lanes_.empty() ? kForever : pause_before_poll(last_change_, urgent_ != 0);
 }
 
 }  // namespace calrun::worker::cuda

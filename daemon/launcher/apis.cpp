@@ -8,6 +8,9 @@
 #ifdef CALRUN_CUDA
 #include "generated/cuda/refused.h"
 #endif
+#ifdef CALRUN_LEVEL_ZERO
+#include "generated/level_zero/refused.h"
+#endif
 
 namespace calrun::launcher {
 
@@ -16,6 +19,9 @@ std::span<const BuiltApi> built_apis() {
       BuiltApi{Api::kOpenCl, &Settings::enable_opencl, opencl::kRefusedEntryPoints},
 #ifdef CALRUN_CUDA
       BuiltApi{Api::kCuda, &Settings::enable_cuda, cuda::kRefusedEntryPoints},
+#endif
+#ifdef CALRUN_LEVEL_ZERO
+      BuiltApi{Api::kLevelZero, &Settings::enable_level_zero, level_zero::kRefusedEntryPoints},
 #endif
   };
   return kApis;

@@ -11,6 +11,10 @@
 namespace calrun::launcher {
 
 struct BuiltApi {
+  bool is_wanted(const Settings& settings) const {
+    return settings.*is_enabled && !(api == Api::kLevelZero && settings.redirect_level_zero);
+  }
+
   Api api;
   bool Settings::*is_enabled;
   std::span<const char* const> refused_entry_points;

@@ -72,7 +72,7 @@ CommandLine parse_command_line(int count, char** arguments) {
            ->check(CLI::IsMember({"ocl", "l0", "cuda"})),
        Action::kListRefused},
       {app.add_option("--print-environment", line.argument)
-           ->check(CLI::IsMember({"all", "ocl", "cuda", "undo"}))
+           ->check(CLI::IsMember({"all", "ocl", "l0", "cuda", "undo"}))
            ->group(""),
        Action::kPrintEnvironment},
   };

@@ -55,7 +55,7 @@ int run_command(const CommandLine& line, const Settings& settings, const std::st
   if (line.group) wanted[kGroupVariable] = *line.group;
   std::vector<Api> apis;
   for (const BuiltApi& built : built_apis()) {
-    if (settings.*built.is_enabled) apis.push_back(built.api);
+    if (built.is_wanted(settings)) apis.push_back(built.api);
   }
   if (!apis.empty()) {
     const std::string workload = text("{}-{:x}", getpid(), Clock::now().time_since_epoch().count());

@@ -1,7 +1,6 @@
 #include "daemon/opencl/driver.h"
 
-#include <dlfcn.h>
-
+#include "daemon/worker/driver_library.h"
 #include "protocol/log.h"
 
 namespace calrun::worker::opencl {
@@ -14,9 +13,7 @@ Driver load_driver() {
     log::info("no OpenCL loader: {}", dlerror());
     return loaded;
   }
-  loaded.for_each([&]<class Pointer>(Pointer& function, const char* name) {
-    if (void* found = dlsym(loader, name)) function = reinterpret_cast<Pointer>(found);
-  });
+  find_functions(loaded, loader);
   return loaded;
 }
 

@@ -45,6 +45,10 @@ class Backend {
   virtual std::unique_ptr<ApiSession> open(std::shared_ptr<ClientLink> link) = 0;
 };
 
+// For an API whose completions are learned by asking: the pause before the next poll, when nothing has changed since
+// `last_change`. It is urgent if a client is waiting.
+Timeout pause_before_poll(Clock::time_point last_change, bool is_urgent);
+
 // Runs `task` on a thread of its own, and logs what it throws.
 void run_in_background(std::function<void()> task);
 

@@ -4,9 +4,11 @@
 #include <sys/stat.h>
 
 #include <cstdio>
+#include <thread>
 
 #include "protocol/error.h"
 #include "protocol/log.h"
+#include "protocol/waiting.h"
 
 namespace calrun::worker {
 
@@ -30,6 +32,20 @@ void PrintDesk::begin(ClientId client, std::function<void()> granted) {
   } else {
     waiters_.push_back({client, std::move(granted)});
   }
+}
+
+bool PrintDesk::await_turn(ClientId client, const std::function<void()>& meanwhile) {
+  using namespace std::chrono_literals;
+  enum State { kWaiting, kGranted, kGivenUp };
+  const auto state = std::make_shared<std::atomic<State>>(kWaiting);
+  begin(client, [this, state] {
+    if (state->exchange(kGranted) == kGivenUp) end();
+  });
+  for (const auto deadline = Clock::now() + 5s; *state == kWaiting && Clock::now() < deadline;) {
+    meanwhile();
+    std::this_thread::sleep_for(50us);
+  }
+  return state->exchange(kGivenUp) == kGranted;
 }
 
 void PrintDesk::end() {

@@ -18,11 +18,18 @@ class PrintDesk {
   // Takes over stdout.
   PrintDesk();
 
-  // Both start a turn, of which a client may have many at once. Each must be ended.
+  // These start a turn, of which a client may have many at once. Each must be ended.
   // Succeeds only if that keeps nobody waiting.
   bool try_begin(ClientId client);
   // Calls `granted`, now or when it is the client's turn.
   void begin(ClientId client, std::function<void()> granted);
+  // Calls `meanwhile` until it is the client's turn. Two clients' kernels may be waiting for each other, so after a
+  // while it gives up, and returns false.
+  bool await_turn(ClientId client, const std::function<void()>& meanwhile);
+  static constexpr const char* kGaveUp =
+      "another client's printing kernel has run for 5 s, so this process no longer waits for its turn, and kernel "
+      "output "
+      "may reach the wrong process; CAL_GROUP keeps clients apart";
   void end();
 
   // What has been printed since the last call. For the client whose turn it is.

@@ -8,7 +8,7 @@
 
 #include "protocol/cuda/api.h"
 #include "protocol/error.h"
-#include "protocol/wire.h"
+#include "protocol/fields.h"
 
 namespace calrun::cuda {
 
@@ -50,30 +50,6 @@ inline constexpr uint32_t kKindOf = Kinds::index_of<Type>();
 template <class Type>
 concept IsHandle = kKindOf<Type> < Kinds::kCount;
 
-template <class Value>
-uint64_t number_of(Value value) {
-  if constexpr (std::is_pointer_v<Value>) {
-    return reinterpret_cast<uintptr_t>(value);
-  } else {
-    return value;
-  }
-}
-
-// Pointers go as numbers, and containers as arrays.
-template <class... Values>
-void put(Writer& writer, const Values&... values) {
-  [[maybe_unused]] const auto put_one = [&]<class Value>(const Value& value) {
-    if constexpr (std::is_pointer_v<Value>) {
-      writer.put(number_of(value));
-    } else if constexpr (requires { value.size(); }) {
-      writer.put_array(value);
-    } else {
-      writer.put(value);
-    }
-  };
-  (put_one(values), ...);
-}
-
 // A thread's default stream. No real handle is unaligned as these are.
 inline CUstream stream_of_thread(uint64_t thread) { return reinterpret_cast<CUstream>(thread << 8 | 2); }
 inline bool is_stream_of_thread(CUstream stream) { return (number_of(stream) & 0xff) == 2; }
@@ -82,9 +58,6 @@ inline bool is_legacy_stream(CUstream stream) { return stream == nullptr || stre
 constexpr size_t size_of(CUmemPool_attribute attribute) {
   return attribute <= CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES ? sizeof(int) : sizeof(cuuint64_t);
 }
-
-// No array in a call has more, so a negative or wild length is an error and not a huge copy.
-inline constexpr size_t kMostElements = size_t{1} << 24;
 
 inline void check(CUresult status) {
   if (status != CUDA_SUCCESS) throw Failure(status);

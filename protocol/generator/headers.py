@@ -1,6 +1,7 @@
 """Reads the functions that a vendor's C headers declare."""
 
 import copy
+import re
 import subprocess
 import tempfile
 from dataclasses import dataclass
@@ -41,9 +42,12 @@ class Function:
 @dataclass(frozen=True)
 class Headers:
     functions: dict[str, Function]
-    struct_fields: dict[str, list[str]]
+    structs: dict[str, list[Parameter]]
+    """The fields of each structure, by its tag."""
     enumerators: dict[str, list[str]]
     typedefs: list[str]
+    optional: set[tuple[str, str]]
+    """Function and parameter, where the parameter's comment says that it may be null."""
 
 
 def _spell(node: c_ast.Node, qualified: bool = True) -> str:
@@ -70,17 +74,22 @@ def _function(node: c_ast.Decl) -> Function:
     return Function(node.name, _spell(node.type.type), parameters)
 
 
-def _field_names(record: c_ast.Struct | c_ast.Union) -> list[str]:
+def _fields(record: c_ast.Struct | c_ast.Union) -> list[Parameter]:
     """Those of anonymous unions too."""
-    return [name for field in record.decls for name in ([field.name] if field.name else _field_names(field.type))]
+    return [found for field in record.decls for found in ([_parameter(field)] if field.name else _fields(field.type))]
 
 
-def _preprocess(header: Path, compiler: str, include_directories: list[str]) -> str:
+def _optional_parameters(commented: str) -> set[tuple[str, str]]:
+    functions = re.findall(r"^(\w+)\(\n(.*?)^ +\);", commented, re.MULTILINE | re.DOTALL)
+    return {(name, found) for name, body in functions for found in re.findall(r"(\w+),? +///<.*\[optional\]", body)}
+
+
+def _preprocess(header: Path, compiler: str, include_directories: list[str], *flags: str) -> str:
     with tempfile.TemporaryDirectory() as stand_ins:
         for name, text in _STANDARD_HEADERS.items():
             Path(stand_ins, name).write_text(f"#pragma once\n{text}\n", encoding="utf-8")
         includes = [f"-I{directory}" for directory in (stand_ins, *include_directories)]
-        command = [compiler, "-E", "-P", "-w", "-x", "c", *_WITHOUT_EXTENSIONS, *includes, str(header)]
+        command = [compiler, "-E", "-P", "-w", "-x", "c", *flags, *_WITHOUT_EXTENSIONS, *includes, str(header)]
         result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         raise GeneratorError(f"cannot preprocess {header}:\n{result.stderr}")
@@ -89,7 +98,7 @@ def _preprocess(header: Path, compiler: str, include_directories: list[str]) -> 
 
 def read_headers(header: Path, compiler: str, include_directories: list[str]) -> Headers:
     tree = c_parser.CParser().parse(_preprocess(header, compiler, include_directories), str(header))
-    headers = Headers({}, {}, {}, [])
+    headers = Headers({}, {}, {}, [], _optional_parameters(_preprocess(header, compiler, include_directories, "-C")))
     for node in tree.ext:
         if isinstance(node, c_ast.Decl) and isinstance(node.type, c_ast.FuncDecl):
             headers.functions[node.name] = _function(node)
@@ -97,7 +106,7 @@ def read_headers(header: Path, compiler: str, include_directories: list[str]) ->
             headers.typedefs.append(node.name)
             defined = node.type.type
             if isinstance(defined, c_ast.Struct) and defined.decls:
-                headers.struct_fields[defined.name] = _field_names(defined)
+                headers.structs[defined.name] = _fields(defined)
             elif isinstance(defined, c_ast.Enum) and defined.values:
                 headers.enumerators[node.name] = [value.name for value in defined.values.enumerators]
     return headers

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from .headers import Function, GeneratorError, Headers, Parameter
+from .tables import Link, Table, links_of, tables_of
 from .variants import Variant, variants_of
 
 _CALL_KEYS = {"form", "wrapped", "served", "with"}
@@ -31,6 +32,8 @@ class Field:
     codec: str
     type: str
     length: str | None = None
+    is_required: bool = False
+    """The worker checks that it is not null."""
 
 
 @dataclass
@@ -60,6 +63,8 @@ class Api:
     dispatch_slots: list[str]
     variants: list[Variant]
     statuses: list[str]
+    tables: list[Table]
+    links: list[Link]
 
 
 def _alternatives(pattern: str) -> list[str]:
@@ -71,11 +76,11 @@ def _alternatives(pattern: str) -> list[str]:
     return [whole for choice in braces[1].split(",") for whole in _alternatives(before + choice + after)]
 
 
-def _matching(pattern: str, functions: dict[str, Function]) -> list[Function]:
+def _matching(pattern: str, functions: dict[str, Function], newer: dict[str, str]) -> list[Function]:
     found: list[Function] = []
     for alternative in _alternatives(pattern):
         matches = [function for name, function in functions.items() if fnmatchcase(name, alternative)]
-        if not matches:
+        if not matches and alternative not in newer:
             raise GeneratorError(f"the annotation for {alternative} matches no function in the headers")
         found += matches
     return found
@@ -101,7 +106,18 @@ def _field(function: Function, parameter: Parameter, note: str | None, handles: 
     raise GeneratorError(f"{function.name}: '{note}' does not suit {parameter.declaration}")
 
 
-def _generated(function: Function, notes: dict[str, Any], spec: dict[str, Any]) -> EntryPoint:
+def _by_convention(function: Function, conventions: dict[str, str]) -> dict[str, str]:
+    """The first convention that fits a parameter, and the one before it, annotates it."""
+    notes = {}
+    for before, parameter in zip((None, *function.parameters), function.parameters):
+        both = f"{before.name if before else ''}, {parameter.declaration}"
+        if note := next((note for pattern, note in conventions.items() if re.fullmatch(pattern, both)), None):
+            notes[parameter.name] = note.format(before=before.name if before else "")
+    return notes
+
+
+def _generated(function: Function, notes: dict[str, Any], spec: dict[str, Any], headers: Headers) -> EntryPoint:
+    notes = _by_convention(function, spec.get("conventions", {})) | notes
     form = notes.get("form", "")
     if form not in spec["forms"]:
         raise GeneratorError(f"{function.name}: the form must be one of {', '.join(spec['forms'])}")
@@ -115,12 +131,16 @@ def _generated(function: Function, notes: dict[str, Any], spec: dict[str, Any]) 
     fields.sort(key=lambda wire_field: wire_field.length is not None)
     wire_types = spec.get("wire_types", {})
     fields = [replace(wire_field, type=wire_types.get(wire_field.type, wire_field.type)) for wire_field in fields]
+    if "also_optional" in spec:
+        optional = {name for owner, name in headers.optional if owner == function.name} | set(spec["also_optional"])
+        fields = [replace(wire_field, is_required=wire_field.name not in optional) for wire_field in fields]
     fate = Fate.WRAPPED if notes.get("wrapped") else Fate.GENERATED
     return EntryPoint(function, fate, "", form, notes.get("with"), taken, fields, notes.get("served", False))
 
 
 def annotate(spec: dict[str, Any], headers: Headers) -> Api:
-    functions = {name: function for name, function in headers.functions.items() if fnmatchcase(name, spec["functions"])}
+    functions = {name: function for name, function in headers.functions.items() if re.fullmatch(spec["functions"], name)}
+    newer = spec.get("since", {})
     suffixes = spec.get("twin_suffixes", [])
     bases = {name: name.removesuffix(suffix) for name in functions for suffix in suffixes if name.endswith(suffix)}
     twins = [functions.pop(name) for name in bases]
@@ -131,25 +151,26 @@ def annotate(spec: dict[str, Any], headers: Headers) -> Api:
             raise GeneratorError(f"{entry_point.function.name} is annotated twice")
 
     for pattern, notes in spec["calls"].items():
-        for function in _matching(pattern, functions):
-            decide(_generated(function, notes, spec))
+        for function in _matching(pattern, functions, newer):
+            decide(_generated(function, notes, spec, headers))
     for pattern in spec["manual"]:
-        for function in _matching(pattern, functions):
+        for function in _matching(pattern, functions, newer):
             decide(EntryPoint(function, Fate.MANUAL))
     for pattern, helper in spec["local"].items():
-        for function in _matching(pattern, functions):
+        for function in _matching(pattern, functions, newer):
             decide(EntryPoint(function, Fate.LOCAL, helper))
     for pattern, reason in [*spec["refused"].items(), ("*", _NOT_ANNOTATED)]:
-        for function in _matching(pattern, functions):
+        for function in _matching(pattern, functions, newer):
             decided.setdefault(function.name, EntryPoint(function, Fate.REFUSED, reason))
 
     for twin in twins:
         decided[twin.name] = replace(decided[bases[twin.name]], function=twin, twin_of=bases[twin.name])
 
     names = sorted(decided)
-    slots = headers.struct_fields[spec["dispatch_table"]] if "dispatch_table" in spec else names
+    slots = [slot.name for slot in headers.structs[spec["dispatch_table"]]] if "dispatch_table" in spec else names
     variants = variants_of(names, headers.typedefs, spec["variants"]) if "variants" in spec else []
     statuses = headers.enumerators.get(spec.get("status_type", ""), [])
+    tables, links = (tables_of(headers, spec), links_of(headers, spec)) if "oldest_slots" in spec else ([], [])
     entry_points = [decided[name] for name in names]
     return Api(spec["api"], spec["header"], spec.get("error_parameter", ""), spec["handles"], entry_points,
-               spec["messages"], slots, variants, statuses)
+               spec["messages"], slots, variants, statuses, tables, links)

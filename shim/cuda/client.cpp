@@ -44,7 +44,7 @@ Thread& Thread::get() {
   // A forked child starts afresh.
   if (thread_slot.process == &process) [[likely]]
     return *thread_slot.thread;
-  static const pthread_key_t kEnding = [] {
+  static const pthread_key_t ending = [] {
     pthread_key_t key{};
     if (const int error = pthread_key_create(&key, forget_thread))
       throw_errno("cannot keep a thread's contexts", error);
@@ -52,7 +52,7 @@ Thread& Thread::get() {
   }();
   thread_slot = {&process, new Thread()};
   thread_slot.thread->id = ++process.threads;
-  pthread_setspecific(kEnding, &thread_slot);
+  pthread_setspecific(ending, &thread_slot);
   return *thread_slot.thread;
 }
 
@@ -149,6 +149,12 @@ CUresult Client::deferred_error() {
   if (!is_sticky(error->status))
     log::warning("an earlier {} has failed with error {}", kOpNames.at(error->op), error->status);
   return static_cast<CUresult>(error->status);
+}
+
+bool Client::is_workers(CUdeviceptr address) const {
+  const AddressSpace::Owner owner = addresses.owner_of(address);
+  if (owner == AddressSpace::Owner::kBoth) refuse("an address that is both this process's own memory and the device's");
+  return owner == AddressSpace::Owner::kWorker;
 }
 
 void Client::show_text() {

@@ -5,8 +5,8 @@
 
 #include "generated/cuda/ops.h"
 #include "protocol/cuda/messages.h"
+#include "shim/core/address_space.h"
 #include "shim/core/connection.h"
-#include "shim/cuda/address_space.h"
 #include "shim/cuda/entry.h"
 
 namespace calrun::shim::cuda {
@@ -35,7 +35,7 @@ class Command : public Writer {
  public:
   template <class... Fields>
   explicit Command(Op its_op, const Fields&... fields) : op(its_op) {
-    calrun::cuda::put(*this, Thread::get().current_handle(), fields...);
+    calrun::put(*this, Thread::get().current_handle(), fields...);
   }
 
   const Op op;
@@ -86,6 +86,9 @@ class Client {
   CUresult await(const Completion& done);
   CUresult await_stream(CUstream stream) { return await(watch(Wait::kStream, Thread::get().resolve(stream))); }
   CUresult deferred_error();
+
+  // Refuses an address that could be either.
+  bool is_workers(CUdeviceptr address) const;
 
   // For CUDA_LOG_FILE.
   void log_failure(const char* function, const char* error);

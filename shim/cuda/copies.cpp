@@ -23,8 +23,7 @@ Memory memory_of(Operand operand, size_t extent) {
     require(range->holds(operand.address, extent));
     return Memory::kPinned;
   }
-  if (operand.is_on_device || operand.address == 0 || Client::get().addresses.is_workers(operand.address))
-    return Memory::kDevice;
+  if (operand.is_on_device || operand.address == 0 || Client::get().is_workers(operand.address)) return Memory::kDevice;
   return range ? Memory::kRegistered : Memory::kPageable;
 }
 
@@ -70,7 +69,7 @@ CUresult copy_staged(const Plan& plan, const std::vector<Piece>& pieces) {
 CUresult copy_on_host(const Plan& plan, const HostRegion& to, const HostRegion& from) {
   const auto move = [to, from](CUresult /*status*/) {
     if (to.is_contiguous() && from.is_contiguous())
-      return static_cast<void>(std::memmove(to.start, from.start, to.size()));
+      return static_cast<void>(std::copy_n(from.start, to.size(), to.start));
     std::vector<std::byte> packed(from.size());
     from.pack(packed.data(), 0, packed.size());
     to.unpack(packed.data(), 0, packed.size());

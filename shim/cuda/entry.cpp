@@ -1,20 +1,13 @@
 #include "shim/cuda/entry.h"
 
-#include <set>
-
 #include "protocol/log.h"
-#include "shim/core/per_process.h"
+#include "shim/core/first_time.h"
 #include "shim/cuda/client.h"
 
 namespace calrun::shim::cuda {
 namespace {
 
 constexpr const char* kWayOut = "CAL_ENABLE_CUDA_IN_CALRUN=0 runs this program on the bare driver";
-
-struct Refusals {
-  std::mutex mutex;
-  std::set<std::string> reported;
-};
 
 }  // namespace
 
@@ -48,9 +41,7 @@ void note_failure(const char* function, CUresult status) {
 }
 
 void refuse(const std::string& what) {
-  auto& refusals = per_process<Refusals>();
-  const std::lock_guard lock(refusals.mutex);
-  if (refusals.reported.insert(what).second) log::error("{} is refused; {}", what, kWayOut);
+  if (is_first_time(what)) log::error("{} is refused; {}", what, kWayOut);
   throw Failure(kNotSupported);
 }
 

@@ -70,9 +70,4 @@ Value& given(Value* pointer) {
   return *pointer;
 }
 
-template <class Value>
-void set_if_given(Value* pointer, std::type_identity_t<Value> value) {
-  if (pointer != nullptr) *pointer = value;
-}
-
 }  // namespace calrun::shim::cuda

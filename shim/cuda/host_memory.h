@@ -1,8 +1,9 @@
 #pragma once
 
-#include <map>
 #include <optional>
 
+#include "protocol/range_map.h"
+#include "shim/core/pinned_segments.h"
 #include "shim/cuda/contexts.h"
 
 namespace calrun::shim::cuda {
@@ -23,11 +24,11 @@ struct HostRange {
   bool synchronises = false;
 };
 
-// Pinned memory lies in segments that the worker has registered, and has the worker's addresses here too.
 // Any thread may use it.
 class HostMemory {
  public:
   static HostMemory& get();
+  HostMemory();
 
   CUdeviceptr allocate(HostRange::Kind kind, size_t size, unsigned flags);
   // False if some of it is known already.
@@ -42,23 +43,15 @@ class HostMemory {
   Block stage(size_t size) { return {staging_, size}; }
 
  private:
-  struct Held {
-    HostRange range;
+  struct Held : HostRange {
     Block block;
   };
 
-  Heap::Supply supply(size_t segment_bytes);
-  Place add_segment(size_t size);
-  void remove_segment(const Place& start, size_t size);
-
-  std::mutex segments_mutex_;
-  // Where each segment is mapped in the first place, by its id.
-  std::map<uint64_t, Place> segments_;
-  // Small segments, because pinning takes time and memory at once.
-  Heap allocations_{supply(size_t{2} << 20)};
-  Heap staging_{supply(size_t{4} << 20)};
+  PinnedSegments segments_;
+  Heap allocations_{segments_.supply(size_t{2} << 20)};
+  Heap staging_{segments_.supply(size_t{4} << 20)};
   std::mutex mutex_;
-  std::map<CUdeviceptr, Held, std::greater<>> ranges_;
+  RangeMap<Held> ranges_;
   uint64_t made_ = 0;
 };
 

@@ -155,7 +155,7 @@ CUresult manual::cuMemHostRegister_v2(void* pointer, size_t size, unsigned flags
           flags < 2 * CU_MEMHOSTREGISTER_READ_ONLY);
   if ((flags & CU_MEMHOSTREGISTER_DEVICEMAP) != 0) refuse_registered_on_device();
   if ((flags & CU_MEMHOSTREGISTER_IOMEMORY) != 0) refuse("registering another device's memory");
-  require(!Client::get().addresses.is_workers(number_of(pointer)));
+  require(!Client::get().is_workers(number_of(pointer)));
   require(HostMemory::get().enter({HostRange::kRegistered, number_of(pointer), size, flags, &context}),
           CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
   return CUDA_SUCCESS;

@@ -17,7 +17,7 @@ int apiDraw(void);
 SPEC = """
 api = "toy"
 header = "toy.h"
-functions = "api*"
+functions = "api.*"
 error_parameter = "error"
 handles = ["thing"]
 manual = []

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 
-#include "protocol/cuda/api.h"
+namespace calrun::shim {
 
-namespace calrun::shim::cuda {
+// Without a fault if it is not.
+bool is_readable(const void* start, size_t size);
 
 // Keeps the worker's device and pinned addresses free in this process, as the driver does in its own. So a pointer is
 // either the device's or the application's, and the host faults if it touches device memory. Any thread may use it.
@@ -14,17 +16,17 @@ class AddressSpace {
   ~AddressSpace();
 
   // False if the application has something there.
-  bool claim(CUdeviceptr start, size_t size);
-  // Refuses an address that could be either.
-  bool is_workers(CUdeviceptr address) const;
+  bool claim(uint64_t start, size_t size);
+  enum class Owner { kApplication, kWorker, kBoth };
+  Owner owner_of(uint64_t address) const;
 
   // Shows shared pages at claimed addresses too, and takes them away again.
-  static void show(void* pages, size_t size, CUdeviceptr at);
-  static void hide(CUdeviceptr at, size_t size);
+  static void show(void* pages, size_t size, uint64_t at);
+  static void hide(uint64_t at, size_t size);
 
  private:
   struct State;
   std::unique_ptr<State> state_;
 };
 
-}  // namespace calrun::shim::cuda
+}  // namespace calrun::shim

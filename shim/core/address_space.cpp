@@ -1,20 +1,21 @@
-#include "shim/cuda/address_space.h"
+#include "shim/core/address_space.h"
 
 #include <sys/mman.h>
 
+#include <array>
 #include <boost/icl/interval_set.hpp>
 #include <mutex>
 
 #include "protocol/descriptor.h"
-#include "shim/cuda/entry.h"
+#include "protocol/error.h"
 
-namespace calrun::shim::cuda {
+namespace calrun::shim {
 namespace {
 
-using Addresses = boost::icl::interval_set<CUdeviceptr>;
+using Addresses = boost::icl::interval_set<uint64_t>;
 constexpr int kReservation = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
-bool reserve(CUdeviceptr start, size_t size) {
+bool reserve(uint64_t start, size_t size) {
   auto* wanted = reinterpret_cast<void*>(start);
   void* got = mmap(wanted, size, PROT_NONE, kReservation | MAP_FIXED_NOREPLACE, -1, 0);
   // Kernels before 4.17 take the address for a hint.
@@ -22,18 +23,18 @@ bool reserve(CUdeviceptr start, size_t size) {
   return got == wanted;
 }
 
-bool is_readable(CUdeviceptr address) {
-  std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) throw_errno("cannot tell host memory from device memory");
-  const Descriptor reader(ends[0]);
-  const Descriptor writer(ends[1]);
-  return write(writer.get(), reinterpret_cast<const void*>(address), 1) == 1;
-}
-
 }  // namespace
 
+bool is_readable(const void* start, size_t size) {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) throw_errno("cannot tell whether memory can be read");
+  const Descriptor reader(ends[0]);
+  const Descriptor writer(ends[1]);
+  return write(writer.get(), start, size) == static_cast<ssize_t>(size);
+}
+
 struct AddressSpace::State {
-  bool reserve_in_units(CUdeviceptr start, size_t size, size_t unit) {
+  bool reserve_in_units(uint64_t start, size_t size, size_t unit) {
     Addresses missing(
         Addresses::interval_type::right_open(start / unit * unit, (start + size + unit - 1) / unit * unit));
     missing -= reserved;
@@ -54,7 +55,7 @@ AddressSpace::AddressSpace() : state_(std::make_unique<State>()) {}
 
 AddressSpace::~AddressSpace() = default;
 
-bool AddressSpace::claim(CUdeviceptr start, size_t size) {
+bool AddressSpace::claim(uint64_t start, size_t size) {
   const auto range = Addresses::interval_type::right_open(start, start + size);
   const std::lock_guard lock(state_->mutex);
   // Large units, so that few allocations need a system call.
@@ -66,25 +67,24 @@ bool AddressSpace::claim(CUdeviceptr start, size_t size) {
   return false;
 }
 
-bool AddressSpace::is_workers(CUdeviceptr address) const {
+AddressSpace::Owner AddressSpace::owner_of(uint64_t address) const {
   const std::lock_guard lock(state_->mutex);
-  if (boost::icl::contains(state_->reserved, address)) return true;
-  if (!boost::icl::contains(state_->contested, address)) return false;
-  if (is_readable(address)) refuse("an address that is both this process's own memory and the device's");
-  return true;
+  if (boost::icl::contains(state_->reserved, address)) return Owner::kWorker;
+  if (!boost::icl::contains(state_->contested, address)) return Owner::kApplication;
+  return is_readable(reinterpret_cast<const void*>(address), 1) ? Owner::kBoth : Owner::kWorker;
 }
 
-void AddressSpace::show(void* pages, size_t size, CUdeviceptr at) {
+void AddressSpace::show(void* pages, size_t size, uint64_t at) {
   // An old size of zero makes a second mapping of the same pages.
   if (mremap(pages, 0, size, MREMAP_MAYMOVE | MREMAP_FIXED, reinterpret_cast<void*>(at)) == MAP_FAILED) {
     throw_errno("cannot map pinned memory");
   }
 }
 
-void AddressSpace::hide(CUdeviceptr at, size_t size) {
+void AddressSpace::hide(uint64_t at, size_t size) {
   if (mmap(reinterpret_cast<void*>(at), size, PROT_NONE, kReservation | MAP_FIXED, -1, 0) == MAP_FAILED) {
     throw_errno("cannot unmap pinned memory");
   }
 }
 
-}  // namespace calrun::shim::cuda
+}  // namespace calrun::shim

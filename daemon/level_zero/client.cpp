@@ -1,0 +1,107 @@
+#include "daemon/level_zero/client.h"
+
+#include <thread>
+
+#include "generated/level_zero/handlers.h"
+
+namespace calrun::worker::level_zero {
+
+Client::~Client() {
+  finish_work();
+  for (; turns_to_print != 0; --turns_to_print) {
+    machine.print_desk.collect();
+    machine.print_desk.end();
+  }
+  watcher = {};
+  mappings.erase_if([](const Range& mapping) {
+    driver().zeVirtualMemUnmap(mapping.real_context, reinterpret_cast<void*>(mapping.start), mapping.size);
+    return true;
+  });
+  ledger.clear();
+  free_memory();
+}
+
+// The API cannot cancel work, so whatever waits for the client is let through. Events that other processes can see are
+// left alone, because those would take the signal for a result.
+void Client::finish_work() {
+  std::vector<std::function<ze_result_t()>> queries;
+  for (ze_command_queue_handle_t queue : ledger.all<ze_command_queue_handle_t>()) {
+    queries.emplace_back([queue] { return driver().zeCommandQueueSynchronize(queue, 0); });
+  }
+  const auto lists = ledger.all<ze_command_list_handle_t>();
+  for (ze_command_list_handle_t handle : lists) {
+    try {
+      if (list(handle)->is_immediate)
+        queries.emplace_back([held = list(handle), mark = list(handle)->mark()] { return held->has_passed(mark); });
+    } catch (const Failure& failure) {
+      if (failure.status == kDeviceLost) machine.note_fault();
+    }
+  }
+  const auto is_over = [&](const auto& query) {
+    const ze_result_t status = query();
+    if (status == kDeviceLost) machine.note_fault();
+    return status != ZE_RESULT_NOT_READY;
+  };
+  for (const Clock::time_point start = Clock::now(); std::erase_if(queries, is_over), !queries.empty();) {
+    for (ze_command_list_handle_t handle : lists) list(handle)->open_gate();
+    for (ze_event_handle_t event : ledger.all<ze_event_handle_t>()) {
+      if (!ledger.state_of<PoolFacts>(event).is_shared) driver().zeEventHostSignal(event);
+    }
+    std::this_thread::sleep_for(pause_before_poll(start, false));
+  }
+}
+
+void Client::free_memory() {
+  ranges.erase_if([](const Range& range) {
+    auto* start = reinterpret_cast<void*>(range.start);
+    if (range.kind == Range::kAllocated || range.kind == Range::kPinned) driver().zeMemFree(range.real_context, start);
+    if (range.kind == Range::kReserved) driver().zeVirtualMemFree(range.real_context, start, range.size);
+    for (size_t i = 0; i < range.opened; ++i) driver().zeMemCloseIpcHandle(range.real_context, start);
+    return true;
+  });
+}
+
+int32_t Client::execute(uint16_t op, Request& request) {
+  int32_t status = ZE_RESULT_SUCCESS;
+  try {
+    status = handle(op, *this, request);
+  } catch (const Failure& failure) {
+    status = failure.status;
+    request.out.clear();
+  }
+  if (status == kDeviceLost) machine.note_fault();
+  if (status != ZE_RESULT_SUCCESS && !request.reply.ticket) {
+    // What the command would have signalled never will be.
+    link->defer_error(Api::kLevelZero, op, status);
+    watcher.cancel_waits();
+    return ZE_RESULT_SUCCESS;
+  }
+  // One thread's flood of commands must not keep another's wait from ending.
+  constexpr uint32_t kCommandsBetweenPolls = 32;
+  if (++commands_ % kCommandsBetweenPolls == 0) watcher.poll();
+  return status;
+}
+
+void Client::check_address(const void* address_untrusted) {
+  require(address_untrusted == nullptr || ranges.find(number_of(address_untrusted)) != nullptr);
+}
+
+Range& Client::range_at(const void* start_untrusted, Range::Kind kind) {
+  Range* range = ranges.find(number_of(start_untrusted));
+  require(range != nullptr && range->start == number_of(start_untrusted) && range->kind == kind);
+  return *range;
+}
+
+void Client::collect_output() {
+  if (turns_to_print == 0) return;
+  const std::vector<std::byte> more = machine.print_desk.collect();
+  output.insert(output.end(), more.begin(), more.end());
+}
+
+void Client::pay(Ticket ticket, ze_result_t status) {
+  if (status == kDeviceLost) machine.note_fault();
+  collect_output();
+  link->pay(ticket, status, output.empty() ? 0 : 1);
+}
+
+}  // namespace calrun::worker::level_zero

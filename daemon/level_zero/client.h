@@ -1,0 +1,78 @@
+#pragma once
+
+#include "daemon/level_zero/ledger.h"
+#include "daemon/level_zero/lists.h"
+#include "daemon/level_zero/machine.h"
+#include "daemon/level_zero/watcher.h"
+#include "daemon/worker/backend.h"
+#include "protocol/range_map.h"
+
+namespace calrun::worker::level_zero {
+
+// Addresses that a client may name in a call. Any other could be a neighbour's, or the worker's own memory.
+struct Range {
+  enum Kind { kAllocated, kPinned, kOpened, kReserved, kGlobal };
+
+  Kind kind;
+  uint64_t start;
+  size_t size;
+  ze_context_handle_t real_context = nullptr;
+  // Keeps a pinned segment mapped.
+  std::shared_ptr<void> segment = {};
+  // How often the client has opened its IPC handle.
+  size_t opened = 0;
+};
+
+// The ledger's state for an event pool, and for each of its events.
+struct PoolFacts {
+  // As the client knows it.
+  ze_context_handle_t context;
+  bool is_shared;
+};
+
+// All that one client has in Level Zero.
+class Client : public ApiSession {
+ public:
+  Client(Machine& its_machine, std::shared_ptr<ClientLink> its_link)
+      : machine(its_machine), link(std::move(its_link)) {}
+  ~Client() override;
+
+  int32_t execute(uint16_t op, Request& request) override;
+  Timeout poll_period() const override { return watcher.poll_period(); }
+  void poll() override { watcher.poll(); }
+
+  const Context& context(ze_context_handle_t handle_untrusted) { return ledger.state_of<Context>(handle_untrusted); }
+  std::shared_ptr<List> list(ze_command_list_handle_t handle_untrusted) {
+    return std::static_pointer_cast<List>(ledger.get(handle_untrusted).state);
+  }
+  // Throws unless it is null or the client's.
+  void check_address(const void* address_untrusted);
+  // The range of this kind that starts here.
+  Range& range_at(const void* start_untrusted, Range::Kind kind);
+  // Tells the client of a completion, and whether kernel output is waiting.
+  void pay(Ticket ticket, ze_result_t status);
+  void collect_output();
+
+  Machine& machine;
+  const std::shared_ptr<ClientLink> link;
+  View view;
+  ClientSettings settings{};
+  Ledger ledger;
+  RangeMap<Range> ranges;
+  // Of virtual memory.
+  RangeMap<Range> mappings;
+  Watcher watcher;
+  std::map<ze_context_handle_t, std::shared_ptr<SpareEvents>> spare_events;
+  // How far the client's queue indices are turned, in each group of engines.
+  std::map<std::pair<ze_device_handle_t, uint32_t>, uint32_t> turns;
+  size_t turns_to_print = 0;
+  std::vector<std::byte> output;
+
+ private:
+  void finish_work();
+  void free_memory();
+
+  uint32_t commands_ = 0;
+};
+
+}  // namespace calrun::worker::level_zero

@@ -1,0 +1,146 @@
+// Starting up, the devices as each client sees them, and contexts.
+
+#include <algorithm>
+
+#include "daemon/level_zero/forms.h"
+
+namespace calrun::worker::level_zero {
+namespace {
+
+template <class Handle>
+ze_result_t give(Client& client, const std::vector<Handle>& all, uint32_t* count, Handle* room) {
+  for (Handle handle : all) client.ledger.borrow(handle);
+  if (*count == 0 || room == nullptr) {
+    *count = all.size();
+  } else {
+    *count = std::min<size_t>(*count, all.size());
+    std::copy_n(all.begin(), *count, room);
+  }
+  return ZE_RESULT_SUCCESS;
+}
+
+// A tile that the client sees as a root device is no sub-device to it.
+void present(const Client& client, ze_device_handle_t device, ze_device_properties_t& properties) {
+  const View::Root* root = client.view.find(device);
+  if (root == nullptr || root->card == nullptr || client.view.is_combined) return;
+  properties.flags &= ~ze_device_property_flags_t{ZE_DEVICE_PROPERTY_FLAG_SUBDEVICE};
+  properties.subdeviceId = 0;
+}
+
+ze_result_t start_sysman([[maybe_unused]] uint32_t flags) {
+#ifdef CALRUN_HAS_zesInit
+  return driver().zesInit(flags);
+#else
+  return kNotSupported;
+#endif
+}
+
+}  // namespace
+
+int32_t handlers::on_init(Client& client, Request& request) {
+  const auto flags = request.in.get<uint32_t>();
+  if (request.in.get<uint8_t>() != 0) return start_sysman(flags);
+  client.settings = request.in.get<ClientSettings>();
+  const char* mask = request.in.get_string();
+  const char* hierarchy = request.in.get_string();
+  try {
+    View view = client.machine.view_for(flags, mask, hierarchy, request.in.get_string());
+    require(!view.roots.empty(), ZE_RESULT_ERROR_UNINITIALIZED);
+    // A later call may ask for other kinds of driver as well.
+    for (const View::Root& root : view.roots) {
+      if (client.view.find(root.handle) == nullptr) client.view.roots.push_back(root);
+    }
+    client.view.is_combined = view.is_combined;
+  } catch (const Failure&) {
+    if (driver().zeInit(0) != ZE_RESULT_SUCCESS && getenv("ZE_AFFINITY_MASK") == nullptr) {
+      request.out.put_string(
+          "the service found no Level Zero loader, driver or device; install them or set CAL_L0_DRIVER, then start the "
+          "service again");
+    }
+    return ZE_RESULT_ERROR_UNINITIALIZED;
+  }
+  return ZE_RESULT_SUCCESS;
+}
+
+int32_t handlers::on_get_last_error([[maybe_unused]] Client& client, [[maybe_unused]] Request& request) {
+#ifdef CALRUN_HAS_zeDriverGetLastErrorDescription
+  auto* asked = request.in.get<ze_driver_handle_t>();
+  client.ledger.get(asked);
+  request.out.put_string(ask<const char*>(driver().zeDriverGetLastErrorDescription, asked));
+  return ZE_RESULT_SUCCESS;
+#else
+  return kNotSupported;
+#endif
+}
+
+ze_result_t served::zeDriverGet(Client& client, uint32_t* count, ze_driver_handle_t* drivers) {
+  std::vector<ze_driver_handle_t> all;
+  for (const View::Root& root : client.view.roots) {
+    if (std::find(all.begin(), all.end(), root.driver) == all.end()) all.push_back(root.driver);
+  }
+  require(!all.empty(), ZE_RESULT_ERROR_UNINITIALIZED);
+  return give(client, all, count, drivers);
+}
+
+ze_result_t served::zeDeviceGet(Client& client, ze_driver_handle_t of_driver, uint32_t* count,
+                                ze_device_handle_t* devices) {
+  std::vector<ze_device_handle_t> all;
+  for (const View::Root& root : client.view.roots) {
+    if (root.driver == for_driver(client, of_driver)) all.push_back(root.handle);
+  }
+  return give(client, all, count, devices);
+}
+
+ze_result_t served::zeDeviceGetSubDevices(Client& client, ze_device_handle_t device, uint32_t* count,
+                                          ze_device_handle_t* tiles) {
+  auto all = ask_all(ze_device_handle_t(), driver().zeDeviceGetSubDevices, for_driver(client, device));
+  // A card that the client reached from one of its tiles has only the tiles that the mask shows.
+  const auto is_its_tile = [&](const View::Root& root) { return root.card == device; };
+  if (std::any_of(client.view.roots.begin(), client.view.roots.end(), is_its_tile)) {
+    std::erase_if(all, [&](ze_device_handle_t tile) { return client.view.find(tile) == nullptr; });
+  }
+  return give(client, all, count, tiles);
+}
+
+#ifdef CALRUN_HAS_zeDeviceGetRootDevice
+ze_result_t served::zeDeviceGetRootDevice(Client& client, ze_device_handle_t device, ze_device_handle_t* card) {
+  if (const View::Root* root = client.view.find(for_driver(client, device))) {
+    *card = client.view.is_combined ? root->card : nullptr;
+  } else {
+    check(driver().zeDeviceGetRootDevice(device, card));
+  }
+  client.ledger.borrow(*card);
+  return ZE_RESULT_SUCCESS;
+}
+#endif
+
+ze_result_t served::zeDeviceGetProperties(Client& client, ze_device_handle_t device,
+                                          ze_device_properties_t* properties) {
+  check(driver().zeDeviceGetProperties(for_driver(client, device), properties));
+  present(client, device, *properties);
+  return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t served::zesDeviceGetProperties(Client& client, zes_device_handle_t device,
+                                           zes_device_properties_t* properties) {
+  properties->core.pNext = nullptr;
+  check(driver().zesDeviceGetProperties(for_driver(client, device), properties));
+  present(client, device, properties->core);
+  return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t served::zeContextCreateEx(Client& client, ze_driver_handle_t of_driver,
+                                      const ze_context_desc_t* description, uint32_t count, ze_device_handle_t* devices,
+                                      ze_context_handle_t* made) {
+  require(devices != nullptr || count == 0, ZE_RESULT_ERROR_INVALID_SIZE);
+  all_for_driver<ze_device_handle_t>(client, {devices, count});
+  require(description->flags <= ZE_CONTEXT_FLAG_TBD, ZE_RESULT_ERROR_INVALID_ENUMERATION);
+  ze_context_handle_t real = client.machine.context_of(for_driver(client, of_driver));
+  const auto events = client.spare_events.try_emplace(real, std::make_shared<SpareEvents>(real)).first->second;
+  const auto context = std::make_shared<Context>(Context{real, events});
+  *made = reinterpret_cast<ze_context_handle_t>(context.get());
+  client.ledger.own(*made, {.state = context});
+  return ZE_RESULT_SUCCESS;
+}
+
+}  // namespace calrun::worker::level_zero

@@ -1,0 +1,75 @@
+#include "daemon/level_zero/lists.h"
+
+namespace calrun::worker::level_zero {
+
+SpareEvents::~SpareEvents() {
+  for (ze_event_handle_t event : all_) driver().zeEventDestroy(event);
+  for (ze_event_pool_handle_t pool : pools_) driver().zeEventPoolDestroy(pool);
+}
+
+ze_event_handle_t SpareEvents::take() {
+  constexpr uint32_t kPoolSize = 64;
+  if (spare_.empty()) {
+    const ze_event_pool_desc_t pool{ZE_STRUCTURE_TYPE_EVENT_POOL_DESC, nullptr, ZE_EVENT_POOL_FLAG_HOST_VISIBLE,
+                                    kPoolSize};
+    if (all_.size() == pools_.size() * kPoolSize) {
+      pools_.push_back(ask<ze_event_pool_handle_t>(driver().zeEventPoolCreate, context_, &pool, 0, nullptr));
+    }
+    const ze_event_desc_t event{ZE_STRUCTURE_TYPE_EVENT_DESC, nullptr, static_cast<uint32_t>(all_.size() % kPoolSize),
+                                ZE_EVENT_SCOPE_FLAG_HOST, ZE_EVENT_SCOPE_FLAG_HOST};
+    return all_.emplace_back(ask<ze_event_handle_t>(driver().zeEventCreate, pools_.back(), &event));
+  }
+  ze_event_handle_t event = spare_.back();
+  spare_.pop_back();
+  return event;
+}
+
+void SpareEvents::give_back(ze_event_handle_t event) {
+  if (event != nullptr && driver().zeEventHostReset(event) == ZE_RESULT_SUCCESS) spare_.push_back(event);
+}
+
+List::~List() {
+  has_passed(UINT64_MAX);
+  events_->give_back(reached_);
+  events_->give_back(gate_);
+}
+
+void List::append_host_step(uint32_t count, ze_event_handle_t* waits) {
+  if (reached_ == nullptr) reached_ = events_->take();
+  if (gate_ == nullptr) gate_ = events_->take();
+  check(driver().zeCommandListAppendBarrier(handle, reached_, count, waits));
+  check(driver().zeCommandListAppendBarrier(handle, nullptr, 1, &gate_));
+  check(driver().zeCommandListAppendEventReset(handle, gate_));
+}
+
+ze_result_t List::take_reached() {
+  if (reached_ == nullptr) return ZE_RESULT_NOT_READY;
+  const ze_result_t status = driver().zeEventQueryStatus(reached_);
+  return status == ZE_RESULT_SUCCESS ? driver().zeEventHostReset(reached_) : status;
+}
+
+void List::open_gate() const {
+  if (gate_ != nullptr) driver().zeEventHostSignal(gate_);
+}
+
+uint64_t List::mark() {
+  if (has_unmarked_commands) {
+    ze_event_handle_t event = events_->take();
+    check(driver().zeCommandListAppendBarrier(handle, event, 0, nullptr));
+    marks_.push_back(event);
+    has_unmarked_commands = false;
+  }
+  return passed_ + marks_.size();
+}
+
+ze_result_t List::has_passed(uint64_t mark) {
+  for (; passed_ < mark && !marks_.empty(); ++passed_, marks_.pop_front()) {
+    // Unlike a query, this has the driver write kernel output.
+    const ze_result_t status = driver().zeEventHostSynchronize(marks_.front(), 0);
+    if (status != ZE_RESULT_SUCCESS) return status;
+    events_->give_back(marks_.front());
+  }
+  return ZE_RESULT_SUCCESS;
+}
+
+}  // namespace calrun::worker::level_zero

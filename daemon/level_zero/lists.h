@@ -1,0 +1,77 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+
+#include "daemon/level_zero/driver.h"
+#include "protocol/commands.h"
+
+namespace calrun::worker::level_zero {
+
+// Host-visible events for the worker's own use, in one real context.
+class SpareEvents {
+ public:
+  explicit SpareEvents(ze_context_handle_t context) : context_(context) {}
+  SpareEvents(const SpareEvents&) = delete;
+  SpareEvents& operator=(const SpareEvents&) = delete;
+  ~SpareEvents();
+
+  ze_event_handle_t take();
+  // No command may still be going to signal it.
+  void give_back(ze_event_handle_t event);
+
+ private:
+  ze_context_handle_t context_;
+  std::vector<ze_event_pool_handle_t> pools_;
+  std::vector<ze_event_handle_t> all_;
+  std::vector<ze_event_handle_t> spare_;
+};
+
+// A client's context: its share of the driver's one real context.
+struct Context {
+  ze_context_handle_t real;
+  std::shared_ptr<SpareEvents> spare_events;
+};
+
+// What the worker keeps about a command list.
+//
+// A host step lets the client act in the middle of a list, as on its own memory. The list signals `reached` and waits
+// for `gate`; the worker sees the first, pays a ticket, and signals the second when the client says so. The steps of a
+// list come one after another, so one pair of events serves them all, in every execution.
+class List {
+ public:
+  List(ze_command_list_handle_t its_handle, ze_context_handle_t its_context, std::shared_ptr<SpareEvents> events)
+      : handle(its_handle), context(its_context), events_(std::move(events)) {}
+  List(const List&) = delete;
+  List& operator=(const List&) = delete;
+  ~List();
+
+  void append_host_step(uint32_t count, ze_event_handle_t* waits);
+  // Each success is for one step.
+  ze_result_t take_reached();
+  void open_gate() const;
+
+  // For an immediate list. Returns what to give to has_passed.
+  uint64_t mark();
+  ze_result_t has_passed(uint64_t mark);
+
+  ze_command_list_handle_t const handle;
+  // As the client knows them.
+  ze_context_handle_t const context;
+  uint32_t index = 0;
+  bool is_immediate = false;
+  bool has_unmarked_commands = false;
+  // In a regular list.
+  size_t steps = 0;
+  // One for each step that has been submitted and not reached.
+  std::deque<Ticket> due;
+
+ private:
+  std::shared_ptr<SpareEvents> events_;
+  ze_event_handle_t reached_ = nullptr;
+  ze_event_handle_t gate_ = nullptr;
+  std::deque<ze_event_handle_t> marks_;
+  uint64_t passed_ = 0;
+};
+
+}  // namespace calrun::worker::level_zero

@@ -1,0 +1,42 @@
+#pragma once
+
+// For APIs whose handles and addresses travel as the driver's own values.
+
+#include "protocol/wire.h"
+
+namespace calrun {
+
+// No array in a call has more, so a negative or wild length is an error and not a huge copy.
+inline constexpr size_t kMostElements = size_t{1} << 24;
+
+template <class Value>
+uint64_t number_of(Value value) {
+  if constexpr (std::is_pointer_v<Value>) {
+    return reinterpret_cast<uintptr_t>(value);
+  } else {
+    return value;
+  }
+}
+
+// Pointers go as numbers, and containers as arrays.
+template <class... Values>
+void put(Writer& writer, const Values&... values) {
+  [[maybe_unused]] const auto put_one = [&]<class Value>(const Value& value) {
+    if constexpr (std::is_pointer_v<Value>) {
+      writer.put(number_of(value));
+    } else if constexpr (requires { value.size(); }) {
+      writer.put_array(value);
+    } else {
+      writer.put(value);
+    }
+  };
+  (put_one(values), ...);
+}
+
+// Where a call puts a result that the API lets be null.
+template <class Value>
+void set_if_given(Value* pointer, std::type_identity_t<Value> value) {
+  if (pointer != nullptr) *pointer = value;
+}
+
+}  // namespace calrun

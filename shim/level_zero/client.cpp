@@ -1,0 +1,86 @@
+#include "shim/level_zero/client.h"
+
+#include "protocol/log.h"
+#include "shim/core/per_process.h"
+
+namespace calrun::shim::level_zero {
+namespace {
+
+struct ClientSlot {
+  std::mutex mutex;
+  std::atomic<Client*> client{nullptr};
+};
+
+}  // namespace
+
+Client& Client::get() {
+  Client* client = per_process<ClientSlot>().client;
+  require(client != nullptr, ZE_RESULT_ERROR_UNINITIALIZED);
+  return *client;
+}
+
+Client& Client::connected() {
+  auto& slot = per_process<ClientSlot>();
+  const std::lock_guard lock(slot.mutex);
+  if (slot.client == nullptr) slot.client = new Client();
+  return *slot.client;
+}
+
+bool Client::has_connected() { return per_process<ClientSlot>().client != nullptr; }
+
+Reply Client::exchange(const Command& command) {
+  log::performance("{} takes a round trip", kOpNames[static_cast<size_t>(command.op)]);
+  Reply reply = connection.call(Api::kLevelZero, static_cast<uint16_t>(command.op), command.bytes());
+  require(reply.status != kServiceFailure, ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY);
+  return reply;
+}
+
+ze_result_t Client::submit(const Command& command, std::optional<Shape> shape) {
+  if (shape && connection.shapes().contains(shape->add(static_cast<uint64_t>(command.op)))) {
+    post(command);
+    return ZE_RESULT_SUCCESS;
+  }
+  const auto status = static_cast<ze_result_t>(exchange(command).status);
+  if (shape && status == ZE_RESULT_SUCCESS) connection.shapes().add(*shape);
+  return status;
+}
+
+ze_result_t Client::await(Wait wait, const void* subject, uint64_t nanoseconds) {
+  const Completion done(connection.completions());
+  post(Command(Op::kAwait, wait, subject, nanoseconds, done.ticket()));
+  const auto status = static_cast<ze_result_t>(connection.await(done));
+  return conclude(status, done.reply_size() != 0);
+}
+
+ze_result_t Client::conclude(ze_result_t status, bool has_output) {
+  if (has_output) {
+    // Keeps it in order, and keeps a second waiter from returning before the first has written it.
+    const std::lock_guard lock(output_mutex_);
+    Reply reply = call(Op::kTakeOutput);
+    const Bytes output = reply.payload.get_array();
+    fwrite(output.data(), 1, output.size(), stdout);
+    fflush(stdout);
+  }
+  const std::optional<DeferredError> error = connection.take_deferred_error();
+  if (!error) return status;
+  log::warning("an earlier {} has failed with error {:#x}", kOpNames.at(error->op), error->status);
+  return static_cast<ze_result_t>(error->status);
+}
+
+ze_result_t Client::while_printing(Wait wait, const void* subject, const std::function<ze_result_t()>& submit_work) {
+  Reply refusal = call(Op::kBeginPrinting, static_cast<uint8_t>(waits_for_turns_.load()));
+  if (!refusal.payload.empty()) {
+    if (waits_for_turns_.exchange(false)) log::error("{}", refusal.payload.get_string());
+    return submit_work();
+  }
+  try {
+    const ze_result_t status = submit_work();
+    post(Command(Op::kEndPrinting, wait, subject));
+    return status;
+  } catch (const Failure&) {
+    post(Command(Op::kEndPrinting, wait, subject));
+    throw;
+  }
+}
+
+}  // namespace calrun::shim::level_zero

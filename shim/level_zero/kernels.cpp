@@ -1,0 +1,124 @@
+#include "shim/level_zero/forms.h"
+#include "shim/level_zero/memory.h"
+
+namespace calrun::shim::level_zero {
+namespace {
+
+// What the driver's verdict on an argument can depend on: whether it is null, memory, or anything else.
+uint64_t class_of_argument(const void* value, size_t size) {
+  if (value == nullptr || size != sizeof(void*)) return value == nullptr ? 0 : 1;
+  const void* pointer = nullptr;
+  std::memcpy(&pointer, value, sizeof pointer);
+  return pointer == nullptr ? 2 : Memory::get().find(pointer) ? 3 : 4;
+}
+
+template <class Append>
+ze_result_t launch(ze_command_list_handle_t handle, std::span<const ze_kernel_handle_t> kernels, const Append& append) {
+  Client& client = Client::get();
+  if (std::none_of(kernels.begin(), kernels.end(),
+                   [&](auto* kernel) { return client.objects.get(kernel).may_print.load(); }))
+    return append();
+  Object& list = client.objects.get(handle);
+  list.may_print = true;
+  return list.is_immediate ? client.while_printing(Wait::kList, handle, append) : append();
+}
+
+void require_on_device(const void* counts) {
+  if (!Memory::get().is_reachable(counts, sizeof(uint32_t)))
+    refuse("an indirect launch whose counts are in ordinary memory");
+}
+
+}  // namespace
+
+ze_result_t manual::zeKernelCreate(ze_module_handle_t module, const ze_kernel_desc_t* description,
+                                   ze_kernel_handle_t* made) {
+  Client& client = Client::get();
+  const bool may_print = client.objects.get(module).may_print;
+  Command command(Op::kCreateKernel, module);
+  put_elements<ze_kernel_desc_t>(command, &given(description), 1, false);
+  command.put_string(description->pKernelName);
+  given(made);
+  Reply reply = client.exchange(command);
+  check(static_cast<ze_result_t>(reply.status));
+  *made = reply.payload.get<ze_kernel_handle_t>();
+  client.objects.add(*made).may_print = may_print;
+  return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t manual::zeKernelSetArgumentValue(ze_kernel_handle_t kernel, uint32_t index, size_t size,
+                                             const void* value) {
+  Client& client = Client::get();
+  require(value == nullptr || size <= kMostElements, ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_SIZE);
+  Command command(Op::kSetArgument, kernel, index, size);
+  command.put_array(static_cast<const std::byte*>(value), size);
+  return client.submit(
+      command, Shape().add(client.objects.get(kernel).serial).add(index).add(size).add(class_of_argument(value, size)));
+}
+
+ze_result_t manual::zeKernelGetSourceAttributes(ze_kernel_handle_t handle, uint32_t* size, char** room) {
+  Client& client = Client::get();
+  Object& kernel = client.objects.get(handle);
+  const std::lock_guard lock(kernel.query_mutex);
+  if (kernel.texts.empty()) kernel.texts.emplace_back(client.call(Op::kGetSourceAttributes, handle).payload.get_text());
+  std::string& attributes = kernel.texts.front();
+  // Older versions of the API have the driver point to its own text, and newer ones have it fill the caller's room.
+  if (room != nullptr && *room != nullptr && given(size) != 0) {
+    *size = attributes.copy(*room, *size);
+  } else {
+    set_if_given(room, attributes.data());
+    given(size) = attributes.size();
+  }
+  return ZE_RESULT_SUCCESS;
+}
+
+// To the driver, shared memory is host memory.
+ze_result_t manual::zeKernelSetIndirectAccess(ze_kernel_handle_t kernel, ze_kernel_indirect_access_flags_t flags) {
+  const ze_kernel_indirect_access_flags_t added =
+      (flags & ZE_KERNEL_INDIRECT_ACCESS_FLAG_SHARED) != 0 ? ZE_KERNEL_INDIRECT_ACCESS_FLAG_HOST & ~flags : 0;
+  check(forward::zeKernelSetIndirectAccess(kernel, flags | added));
+  Client::get().objects.get(kernel).added_access = added;
+  return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t manual::zeKernelGetIndirectAccess(ze_kernel_handle_t kernel, ze_kernel_indirect_access_flags_t* flags) {
+  check(forward::zeKernelGetIndirectAccess(kernel, flags));
+  *flags &= ~Client::get().objects.get(kernel).added_access;
+  return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t manual::zeCommandListAppendLaunchKernel(ze_command_list_handle_t list, ze_kernel_handle_t kernel,
+                                                    const ze_group_count_t* groups, ze_event_handle_t signal,
+                                                    uint32_t count, ze_event_handle_t* waits) {
+  return launch(list, {&kernel, 1},
+                [&] { return forward::zeCommandListAppendLaunchKernel(list, kernel, groups, signal, count, waits); });
+}
+
+ze_result_t manual::zeCommandListAppendLaunchCooperativeKernel(ze_command_list_handle_t list, ze_kernel_handle_t kernel,
+                                                               const ze_group_count_t* groups, ze_event_handle_t signal,
+                                                               uint32_t count, ze_event_handle_t* waits) {
+  return launch(list, {&kernel, 1}, [&] {
+    return forward::zeCommandListAppendLaunchCooperativeKernel(list, kernel, groups, signal, count, waits);
+  });
+}
+
+ze_result_t manual::zeCommandListAppendLaunchKernelIndirect(ze_command_list_handle_t list, ze_kernel_handle_t kernel,
+                                                            const ze_group_count_t* groups, ze_event_handle_t signal,
+                                                            uint32_t count, ze_event_handle_t* waits) {
+  require_on_device(groups);
+  return launch(list, {&kernel, 1}, [&] {
+    return forward::zeCommandListAppendLaunchKernelIndirect(list, kernel, groups, signal, count, waits);
+  });
+}
+
+ze_result_t manual::zeCommandListAppendLaunchMultipleKernelsIndirect(
+    ze_command_list_handle_t list, uint32_t kernel_count, ze_kernel_handle_t* kernels, const uint32_t* launches,
+    const ze_group_count_t* groups, ze_event_handle_t signal, uint32_t count, ze_event_handle_t* waits) {
+  require_on_device(launches);
+  require_on_device(groups);
+  return launch(list, {&given(kernels), kernel_count}, [&] {
+    return forward::zeCommandListAppendLaunchMultipleKernelsIndirect(list, kernel_count, kernels, launches, groups,
+                                                                     signal, count, waits);
+  });
+}
+
+}  // namespace calrun::shim::level_zero

@@ -1,0 +1,210 @@
+#include "shim/level_zero/memory.h"
+
+#include <bit>
+
+#include "shim/core/per_process.h"
+#include "shim/level_zero/forms.h"
+
+namespace calrun::shim::level_zero {
+namespace {
+
+uint64_t pin(ze_driver_handle_t driver, const BlockRef& whole) {
+  Reply reply = Client::get().exchange(Command(Op::kPin, driver, whole));
+  if (reply.status == kNotSupported)
+    refuse("host memory, on a driver that cannot take another process's pages for it,");
+  check(static_cast<ze_result_t>(reply.status));
+  return reply.payload.get<uint64_t>();
+}
+
+void* allocate(ze_context_handle_t context, const ze_host_mem_alloc_desc_t& description, size_t size, size_t alignment,
+               ze_memory_type_t type, ze_device_handle_t device) {
+  ze_driver_handle_t driver = Client::get().objects.get(context).driver;
+  // The links that are not refused, and the flags, are hints on placement, caching and limits.
+  links_of(description.pNext, false);
+  require(description.flags < 2 * ZE_HOST_MEM_ALLOC_FLAG_BIAS_INITIAL_PLACEMENT, ZE_RESULT_ERROR_INVALID_ENUMERATION);
+  require(alignment == 0 || std::has_single_bit(alignment), ZE_RESULT_ERROR_UNSUPPORTED_ALIGNMENT);
+  require(size != 0 && PinnedSegments::could_fit(size) && PinnedSegments::could_fit(alignment),
+          ZE_RESULT_ERROR_UNSUPPORTED_SIZE);
+  return Memory::get().allocate_on_host(driver, size, alignment, type, device);
+}
+
+std::optional<Allocation> on_host(const void* address) {
+  const std::optional<Allocation> allocation = Memory::get().find(address);
+  return allocation && allocation->is_on_host() ? allocation : std::nullopt;
+}
+
+// The worker knows whole segments, so it would take freed host memory for allocated.
+const void* allocated_or_ordinary(const void* address) {
+  static const char kOrdinary = 0;
+  return address == nullptr || Memory::get().find(address) ? address : &kOrdinary;
+}
+
+}  // namespace
+
+Memory::Pages::Pages(ze_driver_handle_t driver, AddressSpace& addresses)
+    : segments(
+          Client::get().connection.segments(), addresses,
+          [driver](const BlockRef& whole) { return pin(driver, whole); },
+          [](uint64_t address) { Client::get().post(Command(Op::kUnpin, address)); }),
+      heap(segments.supply(size_t{4} << 20)) {}
+
+Memory& Memory::get() { return per_process<Memory>(); }
+
+Block Memory::stage(ze_driver_handle_t driver, size_t size) {
+  std::unique_lock lock(pages_mutex_);
+  Heap& heap = pages_.try_emplace(driver, driver, addresses_).first->second.heap;
+  lock.unlock();
+  return {heap, size};
+}
+
+void* Memory::allocate_on_host(ze_driver_handle_t driver, size_t size, size_t alignment, ze_memory_type_t type,
+                               ze_device_handle_t device) {
+  // A block is aligned to its size, up to a page.
+  size_t room = alignment > static_cast<size_t>(getpagesize()) ? size + alignment : std::max(size, alignment);
+  Block block = stage(driver, room);
+  void* start = block.data();
+  std::align(std::max<size_t>(alignment, 1), size, start, room);
+  const std::lock_guard lock(mutex_);
+  // Far from the numbers that the driver gives to device memory.
+  allocations_.add({{number_of(start), size, type, device, uint64_t{1} << 62 | ++made_}, std::move(block)});
+  return start;
+}
+
+void Memory::add_on_device(const void* start, size_t size) {
+  // Intel's are beyond any that a process can have.
+  if (number_of(start) >> 56 == 0) addresses_.claim(number_of(start), size);
+  const std::lock_guard lock(mutex_);
+  if (Held* known = allocations_.find(number_of(start));
+      known != nullptr && known->start == number_of(start) && known->size == size) {
+    ++known->uses;
+  } else {
+    allocations_.add({{number_of(start), size}, {}});
+  }
+}
+
+void Memory::release(const void* start) {
+  // Declared first, so that it is freed after the lock.
+  Block block;
+  const std::lock_guard lock(mutex_);
+  Held* held = allocations_.find(number_of(start));
+  if (held == nullptr || --held->uses != 0) return;
+  block = std::move(held->block);
+  allocations_.erase(held->start);
+}
+
+std::optional<Allocation> Memory::find(const void* address) {
+  const std::lock_guard lock(mutex_);
+  const Held* held = allocations_.find(number_of(address));
+  return held != nullptr ? std::optional<Allocation>(*held) : std::nullopt;
+}
+
+bool Memory::is_reachable(const void* start, size_t size) {
+  require(start != nullptr, ZE_RESULT_ERROR_INVALID_NULL_POINTER);
+  const std::optional<Allocation> allocation = find(start);
+  // It has been freed, and staging it would fault.
+  require(allocation ||
+          (number_of(start) >> 56 == 0 && addresses_.owner_of(number_of(start)) != AddressSpace::Owner::kWorker));
+  // The driver checks its own allocations, which may go on in the next reservation.
+  require(!allocation || !allocation->is_on_host() || size <= allocation->start + allocation->size - number_of(start));
+  return allocation.has_value();
+}
+
+ze_result_t manual::zeMemAllocHost(ze_context_handle_t context, const ze_host_mem_alloc_desc_t* description,
+                                   size_t size, size_t alignment, void** start) {
+  given(start) = nullptr;
+  *start = allocate(context, given(description), size, alignment, ZE_MEMORY_TYPE_HOST, nullptr);
+  return ZE_RESULT_SUCCESS;
+}
+
+// It is host memory under another name, and never migrates.
+ze_result_t manual::zeMemAllocShared(ze_context_handle_t context, const ze_device_mem_alloc_desc_t* on_device,
+                                     const ze_host_mem_alloc_desc_t* on_host, size_t size, size_t alignment,
+                                     ze_device_handle_t device, void** start) {
+  given(start) = nullptr;
+  links_of(given(on_device).pNext, false);
+  *start = allocate(context, given(on_host), size, alignment, ZE_MEMORY_TYPE_SHARED, device);
+  return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t manual::zeMemAllocDevice(ze_context_handle_t context, const ze_device_mem_alloc_desc_t* description,
+                                     size_t size, size_t alignment, ze_device_handle_t device, void** start) {
+  check(forward::zeMemAllocDevice(context, description, size, alignment, device, start));
+  Memory::get().add_on_device(*start, size);
+  return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t manual::zeMemFreeExt(ze_context_handle_t context, const ze_memory_free_ext_desc_t* description,
+                                 void* start) {
+  Client& client = Client::get();
+  client.objects.get(context);
+  require(start != nullptr, ZE_RESULT_ERROR_INVALID_NULL_POINTER);
+  // Waiting also keeps the promise of a deferred free.
+  if (given(description).freePolicy != 0) {
+    for (const auto& [wait, handle] : client.objects.submitters()) check(client.await(wait, handle));
+  }
+  if (const std::optional<Allocation> allocation = on_host(start)) {
+    require(allocation->start == number_of(start));
+  } else {
+    check(forward::zeMemFreeExt(context, description, start));
+  }
+  Memory::get().release(start);
+  return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t manual::zeMemFree(ze_context_handle_t context, void* start) {
+  const ze_memory_free_ext_desc_t at_once{ZE_STRUCTURE_TYPE_MEMORY_FREE_EXT_DESC, nullptr, 0};
+  return manual::zeMemFreeExt(context, &at_once, start);
+}
+
+ze_result_t manual::zeMemGetAllocProperties(ze_context_handle_t context, const void* address,
+                                            ze_memory_allocation_properties_t* properties, ze_device_handle_t* device) {
+  check(forward::zeMemGetAllocProperties(context, allocated_or_ordinary(address), properties, device));
+  if (const std::optional<Allocation> allocation = on_host(address)) {
+    properties->type = allocation->type;
+    properties->id = allocation->id;
+    set_if_given(device, allocation->device);
+  }
+  return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t manual::zeMemGetAddressRange(ze_context_handle_t context, const void* address, void** start, size_t* size) {
+  const std::optional<Allocation> allocation = on_host(address);
+  if (!allocation) return forward::zeMemGetAddressRange(context, allocated_or_ordinary(address), start, size);
+  set_if_given(start, reinterpret_cast<void*>(allocation->start));
+  set_if_given(size, allocation->size);
+  return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t manual::zeMemGetIpcHandle(ze_context_handle_t context, const void* address, ze_ipc_mem_handle_t* handle) {
+  if (on_host(address)) refuse("an IPC handle for host or shared memory");
+  return forward::zeMemGetIpcHandle(context, allocated_or_ordinary(address), handle);
+}
+
+ze_result_t manual::zeMemOpenIpcHandle(ze_context_handle_t context, ze_device_handle_t device,
+                                       ze_ipc_mem_handle_t handle, ze_ipc_memory_flags_t flags, void** start) {
+  check_opening(forward::zeMemOpenIpcHandle(context, device, handle, flags, start));
+  size_t size = 0;
+  check(forward::zeMemGetAddressRange(context, *start, nullptr, &size));
+  Memory::get().add_on_device(*start, size);
+  return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t manual::zeMemCloseIpcHandle(ze_context_handle_t context, const void* start) {
+  check(forward::zeMemCloseIpcHandle(context, start));
+  Memory::get().release(start);
+  return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t manual::zeVirtualMemReserve(ze_context_handle_t context, const void* wish, size_t size, void** start) {
+  check(forward::zeVirtualMemReserve(context, wish, size, start));
+  Memory::get().add_on_device(*start, size);
+  return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t manual::zeVirtualMemFree(ze_context_handle_t context, const void* start, size_t size) {
+  check(forward::zeVirtualMemFree(context, start, size));
+  Memory::get().release(start);
+  return ZE_RESULT_SUCCESS;
+}
+
+}  // namespace calrun::shim::level_zero

@@ -1,0 +1,67 @@
+#pragma once
+
+// What the shim knows of the objects that this process has created.
+
+#include <functional>
+#include <unordered_map>
+
+#include "shim/core/completion.h"
+#include "shim/core/heap.h"
+#include "shim/level_zero/entry.h"
+
+namespace calrun::shim::level_zero {
+
+using HostStep = std::shared_ptr<std::function<void()>>;
+
+// One structure for every kind, of which each uses a few fields. The API leaves it to the application to keep two
+// threads from changing one object, so only the query's state has a lock.
+struct Object {
+  // Never the same twice, as a handle may be.
+  uint64_t serial = 0;
+
+  // A context or a list.
+  ze_driver_handle_t driver = nullptr;
+
+  // A queue or a list.
+  bool is_queue = false;
+  bool is_synchronous = false;
+  bool is_immediate = false;
+  bool is_closed = false;
+  std::vector<HostStep> steps;
+  // The staging that a list's host steps take turns in. The last is the largest.
+  std::vector<Block> windows;
+
+  // A module, a kernel, or a list that launches one.
+  std::atomic<bool> may_print{false};
+  ze_kernel_indirect_access_flags_t added_access = 0;
+  // Text that the application has pointers into.
+  std::vector<std::string> texts;
+
+  // An event or its pool: other processes can signal it.
+  bool is_shared = false;
+  // An event or a fence: while this is pending, it is not ready.
+  std::mutex query_mutex;
+  Completion query;
+
+  ze_image_desc_t image{};
+};
+
+// Any thread may use it.
+class Objects {
+ public:
+  Object& add(const void* handle);
+  // Null if there is none.
+  Object* find(const void* handle);
+  // Throws the API's code for an invalid handle.
+  Object& get(const void* handle);
+  void remove(const void* handle, uint64_t serial);
+  // The queues and immediate lists.
+  std::vector<std::pair<Wait, const void*>> submitters();
+
+ private:
+  std::mutex mutex_;
+  uint64_t made_ = 0;
+  std::unordered_map<const void*, std::unique_ptr<Object>> objects_;
+};
+
+}  // namespace calrun::shim::level_zero

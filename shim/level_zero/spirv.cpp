@@ -1,0 +1,60 @@
+#include "shim/level_zero/spirv.h"
+
+#include <algorithm>
+
+namespace calrun::shim::level_zero {
+namespace {
+
+constexpr uint32_t kSpirvMagic = 0x07230203;
+constexpr size_t kHeaderWords = 5;
+
+// From the SPIR-V specification, and that of OpenCL's instructions.
+enum Opcode : uint16_t {
+  kExtInst = 12,
+  kTypeBool = 20,
+  kTypeInt = 21,
+  kTypeFloat = 22,
+  kSpecTrue = 48,
+  kSpecConstant = 50,
+  kDecorate = 71
+};
+constexpr uint32_t kSpecId = 1;
+constexpr uint32_t kPrintf = 184;
+
+CodeFacts facts_of_spirv(Bytes code) {
+  std::vector<uint32_t> words(code.size() / 4);
+  std::memcpy(words.data(), code.data(), words.size() * 4);
+  CodeFacts facts;
+  std::map<uint32_t, uint32_t> id_of_result;
+  std::map<uint32_t, size_t> size_of_type;
+  size_t at = kHeaderWords;
+  for (size_t length = 0; at < words.size(); at += length) {
+    length = words[at] >> 16;
+    if (length == 0 || length > words.size() - at) break;
+    const auto operand = [&](size_t number) { return number < length ? words[at + number] : 0; };
+    const auto opcode = static_cast<uint16_t>(words[at]);
+    if (opcode == kDecorate && operand(2) == kSpecId) id_of_result[operand(1)] = operand(3);
+    if (opcode == kTypeBool) size_of_type[operand(1)] = 1;
+    if (opcode == kTypeInt || opcode == kTypeFloat) size_of_type[operand(1)] = std::min<size_t>(operand(2) / 8, 8);
+    if (opcode >= kSpecTrue && opcode <= kSpecConstant && id_of_result.contains(operand(2))) {
+      facts.constant_sizes[id_of_result[operand(2)]] = size_of_type[operand(1)];
+    }
+    facts.may_print = facts.may_print || (opcode == kExtInst && operand(4) == kPrintf);
+  }
+  facts.is_spirv = at == words.size() && at > kHeaderWords && words[1] >> 16 == 1 && code.size() % 4 == 0;
+  return facts;
+}
+
+}  // namespace
+
+CodeFacts facts_of(Bytes code) {
+  if (code.empty()) return {};
+  const auto* spirv = static_cast<const std::byte*>(memmem(code.data(), code.size(), &kSpirvMagic, sizeof kSpirvMagic));
+  CodeFacts facts = spirv != nullptr ? facts_of_spirv(code.subspan(spirv - code.data())) : CodeFacts();
+  if (spirv == code.data()) return facts;
+  facts.is_spirv = false;
+  facts.may_print = facts.may_print || memmem(code.data(), code.size(), "printf", 6) != nullptr;
+  return facts;
+}
+
+}  // namespace calrun::shim::level_zero

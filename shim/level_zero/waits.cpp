@@ -1,0 +1,76 @@
+// Events, and waiting for them and for fences, queues and lists.
+
+#include "shim/level_zero/forms.h"
+
+namespace calrun::shim::level_zero {
+namespace {
+
+// An answer of "not ready" leaves a watch in the worker. Until that ends, the answer stands and costs no round trip.
+ze_result_t query(Wait wait, const void* handle) {
+  Client& client = Client::get();
+  Object& object = client.objects.get(handle);
+  // Another process's signal could be known here before the watch ends.
+  if (object.is_shared || !client.connection.settings().async_calls) return client.await(wait, handle, 0);
+  const std::lock_guard lock(object.query_mutex);
+  if (object.query && !object.query.is_done()) {
+    client.connection.channel().check_alive_now_and_then();
+    return ZE_RESULT_NOT_READY;
+  }
+  // What an ended watch says may be stale, since the device can reset an event.
+  object.query = Completion(client.connection.completions());
+  client.call(Op::kQuery, wait, handle, object.query.ticket());
+  if (!object.query.is_done()) return client.conclude(ZE_RESULT_NOT_READY, false);
+  return client.conclude(static_cast<ze_result_t>(object.query.status()), object.query.reply_size() != 0);
+}
+
+ze_result_t wait_or_query(Wait wait, const void* handle, uint64_t nanoseconds) {
+  return nanoseconds == 0 ? query(wait, handle) : Client::get().await(wait, handle, nanoseconds);
+}
+
+}  // namespace
+
+ze_result_t manual::zeEventPoolCreate(ze_context_handle_t context, const ze_event_pool_desc_t* description,
+                                      uint32_t count, ze_device_handle_t* devices, ze_event_pool_handle_t* made) {
+  check(forward::zeEventPoolCreate(context, description, count, devices, made));
+  Client::get().objects.get(*made).is_shared = (description->flags & ZE_EVENT_POOL_FLAG_IPC) != 0;
+  return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t manual::zeEventPoolOpenIpcHandle(ze_context_handle_t context, ze_ipc_event_pool_handle_t handle,
+                                             ze_event_pool_handle_t* made) {
+  check_opening(forward::zeEventPoolOpenIpcHandle(context, handle, made));
+  Client::get().objects.get(*made).is_shared = true;
+  return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t manual::zeEventCreate(ze_event_pool_handle_t pool, const ze_event_desc_t* description,
+                                  ze_event_handle_t* made) {
+  check(forward::zeEventCreate(pool, description, made));
+  Objects& objects = Client::get().objects;
+  objects.get(*made).is_shared = objects.get(pool).is_shared;
+  return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t manual::zeEventQueryStatus(ze_event_handle_t event) { return query(Wait::kEvent, event); }
+
+ze_result_t manual::zeFenceQueryStatus(ze_fence_handle_t fence) { return query(Wait::kFence, fence); }
+
+ze_result_t manual::zeEventHostSynchronize(ze_event_handle_t event, uint64_t nanoseconds) {
+  return wait_or_query(Wait::kEvent, event, nanoseconds);
+}
+
+ze_result_t manual::zeFenceHostSynchronize(ze_fence_handle_t fence, uint64_t nanoseconds) {
+  return wait_or_query(Wait::kFence, fence, nanoseconds);
+}
+
+ze_result_t manual::zeCommandQueueSynchronize(ze_command_queue_handle_t queue, uint64_t nanoseconds) {
+  return Client::get().await(Wait::kQueue, queue, nanoseconds);
+}
+
+#ifdef CALRUN_HAS_zeCommandListHostSynchronize
+ze_result_t manual::zeCommandListHostSynchronize(ze_command_list_handle_t list, uint64_t nanoseconds) {
+  return Client::get().await(Wait::kList, list, nanoseconds);
+}
+#endif
+
+}  // namespace calrun::shim::level_zero
