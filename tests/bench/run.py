@@ -29,12 +29,18 @@ class Api:
     test_driver: str | None = None  # A target
     # What makes a program use that driver, bare or forwarded. A search path keeps its other entries.
     test_paths: dict[str, Path] = field(default_factory=dict)
+    test_settings: dict[str, str] = field(default_factory=dict)
+    launch: str = "Launch"
 
 
 APIS = {
     "ocl": Api("bench-client", "clFinish", "Set an argument and enqueue"),
     "cuda": Api("bench-cuda-client", "cuStreamSynchronize", "Launch", "cuda_test",
                 {"LD_LIBRARY_PATH": DRIVERS / "bare", "CAL_CUDA_DRIVER": DRIVERS / "libcuda_test.so"}),
+    "l0": Api("ze-bench-client", "zeCommandQueueSynchronize", "Set an argument and append a launch", "ze_test",
+              dict.fromkeys(["ZE_ENABLE_ALT_DRIVERS", "CAL_L0_DRIVER"], DRIVERS / "libze_test.so"),
+              {"CAL_TEST_ZE_NO_GUARD": "1", "OCL_ICD_VENDORS": "/etc/OpenCL/vendors/pocl.icd"},
+              launch="Execute a recorded launch"),
 }
 
 MARK = "CALRUN_BENCH_COLUMN"
@@ -43,7 +49,7 @@ CLIENT_COUNTS = (1, 4, 8, 16)
 WINDOWS = 5
 # Name, title, unit, and how many of the measured unit (microseconds or kilobytes) make one.
 ROWS = [
-    ("launch_and_wait", "Launch, then `{api.wait}`", "µs", 1),
+    ("launch_and_wait", "{api.launch}, then `{api.wait}`", "µs", 1),
     ("enqueue", "{api.enqueue}: caller's time", "µs", 1),
     ("stream", "2,000 launches, then `{api.wait}`: each", "µs", 1),
     ("small_read", "Blocking 4-byte read", "µs", 1),
@@ -166,6 +172,7 @@ def table(api: Api, rounds: dict[str, list[dict[str, float]]]) -> str:
 
 
 def use_test_driver(api: Api) -> None:
+    os.environ.update(api.test_settings)
     for name, path in api.test_paths.items():
         rest = os.environ.get(name) if name.endswith("_PATH") else None
         os.environ[name] = f"{path}:{rest}" if rest else str(path)

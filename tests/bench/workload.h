@@ -14,6 +14,8 @@
 namespace calrun::bench {
 
 constexpr int kItems = 64;
+// The most launches between two waits.
+constexpr int kStream = 2000;
 constexpr size_t kLargeSize = size_t{64} << 20;
 
 inline std::vector<int> rising(size_t count, int first = 0) {
@@ -40,6 +42,7 @@ void report_median(const char* name, size_t count, const Sample& sample) {
 }
 
 // A Device starts with rising(kItems) in a buffer. Its add() queues a kernel and returns what that adds to each item.
+// Where the API records work, its replay() runs one recorded launch, waits for it, and returns the same.
 template <class Device>
 class Workload {
  public:
@@ -71,6 +74,13 @@ class Workload {
     launch_many(count);
     device_.finish();
   }
+  void launch_and_wait() {
+    if constexpr (requires { device_.replay(); }) {
+      total_ += device_.replay();
+    } else {
+      launch_and_finish(1);
+    }
+  }
 
   // Reads a number of seconds, launches for that long, and answers with the count, until its input ends.
   void launch_when_told() {
@@ -85,14 +95,14 @@ class Workload {
   }
 
   void time_calls() {
-    report_median("launch_and_wait", 4000, [&] { return microseconds_of([&] { launch_and_finish(1); }); });
+    report_median("launch_and_wait", 4000, [&] { return microseconds_of([&] { launch_and_wait(); }); });
     report_median("enqueue", 40, [&] {
       constexpr int kBurst = 500;
       const double time = microseconds_of([&] { launch_many(kBurst); });
       device_.finish();
       return time / kBurst;
     });
-    report_median("stream", 20, [&] { return microseconds_of([&] { launch_and_finish(2000); }) / 2000; });
+    report_median("stream", 20, [&] { return microseconds_of([&] { launch_and_finish(kStream); }) / kStream; });
     report_median("small_read", 4000, [&] { return microseconds_of([&] { device_.read_first(); }); });
 
     const std::vector<int> source = rising(kLargeSize / sizeof(int));

@@ -35,3 +35,7 @@ add_test(NAME level-zero.preloaded COMMAND calrun env -u ZE_ENABLE_ALT_DRIVERS $
 add_test(NAME level-zero.every-call-waits COMMAND calrun env CAL_ASYNC_CALLS=0 ${ze_tests})
 set_tests_properties(level-zero.forwarded level-zero.through-loader level-zero.preloaded level-zero.every-call-waits
   PROPERTIES TIMEOUT 300 ENVIRONMENT "CAL_L0_DRIVER=${ze_test_driver};${ze_test_environment}")
+
+add_executable(ze-bench-client ../bench/ze_client.cpp)
+target_link_libraries(ze-bench-client PRIVATE ze_test_support)
+add_dependencies(ze-bench-client ze_test_kernels)
