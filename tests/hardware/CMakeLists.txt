@@ -40,6 +40,9 @@ set_target_properties(${programs} PROPERTIES SKIP_BUILD_RPATH ON)
 
 # pack.py reads the list.
 list(APPEND programs cuda-api-tests api-tests)
+if(CALRUN_LEVEL_ZERO)
+  list(APPEND programs ze-api-tests ze-bench-client ze-describe)
+endif()
 file(CONFIGURE OUTPUT programs.txt CONTENT "${programs}")
 add_custom_target(hardware_programs)
 add_dependencies(hardware_programs product ${programs})

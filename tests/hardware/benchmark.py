@@ -1,4 +1,4 @@
-"""The step that measures clients of small kernels: bare, under calrun and under MPS."""
+"""The step that measures clients of small kernels: bare, under calrun and, for CUDA, under MPS."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import math
 import sys
 import time
 from dataclasses import dataclass, field
+from typing import Sequence
 
 from bench import run as bench
 
@@ -35,11 +36,10 @@ class Column:
         return self.failure.description if self.failure else "results are right"
 
 
-def measure(trial: Trial, api: bench.Api, side: str, **variables: str) -> Column:
+def measure(trial: Trial, api: bench.Api, side: str, counts: Sequence[int], **variables: str) -> Column:
     """Each count has a command of its own, so a failure keeps the figures before it."""
     command = [sys.executable, bench.__file__, "--client", trial.host.program(api.client), "--measure"]
     is_rehearsal = trial.host.is_rehearsal
-    counts = [1] if side == BARE and trial.host.is_exclusive else bench.CLIENT_COUNTS
     parts = [["throughput", "--counts", str(count), "--seconds", "0.1" if is_rehearsal else "2"] for count in counts]
     deadline = time.monotonic() + trial.seconds
     column = Column()
@@ -52,9 +52,9 @@ def measure(trial: Trial, api: bench.Api, side: str, **variables: str) -> Column
     return column
 
 
-def measure_mps(trial: Trial, api: bench.Api) -> Column:
+def measure_mps(trial: Trial, api: bench.Api, counts: Sequence[int]) -> Column:
     with private_mps(trial.host) as mps:
-        column = measure(trial, api, "mps", **mps.variables)
+        column = measure(trial, api, "mps", counts, **mps.variables)
         if not column.failure and not mps.has_served():
             raise Skip("its daemon started no server, so the clients ran bare")
         return column
@@ -89,15 +89,18 @@ def goals(bare: Column, forwarded: Column) -> list[str]:
 @dataclass(frozen=True)
 class Benchmark:
     api: str
+    rehearsed: tuple[int, ...] = bench.CLIENT_COUNTS  # The numbers of clients in a rehearsal
 
     def __call__(self, trial: Trial) -> Outcome:
         api = bench.APIS[self.api]
-        bare, forwarded = measure(trial, api, BARE), measure(trial, api, FORWARDED)
+        counts = self.rehearsed if trial.host.is_rehearsal else bench.CLIENT_COUNTS
+        bare = measure(trial, api, BARE, [1] if self.api == "cuda" and trial.host.is_exclusive else counts)
+        forwarded = measure(trial, api, FORWARDED, counts)
         columns = {"Bare": bare, "calrun": forwarded}
         notes = []
         if self.api == "cuda":
             try:
-                columns["MPS"] = measure_mps(trial, api)
+                columns["MPS"] = measure_mps(trial, api, counts)
             except Skip as reason:
                 notes.append(f"MPS is skipped: {reason}.")
         for title, column in columns.items():

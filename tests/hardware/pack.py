@@ -13,8 +13,8 @@ TESTS = Path(__file__).resolve().parents[1]
 TOP = "calrun-hardware-check"
 LARGEST = 50 << 20
 NOT_PACKED = re.compile("test_|prerequisites|pack|entry")
-# The host has glibc and the driver, and libcudart lies beside its program.
-NOT_SPARE = re.compile(r"(libc|libm|libdl|librt|libpthread|libcuda|libcudart)\.so\.")
+# The host has glibc, the drivers and Level Zero's loader, and libcudart lies beside its program.
+NOT_SPARE = re.compile(r"(libc|libm|libdl|librt|libpthread|libcuda|libcudart|libze_loader)\.so\.")
 
 
 def spare_libraries(files: list[Path]) -> dict[str, Path]:

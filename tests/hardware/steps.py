@@ -20,7 +20,7 @@ class Step:
     title: str
     seconds: float  # For each side. The limit on the whole run cuts it short.
     run: Callable[[Trial], Outcome]
-    need: Callable[[Host], dict[str, str]] = needs.nothing
+    need: Callable[[Host], dict[str, str]] = needs.cuda
 
 
 STEPS = [
@@ -30,6 +30,9 @@ STEPS = [
     Step("cudart-shared", "nvcc program, shared cudart", 15, Program("cudart-shared", needs_export_tables=True)),
     Step("cublas", "cuBLAS", 30, Program("cublas-sgemm", needs_export_tables=True), needs.cublas),
     Step("benchmark", "Benchmark", 60, Benchmark("cuda")),
+    Step("l0-api", "Level Zero tests", 120,
+         Suite("ze-api-tests", rehearsed="Drivers.*:Queues.*:Sysman.*:ForwardedRefusals.*"), needs.level_zero_tests),
+    Step("l0-benchmark", "Level Zero benchmark", 60, Benchmark("l0", rehearsed=(1, 4)), needs.level_zero),
     Step("pytorch", "PyTorch", 60, Program("torch_job.py"), needs.modules("torch")),
     Step("opencl", "OpenCL tests", 60, Suite("api-tests"), needs.opencl),
     Step("cupy", "CuPy", 40, Program("cupy_job.py"), needs.modules("cupy")),

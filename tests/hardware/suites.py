@@ -105,10 +105,12 @@ def compare(bare: dict[str, Result], forwarded: dict[str, Result]) -> Outcome:
 @dataclass(frozen=True)
 class Suite:
     file: str
+    rehearsed: str = ""  # A filter that narrows a rehearsal
 
     def __call__(self, trial: Trial) -> Outcome:
         program = trial.host.program(self.file)
-        listing = trial.run(BARE, [program, "--gtest_list_tests"], "list")
+        subset = [f"--gtest_filter={self.rehearsed}"] if self.rehearsed and trial.host.is_rehearsal else []
+        listing = trial.run(BARE, [program, "--gtest_list_tests", *subset], "list")
         names = names_in(listing.output)
         if listing.status != 0 or not names:
             return Outcome(Verdict.NOT_RUN, "lists no tests", "", markdown.last_lines("The log", listing.output))

@@ -13,6 +13,8 @@ from support.harness import BUILD, SOURCE, Shell
 pytestmark = needs_cuda
 SCRIPT = SOURCE / "scripts/hardware-check"
 BUILT = {"CALRUN_BUILD": BUILD}
+HAS_LEVEL_ZERO = (BUILD / "tests/drivers/libze_test.so").exists()
+needs_level_zero = pytest.mark.skipif(not HAS_LEVEL_ZERO, reason="Level Zero was left out of this build")
 IS_FORWARDED = '[[ -n $CAL_LISTENER_SOCKET_PATH ]]'
 MPS_STAND_IN = """
     [[ $1 == -d ]] && { setsid sleep 600 & echo $! >"$CUDA_MPS_PIPE_DIRECTORY/pid"; exit; }
@@ -74,6 +76,8 @@ def test_the_rehearsal_passes(shell):
     rows = rows_of(report)
     for title in ("CUDA Driver API tests", "Kernel printf and assert", "Benchmark", "OpenCL tests"):
         assert rows[title][2] == "passes"
+    for title in ("Level Zero tests", "Level Zero benchmark"):
+        assert rows[title][2] == ("passes" if HAS_LEVEL_ZERO else "skipped")
     for title in ("nvcc program, static cudart", "nvcc program, shared cudart"):
         assert rows[title][2].startswith("cannot run on the test driver")
     assert int(rows["CUDA Driver API tests"][0].split()[0]) > 30
@@ -92,7 +96,29 @@ def test_only_a_rehearsal_has_the_test_driver(shell):
     with tarfile.open(shell.directory / "bundle.tar.gz") as packed:
         names = packed.getnames()
     assert any(name.endswith("/cuda-api-tests") for name in names)
-    assert not [name for name in names if "drivers" in name or "libcuda_test" in name]
+    assert not [name for name in names if "drivers" in name or "libcuda_test" in name or "libze_" in name]
+
+
+@needs_level_zero
+def test_a_host_with_level_zero_alone_skips_the_cuda_steps(bundle):
+    steps = "cudart-static cuda-api kernel-text cudart-shared cublas benchmark pytorch cupy numba triton bindings"
+    status, _ = bundle.run("l0-api", *steps.split(), env={"CAL_TEST_CUDA_FAIL": "cuInit:1:100"})
+    rows = rows_of(bundle.report)
+    assert "- Level Zero: calrun test GPU\n" in bundle.report
+    assert (status, rows.pop("Level Zero tests")[2]) == (0, "passes")
+    assert {(row[0], row[2]) for row in rows.values()} == {("no CUDA device was found (cuInit gives 100)", "skipped")}
+
+
+@needs_level_zero
+@pytest.mark.parametrize("removal, reason", [
+    ("rm drivers/libze_test.so", "no Level Zero device"),
+    ("sed -i s/libze_loader.so.1/libze_loader.so.X/ ze-describe", "no Level Zero loader"),
+    ("rm ze-*", "left out of this build"),
+], ids=["device", "loader", "build"])
+def test_the_level_zero_steps_say_why_they_are_skipped(bundle, shell, removal, reason):
+    shell.output("sh", "-c", removal, cwd=bundle.root / "tests")
+    assert bundle.run("kernel-text", "l0-api", "l0-benchmark") == (0, ["passes", "skipped", "skipped"])
+    assert reason in rows_of(bundle.report)["Level Zero tests"][0]
 
 
 @pytest.mark.parametrize("script, verdict", [

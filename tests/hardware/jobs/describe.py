@@ -1,11 +1,14 @@
-"""Prints what the CUDA driver says of itself and its first device. It makes no context."""
+"""Prints what the CUDA driver says of itself and its first device, or why there is none. It makes no context."""
 
 import ctypes
 
 COMPUTE_MODE, MAJOR, MINOR = 20, 75, 76
 MODES = {0: "default", 1: "exclusive thread", 2: "prohibited", 3: "exclusive process"}
 
-driver = ctypes.CDLL("libcuda.so.1")
+try:
+    driver = ctypes.CDLL("libcuda.so.1")
+except OSError:
+    raise SystemExit("Absent: no CUDA driver was found") from None
 
 
 def call(name: str, *arguments: object) -> None:
@@ -21,7 +24,8 @@ def number(name: str, *arguments: int) -> int:
 
 version = number("cuDriverGetVersion")
 print(f"Driver: CUDA {version // 1000}.{version % 1000 // 10}")
-call("cuInit", 0)
+if failure := driver.cuInit(0):
+    raise SystemExit(f"Absent: no CUDA device was found (cuInit gives {failure})")
 device = number("cuDeviceGet", 0)
 model = ctypes.create_string_buffer(256)
 call("cuDeviceGetName", model, len(model), device)
