@@ -23,7 +23,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # Most of the compiler's and the linter's time goes on headers, so files are compiled in batches.
 set(CMAKE_UNITY_BUILD ON CACHE BOOL "Compile several source files at once")
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 10)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 18)
 add_compile_options(-Wall -Wextra -Wshadow -ffunction-sections $<$<BOOL:${CAL_COMPILE_WERROR}>:-Werror>)
 add_link_options(LINKER:--gc-sections LINKER:--as-needed)
 include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})

@@ -50,6 +50,7 @@ add_custom_command(
   DEPENDS ${protocol_inputs} version.cmake ${PROJECT_SOURCE_DIR}/CMakeLists.txt
   VERBATIM)
 
+set_source_files_properties(${PROJECT_BINARY_DIR}/generated/version.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 add_library(calrun_protocol STATIC
   control.cpp endpoint.cpp environment.cpp log.cpp ring.cpp settings.cpp shared_memory.cpp text.cpp waiting.cpp wire.cpp
   ${PROJECT_BINARY_DIR}/generated/version.cpp)

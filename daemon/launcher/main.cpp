@@ -31,12 +31,14 @@ std::string refused_entry_points(const std::string& api) {
 }
 
 // A setvars script adds its API to those that the shell has already.
-std::vector<Api> apis_after_sourcing(const std::string& script, const Environment& environment) {
+std::vector<Api> apis_after_sourcing(const std::string& script, const Environment& environment,
+                                     const Settings& settings) {
   const std::vector<Api> before = shimmed_apis(environment);
   std::vector<Api> apis;
   for (const BuiltApi& built : built_apis()) {
     const bool is_asked_for = script == "all" || built_api(script).api == built.api;
-    if (is_asked_for || std::find(before.begin(), before.end(), built.api) != before.end()) apis.push_back(built.api);
+    const bool is_there = std::find(before.begin(), before.end(), built.api) != before.end();
+    if ((is_asked_for || is_there) && built.is_wanted(settings)) apis.push_back(built.api);
   }
   return apis;
 }
@@ -67,7 +69,7 @@ int act(const CommandLine& line) {
       return print(refused_entry_points(line.argument));
     case kPrintEnvironment:
       return print(shell_script_for(
-          environment, with_shims(environment, libraries, apis_after_sourcing(line.argument, environment))));
+          environment, with_shims(environment, libraries, apis_after_sourcing(line.argument, environment, settings))));
     default:
       become_service({socket_path(), libraries, environment});
   }

@@ -1,32 +1,17 @@
 #include "daemon/level_zero/backend.h"
 
 #include "daemon/level_zero/client.h"
+#include "daemon/worker/simple_backend.h"
 #include "protocol/settings.h"
 
 namespace calrun::worker::level_zero {
-namespace {
-
-class LevelZeroBackend : public Backend {
- public:
-  LevelZeroBackend(WorkerCounters& counters, PrintDesk& print_desk) : machine_(counters, print_desk) {}
-
-  Api api() const override { return Api::kLevelZero; }
-  std::unique_ptr<ApiSession> open(std::shared_ptr<ClientLink> link) override {
-    return std::make_unique<Client>(machine_, std::move(link));
-  }
-
- private:
-  Machine machine_;
-};
-
-}  // namespace
 
 std::unique_ptr<Backend> make_backend(WorkerCounters& counters, PrintDesk& print_desk) {
   const std::string chosen = read_settings(current_environment()).level_zero_driver;
   if (!chosen.empty()) setenv("ZE_ENABLE_ALT_DRIVERS", chosen.c_str(), 1);
   // Every client's view can be made from this one.
   if (getenv("ZE_AFFINITY_MASK") == nullptr) setenv(kHierarchy, "COMPOSITE", 1);
-  return std::make_unique<LevelZeroBackend>(counters, print_desk);
+  return std::make_unique<SimpleBackend<Api::kLevelZero, Machine, Client>>(counters, print_desk);
 }
 
 int count_devices() {

@@ -2,7 +2,7 @@
 
 // The CUDA headers as every part of calrun, and the generator, sees them: each variant of a call under its own name.
 
-#define __CUDA_API_VERSION_INTERNAL  // NOLINT(bugprone-reserved-identifier): the header's own switch
+#define __CUDA_API_VERSION_INTERNAL
 
 #include <cuda.h>
 #include <cudaProfiler.h>

@@ -139,7 +139,7 @@ def _generated(function: Function, notes: dict[str, Any], spec: dict[str, Any], 
 
 
 def annotate(spec: dict[str, Any], headers: Headers) -> Api:
-    functions = {name: function for name, function in headers.functions.items() if re.fullmatch(spec["functions"], name)}
+    functions = {name: found for name, found in headers.functions.items() if re.fullmatch(spec["functions"], name)}
     newer = spec.get("since", {})
     suffixes = spec.get("twin_suffixes", [])
     bases = {name: name.removesuffix(suffix) for name in functions for suffix in suffixes if name.endswith(suffix)}

@@ -64,6 +64,9 @@ ze_result_t start(uint32_t flags, bool is_for_sysman) {
   }
   Client& client = Client::connected();
   const Settings& settings = client.connection.settings();
+  if (settings.redirect_level_zero && is_first_time("CAL_REDIRECT_L0")) {
+    log::warning("CAL_REDIRECT_L0 was set too late to have an effect: set it before calrun or its setvars script");
+  }
   Command command(Op::kInit, flags, static_cast<uint8_t>(is_for_sysman),
                   ClientSettings{settings.spread_compute, settings.spread_copies});
   for (const char* name : {"ZE_AFFINITY_MASK", "ZE_FLAT_DEVICE_HIERARCHY", "ZE_ENABLE_PCI_ID_DEVICE_ORDER"})

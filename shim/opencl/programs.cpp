@@ -5,7 +5,7 @@
 namespace calrun::shim::opencl {
 namespace {
 
-using Notify = void(CL_CALLBACK*)(cl_program, void*);
+using BuildNotify = void(CL_CALLBACK*)(cl_program, void*);
 
 // The worker needs every kernel's signature, to tell handles from values.
 constexpr std::string_view kArgumentInfo = "-cl-kernel-arg-info";
@@ -29,7 +29,7 @@ void note_build(_cl_program& program, const char* options) {
 struct BuildOrder {
   cl_uint device_count;
   const cl_device_id* devices;
-  Notify notify;
+  BuildNotify notify;
   void* user_data;
 
   template <class Subject>
@@ -170,7 +170,7 @@ cl_program manual::clCreateProgramWithBuiltInKernels(cl_context context, cl_uint
 }
 
 cl_int manual::clBuildProgram(cl_program program, cl_uint num_devices, const cl_device_id* device_list,
-                              const char* options, Notify pfn_notify, void* user_data) {
+                              const char* options, BuildNotify pfn_notify, void* user_data) {
   const BuildOrder order{num_devices, device_list, pfn_notify, user_data};
   Call call(Op::kBuildProgram);
   order.put(call, program, with_argument_info(options));
@@ -183,7 +183,7 @@ cl_int manual::clBuildProgram(cl_program program, cl_uint num_devices, const cl_
 
 cl_int manual::clCompileProgram(cl_program program, cl_uint num_devices, const cl_device_id* device_list,
                                 const char* options, cl_uint num_input_headers, const cl_program* input_headers,
-                                const char** header_include_names, Notify pfn_notify, void* user_data) {
+                                const char** header_include_names, BuildNotify pfn_notify, void* user_data) {
   const BuildOrder order{num_devices, device_list, pfn_notify, user_data};
   Call call(Op::kCompileProgram);
   order.put(call, program, with_argument_info(options));
@@ -203,7 +203,7 @@ cl_int manual::clCompileProgram(cl_program program, cl_uint num_devices, const c
 
 cl_program manual::clLinkProgram(cl_context context, cl_uint num_devices, const cl_device_id* device_list,
                                  const char* options, cl_uint num_input_programs, const cl_program* input_programs,
-                                 Notify pfn_notify, void* user_data, cl_int* errcode_ret) {
+                                 BuildNotify pfn_notify, void* user_data, cl_int* errcode_ret) {
   const BuildOrder order{num_devices, device_list, pfn_notify, user_data};
   Call call(Op::kLinkProgram);
   // Argument information is the compiler's option, and the inputs have it.

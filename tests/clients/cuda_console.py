@@ -1,4 +1,4 @@
-"""A CUDA program that a test drives: it evaluates each line of stdin, and answers on descriptor ANSWERS."""
+"""A CUDA program that a test drives."""
 
 import ctypes
 import os
@@ -6,13 +6,11 @@ import sys
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 
+from console_loop import Failed, serve
+
 driver = ctypes.CDLL(os.environ.get("CONSOLE_LIBRARY", "libcuda.so.1"))
 KERNELS = Path(sys.argv[1])
 kept = []
-
-
-class Failed(Exception):
-    pass
 
 
 class IpcHandle(ctypes.Structure):
@@ -111,11 +109,4 @@ def has_test_driver():
 
 
 if __name__ == "__main__":
-    with open(int(os.environ["ANSWERS"]), "w", buffering=1) as answers:
-        for line in sys.stdin:
-            try:
-                answer = eval(line)
-            except Failed as failure:
-                answer = f"error {failure}"
-            ctypes.CDLL(None).fflush(None)
-            print(repr(answer), file=answers)
+    serve(globals())

@@ -10,7 +10,7 @@ add_executable(cuda-api-tests
 target_link_libraries(cuda-api-tests PRIVATE cuda_test_support GTest::gtest_main)
 target_compile_options(cuda-api-tests PRIVATE ${quick_to_compile})
 # An rpath would lead to the toolkit's stub, and not to a driver.
-set_target_properties(cuda-api-tests PROPERTIES SKIP_BUILD_RPATH ON UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 6)
+set_target_properties(cuda-api-tests PROPERTIES SKIP_BUILD_RPATH ON)
 # It gives the names in cuda.h other meanings.
 set_source_files_properties(api/per_thread_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 add_dependencies(cuda-api-tests cuda_test cuda_test_kernels)

@@ -2,7 +2,8 @@
 
 import pytest
 
-from support.cuda import DRIVER, Console, needs_cuda, reported, started
+from support.console import reported
+from support.cuda import DRIVER, Console, needs_cuda, started
 from support.harness import BUILD, eventually, joined
 
 pytestmark = needs_cuda

@@ -5,7 +5,8 @@ import signal
 
 import pytest
 
-from support.cuda import needs_cuda, reported, started
+from support.console import reported
+from support.cuda import needs_cuda, started
 from support.harness import eventually
 
 pytestmark = needs_cuda

@@ -94,7 +94,6 @@ def test_job_control_and_ctrl_c_reach_the_command_and_not_the_service(shell):
     (["-s"], "a command is missing"),
     (["-p", "true"], "do not go together"),
     (["-u", "vulkan"], "vulkan"),
-    (["-u", "l0"], "does not forward l0"),
     (["-q"], "no service runs"),
     (["--status"], "no service runs"),
 ])
@@ -197,9 +196,11 @@ def test_the_libraries_export_only_the_api_and_the_fronts_need_only_libc():
     def exports(library):
         return subprocess.check_output(["nm", "-D", "--defined-only", "-j", library], text=True).split()
 
-    prefixes = {"opencl": "cl", "cuda": "cu"}
+    prefixes = {"opencl": "cl", "cuda": "cu", "level_zero": "ze"}
     fronts = {api: front for api in prefixes if (front := BUILD / f"lib/calrun/libcalrun_{api}.so").exists()}
     assert set(exports(BUILD / "lib/calrun/libcalrun_shim.so")) == {f"calrun_{api}_table" for api in fronts}
+    if "level_zero" in fronts:
+        assert not any("ProcAddrTable" in name for name in exports(fronts["level_zero"]))
     for api, front in fronts.items():
         assert all(name.startswith(prefixes[api]) for name in exports(front))
         dynamic = subprocess.check_output(["readelf", "-d", front], text=True).splitlines()

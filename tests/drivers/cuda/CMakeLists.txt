@@ -32,8 +32,6 @@ add_library(cuda_test SHARED ${sources} twins.cpp ${entry_points})
 # The kernels' macros must not reach other files.
 set_source_files_properties(twins.cpp ${entry_points} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_target_properties(cuda_test PROPERTIES
-  UNITY_BUILD ON
-  UNITY_BUILD_BATCH_SIZE 6
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/drivers
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_compile_options(cuda_test PRIVATE -O1)

@@ -19,7 +19,6 @@ add_custom_command(
 add_library(ze_test SHARED ${sources} ${entry_points})
 set_source_files_properties(${entry_points} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_target_properties(ze_test PROPERTIES
-  UNITY_BUILD_BATCH_SIZE 6
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/drivers
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_compile_options(ze_test PRIVATE -O1)

@@ -1,0 +1,122 @@
+"""A Level Zero program that a test drives."""
+
+import ctypes
+import os
+import struct
+import sys
+from ctypes import addressof, byref, c_int, c_uint32, c_uint64
+from pathlib import Path
+
+from console_loop import Failed, serve
+
+loader = ctypes.CDLL("libze_loader.so.1")
+FOREVER = 2**64 - 1
+
+
+class IpcHandle(ctypes.Structure):
+    _fields_ = [("bytes", ctypes.c_ubyte * 64)]
+
+
+def ze(name, *arguments):
+    widened = [c_uint64(given) if isinstance(given, int) else given for given in arguments]
+    status = getattr(loader, "ze" + name)(*widened)
+    if status != 0:
+        raise Failed(hex(status))
+
+
+def get(name, *arguments, kind=c_uint64):
+    result = kind()
+    ze(name, *arguments, byref(result))
+    return getattr(result, "value", result)
+
+
+def every(name, *arguments):
+    count = c_uint32()
+    ze(name, *arguments, byref(count), 0)
+    ze(name, *arguments, byref(count), handles := (c_uint64 * count.value)())
+    return list(handles)
+
+
+def described(tag, layout="", *fields):
+    return ctypes.create_string_buffer(struct.pack("IP" + layout, tag, 0, *fields), 512)
+
+
+def start(ordinal=0, index=0):
+    global device, context, queue
+    ze("Init", 0)
+    [driver] = every("DriverGet")
+    device = every("DeviceGet", driver)[0]
+    context = get("ContextCreate", driver, described(0xD))
+    queue = get("CommandQueueCreate", context, device, described(0xE, "IIII", ordinal, index, 0, 2))
+
+
+def new_list():
+    return get("CommandListCreate", context, device, described(0xF))
+
+
+def immediate_list():
+    return get("CommandListCreateImmediate", context, device, described(0xE, "IIII", 0, 0, 0, 2))
+
+
+def new_pool(flags=1):
+    return get("EventPoolCreate", context, described(0x10, "II", flags, 4), 0, 0)
+
+
+def new_event(pool=None):
+    return get("EventCreate", pool or new_pool(), described(0x11, "III", 0, 4, 4))
+
+
+def on_device(size=4):
+    return get("MemAllocDevice", context, described(0x15), size, 0, device)
+
+
+def on_host(size=4):
+    return get("MemAllocHost", context, described(0x16), size, 0)
+
+
+def load(file, name):
+    code = ctypes.create_string_buffer(Path(sys.argv[1], file).read_bytes())
+    module = c_uint64()
+    ze("ModuleCreate", context, device, described(0x1B, "INPPP", 0, len(code) - 1, addressof(code), 0, 0),
+       byref(module), 0)
+    name = ctypes.create_string_buffer(name.encode())
+    return get("KernelCreate", module, described(0x1D, "IP", 0, addressof(name)))
+
+
+def launch(commands, kernel, *arguments, signal=0):
+    """Arguments are ctypes values."""
+    for index, argument in enumerate(arguments):
+        ze("KernelSetArgumentValue", kernel, index, ctypes.sizeof(argument), byref(argument))
+    ze("KernelSetGroupSize", kernel, 1, 1, 1)
+    ze("CommandListAppendLaunchKernel", commands, kernel, (c_uint32 * 3)(1, 1, 1), signal, 0, 0)
+
+
+def submit(commands):
+    ze("CommandListClose", commands)
+    ze("CommandQueueExecuteCommandLists", queue, 1, byref(c_uint64(commands)), 0)
+
+
+def read(address):
+    ze("CommandListAppendMemoryCopy", commands := new_list(), byref(value := c_int()), address, 4, 0, 0, 0)
+    submit(commands)
+    ze("CommandQueueSynchronize", queue, FOREVER)
+    return value.value
+
+
+def fill(address, value):
+    launch(commands := new_list(), load("basic.spv", "fill"), c_uint64(address), c_int(value))
+    submit(commands)
+    ze("CommandQueueSynchronize", queue, FOREVER)
+
+
+def computes():
+    fill(memory := on_device(), os.getpid())
+    return read(memory) == os.getpid()
+
+
+def is_ready(kind, handle):
+    return getattr(loader, f"ze{kind}QueryStatus")(c_uint64(handle)) == 0
+
+
+if __name__ == "__main__":
+    serve(globals())
