@@ -26,7 +26,7 @@ def described(shell, env, *prefix):
     text = re.sub(r"sharedSystemAllocCapabilities=\d+", "", text)
     if "NEOReadDebugKeys" in env:
         # With no bus to tell cards apart, Intel's driver puts the card's number after masking into this byte.
-        text = re.sub(r"(^device.* uuid=\w{16})\w\w", r"\1", text, flags=re.MULTILINE)
+        text = re.sub(r"(^device.* uuid.id=\w{16})\w\w", r"\1", text, flags=re.MULTILINE)
     assert text.startswith("zeInit: ")
     return text.splitlines()
 
