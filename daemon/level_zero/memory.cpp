@@ -28,7 +28,7 @@ bool adopt(ze_context_handle_t context, std::span<std::byte> pages, const ze_hos
 
 // So the driver answers as it does for ordinary memory.
 const void* own_or_unknown(Client& client, const void* address) {
-  static const char kOrdinary = 0;
+  static constexpr char kOrdinary = 0;
   return client.ranges.find(number_of(address)) != nullptr ? address : &kOrdinary;
 }
 

@@ -99,7 +99,7 @@ ze_result_t served::zeModuleGetGlobalPointer(Client& client, ze_module_handle_t 
 int32_t handlers::on_create_kernel(Client& client, Request& request) {
   auto* module = get_handle<ze_module_handle_t>(client, request.in);
   Array<ze_kernel_desc_t> given_description(request.in, 1);
-  ze_kernel_desc_t& description = given<ze_kernel_desc_t>(given_description);
+  auto& description = given<ze_kernel_desc_t>(given_description);
   description.pKernelName = &given(request.in.get_string());
   auto* kernel = ask<ze_kernel_handle_t>(driver().zeKernelCreate, module, &description);
   own(client, kernel, driver().zeKernelDestroy);

@@ -35,7 +35,7 @@ std::optional<Allocation> on_host(const void* address) {
 
 // The worker knows whole segments, so it would take freed host memory for allocated.
 const void* allocated_or_ordinary(const void* address) {
-  static const char kOrdinary = 0;
+  static constexpr char kOrdinary = 0;
   return address == nullptr || Memory::get().find(address) ? address : &kOrdinary;
 }
 
