@@ -70,7 +70,7 @@ void Ledger::clear() {
   for (const auto& [key, entry] : entries_) {
     if (entry.parent == Key()) roots.insert(key);
   }
-  for (auto root = roots.rbegin(); root != roots.rend(); ++root) drop(*root);
+  while (!roots.empty()) drop(roots.extract(std::prev(roots.end())).value());
 }
 
 }  // namespace calrun::worker::cuda
