@@ -8,7 +8,7 @@ target_link_libraries(calrun_daemon_common PUBLIC calrun_protocol)
 add_executable(calrun
   launcher/apis.cpp launcher/command_line.cpp launcher/main.cpp launcher/run_command.cpp launcher/service_control.cpp
   launcher/service_start.cpp launcher/shell_script.cpp)
-target_link_libraries(calrun PRIVATE calrun_daemon_common CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(calrun PRIVATE calrun_daemon_common CLI11::CLI11 nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 add_dependencies(calrun generate_opencl)
 set_target_properties(calrun PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CALRUN_BIN})
 

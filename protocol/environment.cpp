@@ -162,8 +162,9 @@ Environment with_shims(Environment environment, const std::string& library_direc
       prepend(environment, "LD_LIBRARY_PATH", library_directory + "/cuda");
     } else if (api == Api::kLevelZero) {
       rename_variable(environment, kLevelZeroDrivers, kSavedPrefix + std::string(kLevelZeroDrivers));
-      // By name, because the list is split at commas.
-      environment[kLevelZeroDrivers] = kLevelZeroDriver;
+      // The list is split at commas, so from such a directory the driver goes by name.
+      const bool has_comma = library_directory.find(',') != std::string::npos;
+      environment[kLevelZeroDrivers] = has_comma ? kLevelZeroDriver : library_directory + "/" + kLevelZeroDriver;
     } else {
       for (const std::string name : {kVendors, kVendorFiles}) rename_variable(environment, name, kSavedPrefix + name);
       environment[kVendors] = library_directory + "/icd";
@@ -177,7 +178,7 @@ Environment without_shims(Environment environment) {
   for (const char* ours : {"*/lib/calrun/cuda", "*/lib/calrun"})
     remove_entries(environment, "LD_LIBRARY_PATH", ":;", ours);
   if (value_of(environment, kVendors).ends_with("/lib/calrun/icd")) environment.erase(kVendors);
-  if (value_of(environment, kLevelZeroDrivers) == kLevelZeroDriver) environment.erase(kLevelZeroDrivers);
+  remove_entries(environment, kLevelZeroDrivers, ",", "*libcalrun_*.so");
   // A value that the user set since then wins over the saved one.
   for (const std::string name : {kVendors, kVendorFiles, kLevelZeroDrivers})
     rename_variable(environment, kSavedPrefix + name, name);

@@ -1,5 +1,8 @@
 #include "daemon/launcher/apis.h"
 
+#include <dlfcn.h>
+#include <unistd.h>
+
 #include <array>
 
 #include "generated/opencl/refused.h"
@@ -13,6 +16,23 @@
 #endif
 
 namespace calrun::launcher {
+namespace {
+
+// Programs learn whether there is a CUDA driver by opening it, so where there is none, ours must not be found either.
+bool has_cuda_driver(const Settings& settings) {
+  // With the kernel's part there, a program may still bring the library on a path of its own.
+  if (!settings.cuda_driver.empty() || access("/dev/nvidiactl", F_OK) == 0) return true;
+  // This looks for the library and does not load it. There is an error only if it is not found.
+  dlerror();
+  return dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD) != nullptr || dlerror() == nullptr;
+}
+
+}  // namespace
+
+bool BuiltApi::is_wanted(const Settings& settings) const {
+  if (!(settings.*is_enabled)) return false;
+  return api == Api::kCuda ? has_cuda_driver(settings) : api != Api::kLevelZero || !settings.redirect_level_zero;
+}
 
 std::span<const BuiltApi> built_apis() {
   static constexpr std::array kApis = {

@@ -11,9 +11,7 @@
 namespace calrun::launcher {
 
 struct BuiltApi {
-  bool is_wanted(const Settings& settings) const {
-    return settings.*is_enabled && !(api == Api::kLevelZero && settings.redirect_level_zero);
-  }
+  bool is_wanted(const Settings& settings) const;
 
   Api api;
   bool Settings::*is_enabled;

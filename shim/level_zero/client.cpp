@@ -46,10 +46,15 @@ ze_result_t Client::submit(const Command& command, std::optional<Shape> shape) {
 }
 
 ze_result_t Client::await(Wait wait, const void* subject, uint64_t nanoseconds) {
-  const Completion done(connection.completions());
-  post(Command(Op::kAwait, wait, subject, nanoseconds, done.ticket()));
-  const auto status = static_cast<ze_result_t>(connection.await(done));
-  return conclude(status, done.reply_size() != 0);
+  ze_result_t status = ZE_RESULT_NOT_READY;
+  // A posted command's failure ends every wait, but only one thread gets to report it.
+  do {
+    const Completion done(connection.completions());
+    post(Command(Op::kAwait, wait, subject, nanoseconds, done.ticket()));
+    status = static_cast<ze_result_t>(connection.await(done));
+    status = conclude(status, done.reply_size() != 0);
+  } while (status == ZE_RESULT_NOT_READY && nanoseconds == UINT64_MAX);
+  return status;
 }
 
 ze_result_t Client::conclude(ze_result_t status, bool has_output) {

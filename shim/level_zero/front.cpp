@@ -20,7 +20,8 @@ pthread_once_t choosing = PTHREAD_ONCE_INIT;
 void choose() {
   const FunctionTable* shim = shim_functions();
   const char* drivers = getenv("ZE_ENABLE_ALT_DRIVERS");
-  const bool leads_here = drivers != nullptr && std::strcmp(drivers, kLevelZeroDriver) == 0;
+  const bool leads_here =
+      drivers != nullptr && std::strstr(drivers, kLevelZeroDriver) != nullptr && std::strchr(drivers, ',') == nullptr;
   void* loader = leads_here ? dlopen("libze_loader.so.1", RTLD_NOW | RTLD_LOCAL | RTLD_NOLOAD) : nullptr;
   if (shim == nullptr) return;
   chosen = *shim;

@@ -40,7 +40,7 @@ set_target_properties(${programs} PROPERTIES SKIP_BUILD_RPATH ON)
 
 # pack.py reads the list.
 list(APPEND programs cuda-api-tests api-tests)
-if(CALRUN_LEVEL_ZERO)
+if(TARGET ze_test)
   list(APPEND programs ze-api-tests ze-bench-client ze-describe)
 endif()
 file(CONFIGURE OUTPUT programs.txt CONTENT "${programs}")

@@ -102,7 +102,13 @@ def test_level_zero_can_be_sent_straight_to_the_driver(shell, setting):
     assert "driver in this process: yes" in shell.output("calrun", "ze-vector-add", env=TEST_DRIVER | setting)
 
 
-def test_redirection_also_works_in_a_shell_that_has_joined_the_service(shell, service):
+def test_a_program_that_sets_its_own_library_path_still_reaches_the_service(shell):
+    output = shell.output("calrun", "env", "-u", "LD_PRELOAD", "LD_LIBRARY_PATH=/nowhere", "ze-vector-add",
+                          env=TEST_DRIVER)
+    assert "driver in this process: no" in output
+
+
+def test_redirection_also_works_with_the_setvars_script(shell, service):
     env = TEST_DRIVER | {"CAL_REDIRECT_L0": 1}
     assert "driver in this process: yes" in shell.output(*joined("calrun", "ze-vector-add"), env=env)
     assert "driver in this process: yes" in shell.output(*joined("ze-vector-add"), env=env)

@@ -39,3 +39,6 @@ set_tests_properties(level-zero.forwarded level-zero.through-loader level-zero.p
 add_executable(ze-bench-client ../bench/ze_client.cpp)
 target_link_libraries(ze-bench-client PRIVATE ze_test_support)
 add_dependencies(ze-bench-client ze_test_kernels)
+
+target_sources(unit-tests PRIVATE ../unit/level_zero_test.cpp)
+target_link_libraries(unit-tests PRIVATE calrun_protocol_level_zero)

@@ -9,8 +9,8 @@
 namespace calrun {
 namespace {
 
-Environment with_both_shims(const Environment& environment, const std::string& directory) {
-  return with_shims(environment, directory, {Api::kOpenCl, Api::kCuda});
+Environment with_all_shims(const Environment& environment, const std::string& directory) {
+  return with_shims(environment, directory, {Api::kOpenCl, Api::kCuda, Api::kLevelZero});
 }
 
 std::string complaint_about(const Environment& environment) {
@@ -48,28 +48,28 @@ TEST(ShimEnvironment, AddingTheShimTwiceAndRemovingItOnceRestoresTheUsersOwn) {
                            {"OCL_ICD_VENDORS", "/v"},
                            {"OCL_ICD_FILENAMES", "f.so"}};
   for (const Environment& before : {own, Environment()}) {
-    const Environment once = with_both_shims(before, "/opt/lib/calrun");
+    const Environment once = with_all_shims(before, "/opt/lib/calrun");
     EXPECT_EQ(value_of(once, "OCL_ICD_VENDORS"), "/opt/lib/calrun/icd");
     EXPECT_FALSE(once.contains("OCL_ICD_FILENAMES"));
-    EXPECT_EQ(with_both_shims(once, "/opt/lib/calrun"), once);
-    EXPECT_EQ(without_shims(with_both_shims(once, "/other copy/lib/calrun")), before);
+    EXPECT_EQ(with_all_shims(once, "/opt/lib/calrun"), once);
+    EXPECT_EQ(without_shims(with_all_shims(once, "/other copy/lib/calrun")), before);
   }
 }
 
 TEST(ShimEnvironment, WhatTheUserChangedSinceStays) {
-  Environment environment = with_both_shims({{"OCL_ICD_VENDORS", "/old"}}, "/opt/lib/calrun");
+  Environment environment = with_all_shims({{"OCL_ICD_VENDORS", "/old"}}, "/opt/lib/calrun");
   environment["LD_PRELOAD"] = "first.so:" + environment["LD_PRELOAD"];
   environment["OCL_ICD_VENDORS"] = "/new";
   EXPECT_EQ(without_shims(environment), (Environment{{"LD_PRELOAD", "first.so"}, {"OCL_ICD_VENDORS", "/new"}}));
 }
 
 TEST(DriverSettings, AreTheDriversVariablesAndNeverTheRanks) {
-  const Environment environment = with_both_shims({{"POCL_DEVICES", "basic"},
-                                                   {"POCL_CACHE_DIR", "cache"},
-                                                   {"OMPI_COMM_WORLD_RANK", "3"},
-                                                   {"MINE", "1"},
-                                                   {"OCL_ICD_VENDORS", "pocl.icd"}},
-                                                  "/opt/lib/calrun");
+  const Environment environment = with_all_shims({{"POCL_DEVICES", "basic"},
+                                                  {"POCL_CACHE_DIR", "cache"},
+                                                  {"OMPI_COMM_WORLD_RANK", "3"},
+                                                  {"MINE", "1"},
+                                                  {"OCL_ICD_VENDORS", "pocl.icd"}},
+                                                 "/opt/lib/calrun");
   EXPECT_EQ(driver_settings(environment, "OTHER, MINE", Api::kOpenCl),
             (Environment{{"POCL_DEVICES", "basic"},
                          {"POCL_CACHE_DIR", std::filesystem::current_path() / "cache"},
