@@ -1,7 +1,6 @@
 #include "daemon/launcher/apis.h"
 
 #include <dlfcn.h>
-#include <unistd.h>
 
 #include <array>
 
@@ -20,8 +19,7 @@ namespace {
 
 // Programs learn whether there is a CUDA driver by opening it, so where there is none, ours must not be found either.
 bool has_cuda_driver(const Settings& settings) {
-  // With the kernel's part there, a program may still bring the library on a path of its own.
-  if (!settings.cuda_driver.empty() || access("/dev/nvidiactl", F_OK) == 0) return true;
+  if (!settings.cuda_driver.empty()) return true;
   // This looks for the library and does not load it. There is an error only if it is not found.
   dlerror();
   return dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD) != nullptr || dlerror() == nullptr;

@@ -1,7 +1,5 @@
 """Getting in, and each client's own variables, with the real service on the test driver."""
 
-import os
-
 import pytest
 
 from support.console import reported
@@ -143,10 +141,11 @@ def test_cuda_can_be_left_alone_and_each_setvars_script_adds_its_api(shell):
     assert "opencl" not in shell.output(*joined("printenv", "LD_PRELOAD", script=cuda), env=env)
 
 
-@pytest.mark.skipif(os.path.exists("/dev/nvidiactl"), reason="this machine has a CUDA driver")
 def test_where_there_is_no_driver_a_program_that_probes_for_one_finds_none(shell):
     probe = "python3", "-c", "import ctypes; ctypes.CDLL('libcuda.so.1')"
-    assert shell.run("calrun", *probe).stderr == shell.run(*joined(*probe)).stderr == shell.run(*probe).stderr != ""
+    if (bare := shell.run(*probe)).returncode == 0:
+        pytest.skip("this machine has a CUDA driver")
+    assert shell.run("calrun", *probe).stderr == shell.run(*joined(*probe)).stderr == bare.stderr
 
 
 def test_a_refused_call_is_listed_and_named_once(shell, service):
