@@ -67,7 +67,7 @@ CUstream Thread::resolve(CUstream stream) {
 
 Client& Client::get() {
   Client* client = if_started();
-  require(client != nullptr, CUDA_ERROR_NOT_INITIALIZED);
+  if (client == nullptr) throw Failure(CUDA_ERROR_NOT_INITIALIZED);
   if (client->connection.channel().is_lost()) throw Disconnected();
   return *client;
 }

@@ -8,21 +8,21 @@ namespace calrun::shim::level_zero {
 namespace {
 
 CodeFacts put_part(Writer& writer, const uint8_t* code, size_t size, const char* flags,
-                   const ze_module_constants_t* constants) {
+                   const ze_module_constants_t* given_constants) {
   const Bytes bytes(reinterpret_cast<const std::byte*>(code), code != nullptr ? size : 0);
   writer.put_array(code, bytes.size());
   writer.put_string(flags);
-  const std::span ids(constants != nullptr ? constants->pConstantIds : nullptr,
-                      constants != nullptr ? constants->numConstants : 0);
-  require(ids.empty() || (ids.data() != nullptr && constants->pConstantValues != nullptr),
-          ZE_RESULT_ERROR_INVALID_NULL_POINTER);
+  const ze_module_constants_t constants = given_constants != nullptr ? *given_constants : ze_module_constants_t{};
+  const std::span ids(constants.pConstantIds, constants.numConstants);
+  if (!ids.empty() && (ids.data() == nullptr || constants.pConstantValues == nullptr))
+    throw Failure(ZE_RESULT_ERROR_INVALID_NULL_POINTER);
   CodeFacts facts = facts_of(bytes);
   std::vector<uint64_t> values(ids.size());
   for (size_t i = 0; i < ids.size(); ++i) {
     // The API does not say how large a value is, but the code does. The driver judges an id that it does not have.
     const auto known = facts.constant_sizes.find(ids[i]);
     if (known != facts.constant_sizes.end())
-      std::memcpy(&values[i], &given(static_cast<const std::byte*>(constants->pConstantValues[i])), known->second);
+      std::memcpy(&values[i], &given(static_cast<const std::byte*>(constants.pConstantValues[i])), known->second);
   }
   put(writer, ids, values);
   return facts;
