@@ -30,6 +30,8 @@ add_test(NAME api.bare COMMAND ${api_tests} --gtest_filter=-*Forwarded*)
 add_test(NAME api.preloaded COMMAND calrun ${api_tests})
 add_test(NAME api.through-loader COMMAND calrun env -u LD_PRELOAD ${api_tests})
 add_test(NAME api.every-call-waits COMMAND calrun env CAL_ASYNC_CALLS=0 ${api_tests})
+# Freed memory is overwritten, so that the worker's use of it shows.
+add_test(NAME api.sub-devices COMMAND env MALLOC_PERTURB_=165 $<TARGET_FILE:calrun> ${api_tests} --gtest_filter=Forwarded*SubDevice*)
 
 # Both must be of the LLVM that PoCL was built with.
 find_program(SPIR_CLANG clang-15)

@@ -37,7 +37,10 @@ int32_t handlers::on_create_sub_devices(Client& client, Request& request) {
   Array<cl_device_id> made{std::vector<cl_device_id>(names.size()), names.data() == nullptr};
   cl_uint count = 0;
   require_success(driver().clCreateSubDevices(parent, properties, made.count(), made, &count));
-  for (size_t i = 0; i < std::min<size_t>(count, names.size()); ++i) client.bind(names[i], Owned(made.elements[i]));
+  for (size_t i = 0; i < std::min<size_t>(count, names.size()); ++i) {
+    client.platforms().keep_for_a_while(made.elements[i]);
+    client.bind(names[i], Owned(made.elements[i]));
+  }
   request.out.put(count);
   return CL_SUCCESS;
 }

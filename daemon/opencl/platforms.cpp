@@ -70,6 +70,13 @@ Platforms::Platforms(WorkerCounters& counters) : counters_(counters) {
   for (cl_platform_id id : ids) platforms_.push_back({id, all_devices_of(id)});
 }
 
+void Platforms::keep_for_a_while(cl_device_id sub_device) {
+  constexpr size_t kMostKept = 4096;
+  const std::lock_guard lock(mutex_);
+  if (kept_sub_devices_.size() == kMostKept) kept_sub_devices_.pop_front();
+  kept_sub_devices_.push_back(Owned<cl_device_id>::retained(sub_device));
+}
+
 bool Platforms::is_root(cl_device_id device) const {
   return std::any_of(platforms_.begin(), platforms_.end(), [&](const Platform& platform) {
     return std::find(platform.devices.begin(), platform.devices.end(), device) != platform.devices.end();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <map>
 #include <mutex>
 #include <vector>
@@ -30,6 +31,10 @@ class Platforms {
   Owned<cl_context> context_for(cl_platform_id platform, std::vector<cl_device_id> devices,
                                 std::vector<cl_context_properties> properties);
 
+  // PoCL 3.1 goes on using a sub-device just after its commands complete and after its release, and a crash here would
+  // be everybody's. So the worker holds the newest ones itself.
+  void keep_for_a_while(cl_device_id sub_device);
+
   BuildCache<Owned<cl_program>>& programs() { return programs_; }
   // False for a context that is one client's own.
   bool is_shared(cl_context context);
@@ -43,6 +48,7 @@ class Platforms {
   std::vector<Platform> platforms_;
   std::mutex mutex_;
   std::map<ContextKey, Owned<cl_context>> contexts_;
+  std::deque<Owned<cl_device_id>> kept_sub_devices_;
   static constexpr size_t kMostCachedPrograms = 128;
   static constexpr size_t kMostCachedSourceBytes = size_t{64} << 20;
   BuildCache<Owned<cl_program>> programs_{kMostCachedPrograms, kMostCachedSourceBytes};

@@ -66,7 +66,7 @@ TEST_F(Contexts, ASubDeviceKnowsItsParentAndRunsKernels) {
   ok(clCreateSubDevices(device, equally.data(), 0, nullptr, &count));
   std::vector<cl_device_id> parts(count);
   ok(clCreateSubDevices(device, equally.data(), count, parts.data(), nullptr));
-  for (cl_device_id part : parts) keep(part, clReleaseDevice);
+  // They are not released: bare, PoCL 3.1 may still be using one then.
   EXPECT_EQ(info<cl_device_id>(clGetDeviceInfo, parts[0], CL_DEVICE_PARENT_DEVICE), device);
   EXPECT_EQ(info<cl_uint>(clGetDeviceInfo, parts[0], CL_DEVICE_MAX_COMPUTE_UNITS), 1U);
 
@@ -90,6 +90,21 @@ TEST_F(Contexts, TheDestructorCallbackWaitsForTheLastObject) {
   EXPECT_EQ(calls, 0);
   ok(clReleaseMemObject(buffer));
   EXPECT_TRUE(eventually([&] { return calls == 1; }));
+}
+
+TEST_F(ForwardedContexts, ASubDeviceMayBeReleasedRightAfterItsWork) {
+  const std::array<cl_device_partition_property, 4> one = {CL_DEVICE_PARTITION_BY_COUNTS, 1, 0, 0};
+  for (int round = 0; round < 100; ++round) {
+    cl_device_id part = nullptr;
+    ok(clCreateSubDevices(device, one.data(), 1, &part, nullptr));
+    cl_context own = clCreateContext(nullptr, 1, &part, nullptr, nullptr, nullptr);
+    cl_command_queue commands = clCreateCommandQueueWithProperties(own, part, nullptr, nullptr);
+    ASSERT_EQ(clFinish(commands), CL_SUCCESS);
+    ok(clReleaseCommandQueue(commands));
+    ok(clReleaseContext(own));
+    ok(clReleaseDevice(part));
+  }
+  EXPECT_EQ(clFinish(queue), CL_SUCCESS);
 }
 
 TEST_F(ForwardedContexts, AReleasedHandleIsAnError) {
