@@ -31,7 +31,8 @@ add_test(NAME api.preloaded COMMAND calrun ${api_tests})
 add_test(NAME api.through-loader COMMAND calrun env -u LD_PRELOAD ${api_tests})
 add_test(NAME api.every-call-waits COMMAND calrun env CAL_ASYNC_CALLS=0 ${api_tests})
 # Freed memory is overwritten, so that the worker's use of it shows.
-add_test(NAME api.sub-devices COMMAND env MALLOC_PERTURB_=165 $<TARGET_FILE:calrun> ${api_tests} --gtest_filter=Forwarded*SubDevice*)
+add_test(NAME api.sub-devices COMMAND env MALLOC_PERTURB_=165 $<TARGET_FILE:calrun> ${api_tests}
+         --gtest_filter=Forwarded*SubDevice* --gtest_repeat=60 --gtest_break_on_failure)
 
 # Both must be of the LLVM that PoCL was built with.
 find_program(SPIR_CLANG clang-15)

@@ -94,17 +94,15 @@ TEST_F(Contexts, TheDestructorCallbackWaitsForTheLastObject) {
 
 TEST_F(ForwardedContexts, ASubDeviceMayBeReleasedRightAfterItsWork) {
   const std::array<cl_device_partition_property, 4> one = {CL_DEVICE_PARTITION_BY_COUNTS, 1, 0, 0};
-  for (int round = 0; round < 100; ++round) {
-    cl_device_id part = nullptr;
-    ok(clCreateSubDevices(device, one.data(), 1, &part, nullptr));
-    cl_context own = clCreateContext(nullptr, 1, &part, nullptr, nullptr, nullptr);
-    cl_command_queue commands = clCreateCommandQueueWithProperties(own, part, nullptr, nullptr);
-    ASSERT_EQ(clFinish(commands), CL_SUCCESS);
-    ok(clReleaseCommandQueue(commands));
-    ok(clReleaseContext(own));
-    ok(clReleaseDevice(part));
-  }
-  EXPECT_EQ(clFinish(queue), CL_SUCCESS);
+  ok(clCreateSubDevices(device, one.data(), 1, &device, nullptr));
+  keep(device, clReleaseDevice);
+  context = keep(clCreateContext(nullptr, 1, &device, nullptr, nullptr, nullptr), clReleaseContext);
+  queue = make_queue();
+  cl_mem buffer = make_buffer(pattern(8));
+  cl_kernel add = make_kernel("add");
+  set_arguments(add, buffer, 2);
+  ok(launch(add, 8));
+  EXPECT_EQ(read(buffer, 8), pattern(8, 2));
 }
 
 TEST_F(ForwardedContexts, AReleasedHandleIsAnError) {
