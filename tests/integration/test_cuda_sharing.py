@@ -114,6 +114,16 @@ def test_kernel_output_reaches_the_client_that_launched_it_before_its_wait_retur
         assert client.finish() == ((f"kernel says {number}\n" * 2 + "waited\n") * 30, "")
 
 
+def test_a_client_does_not_wait_for_ever_for_its_turn_to_print(pair):
+    holder, other = (client.do("(printing := load('printing.fatbin'))") for client in pair)
+    holder.do(HOLD, "launch(printing, 'say', 1)")
+    other.do("launch(printing, 'say', 2)", "cu('CtxSynchronize')")
+    [line] = other.finish()[1].splitlines()
+    assert "may reach the wrong process" in line
+    holder.do(RELEASE, "cu('CtxSynchronize')")
+    assert "kernel says 1\n" in holder.finish()[0]
+
+
 def test_a_graphs_kernel_output_reaches_its_client(pair):
     pair[0].do(
         "(printing := load('printing.fatbin'))", "cu('StreamBeginCapture_v2', stream := get('StreamCreate', 0), 0)",

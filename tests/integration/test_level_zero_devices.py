@@ -114,6 +114,11 @@ def test_redirection_also_works_with_the_setvars_script(shell, service):
     assert "driver in this process: yes" in shell.output(*joined("ze-vector-add"), env=env)
 
 
+def test_redirection_that_comes_too_late_is_reported(shell):
+    result = shell.run("calrun", "env", "CAL_REDIRECT_L0=1", "ze-vector-add", env=TEST_DRIVER)
+    assert "driver in this process: no" in result.stdout and "too late" in result.stderr
+
+
 def test_without_a_service_or_a_driver_there_is_an_error_and_one_line(shell):
     def complaint():
         result = shell.run(*joined("ze-describe"), env={"CAL_L0_DRIVER": "/nowhere/libze.so"})
