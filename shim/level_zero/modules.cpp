@@ -14,11 +14,11 @@ CodeFacts put_part(Writer& writer, const uint8_t* code, size_t size, const char*
   writer.put_string(flags);
   const ze_module_constants_t constants = given_constants != nullptr ? *given_constants : ze_module_constants_t{};
   const std::span ids(constants.pConstantIds, constants.numConstants);
-  if (!ids.empty() && (ids.data() == nullptr || constants.pConstantValues == nullptr))
-    throw Failure(ZE_RESULT_ERROR_INVALID_NULL_POINTER);
   CodeFacts facts = facts_of(bytes);
   std::vector<uint64_t> values(ids.size());
   for (size_t i = 0; i < ids.size(); ++i) {
+    if (ids.data() == nullptr || constants.pConstantValues == nullptr)
+      throw Failure(ZE_RESULT_ERROR_INVALID_NULL_POINTER);
     // The API does not say how large a value is, but the code does. The driver judges an id that it does not have.
     const auto known = facts.constant_sizes.find(ids[i]);
     if (known != facts.constant_sizes.end())
