@@ -32,13 +32,13 @@ CUresult served::cuCtxGetApiVersion(Client& client, CUcontext ctx, unsigned* ver
 }
 
 CUresult served::cuCtxGetId(Client& client, CUcontext ctx, unsigned long long* id) {
-  output(id) = client.context(ctx).id;
+  given(id) = client.context(ctx).id;
   return CUDA_SUCCESS;
 }
 
 CUresult served::cuCtxGetLimit(Client& client, size_t* pvalue, CUlimit limit) {
   Context& context = client.context();
-  output(pvalue) = context.limits.contains(limit) ? context.limits[limit] : context.device.first_limit(limit);
+  given(pvalue) = context.limits.contains(limit) ? context.limits[limit] : context.device.first_limit(limit);
   return CUDA_SUCCESS;
 }
 
@@ -57,7 +57,7 @@ CUresult served::cuCtxSetCacheConfig(Client& client, CUfunc_cache config) {
 }
 
 CUresult served::cuCtxGetCacheConfig(Client& client, CUfunc_cache* pconfig) {
-  output(pconfig) = client.context().cache_preference;
+  given(pconfig) = client.context().cache_preference;
   return CUDA_SUCCESS;
 }
 

@@ -81,7 +81,7 @@ int32_t handlers::on_destroy(Client& client, Request& request) {
 
 CUresult served::cuDeviceGet(Client& client, CUdevice* device, int ordinal) {
   client.device(ordinal);
-  output(device) = ordinal;
+  given(device) = ordinal;
   return CUDA_SUCCESS;
 }
 
@@ -93,7 +93,7 @@ CUresult served::cuDeviceGetAttribute(Client& client, int* pi, CUdevice_attribut
 
 CUresult served::cuDeviceGetExecAffinitySupport(Client& client, int* pi, CUexecAffinityType /*type*/, CUdevice dev) {
   client.device(dev);
-  output(pi) = 0;
+  given(pi) = 0;
   return CUDA_SUCCESS;
 }
 

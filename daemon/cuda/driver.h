@@ -51,11 +51,4 @@ Result ask(CUresult (*function)(Result*, Parameters...), Arguments... arguments)
   return result;
 }
 
-// Where a served function puts a result that the API does not let be null.
-template <class Value>
-Value& output(Value* pointer) {
-  require(pointer != nullptr);
-  return *pointer;
-}
-
 }  // namespace calrun::worker::cuda

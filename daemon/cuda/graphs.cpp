@@ -72,7 +72,7 @@ int32_t handlers::on_print_graph(Client& client, Request& request) {
 
 CUresult served::cuGraphInstantiateWithParams(Client& client, CUgraphExec* made, CUgraph graph,
                                               CUDA_GRAPH_INSTANTIATE_PARAMS* params) {
-  const bool uploads = (output(params).flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD) != 0;
+  const bool uploads = (given(params).flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD) != 0;
   params->hUploadStream = uploads ? client.enqueue_on(params->hUploadStream).real : nullptr;
   params->hErrNode_out = nullptr;
   const CUresult status = driver().cuGraphInstantiateWithParams(made, for_driver<CUgraph>(client, graph), params);
@@ -83,7 +83,7 @@ CUresult served::cuGraphInstantiateWithParams(Client& client, CUgraphExec* made,
 
 CUresult served::cuGraphExecUpdate_v2(Client& client, CUgraphExec target, CUgraph graph,
                                       CUgraphExecUpdateResultInfo* result) {
-  output(result) = {};
+  given(result) = {};
   const CUresult status = driver().cuGraphExecUpdate_v2(for_driver<CUgraphExec>(client, target),
                                                         for_driver<CUgraph>(client, graph), result);
   borrow_node(client, result->errorNode, graph);

@@ -131,12 +131,12 @@ CUresult served::cuMemFreeAsync(Client& client, CUdeviceptr start, CUstream hand
 }
 
 CUresult served::cuDeviceGetDefaultMemPool(Client& client, CUmemoryPool* pool, CUdevice device) {
-  output(pool) = default_pool(client, client.device(device));
+  given(pool) = default_pool(client, client.device(device));
   return CUDA_SUCCESS;
 }
 
 CUresult served::cuDeviceGetMemPool(Client& client, CUmemoryPool* pool, CUdevice device) {
-  output(pool) = current_pool(client, client.device(device));
+  given(pool) = current_pool(client, client.device(device));
   return CUDA_SUCCESS;
 }
 

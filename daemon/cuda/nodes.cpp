@@ -218,7 +218,7 @@ CUresult served::cuGraphNodeGetType(Client& client, CUgraphNode node, CUgraphNod
 
 CUresult served::cuGraphKernelNodeSetAttribute(Client& client, CUgraphNode node, CUkernelNodeAttrID id,
                                                const CUkernelNodeAttrValue* value) {
-  const CUlaunchAttribute attribute = for_driver<CUlaunchAttribute>(client, {id, {}, output(value)});
+  const CUlaunchAttribute attribute = for_driver<CUlaunchAttribute>(client, {id, {}, given(value)});
   return driver().cuGraphKernelNodeSetAttribute(for_driver<CUgraphNode>(client, node), id, &attribute.value);
 }
 

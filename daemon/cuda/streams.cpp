@@ -163,23 +163,23 @@ CUresult served::cuStreamQuery(Client& client, CUstream handle) {
 }
 
 CUresult served::cuStreamGetFlags(Client& client, CUstream stream, unsigned* flags) {
-  output(flags) = client.stream(stream)->role == Stream::kNonBlocking ? CU_STREAM_NON_BLOCKING : CU_STREAM_DEFAULT;
+  given(flags) = client.stream(stream)->role == Stream::kNonBlocking ? CU_STREAM_NON_BLOCKING : CU_STREAM_DEFAULT;
   return CUDA_SUCCESS;
 }
 
 CUresult served::cuStreamGetCtx(Client& client, CUstream stream, CUcontext* context) {
-  output(context) = client.stream(stream)->context.handle;
+  given(context) = client.stream(stream)->context.handle;
   return CUDA_SUCCESS;
 }
 
 CUresult served::cuStreamGetDevice(Client& client, CUstream stream, CUdevice* device) {
-  output(device) = client.ordinal_of(client.stream(stream)->context.device.handle);
+  given(device) = client.ordinal_of(client.stream(stream)->context.device.handle);
   return CUDA_SUCCESS;
 }
 
 CUresult served::cuStreamSetAttribute(Client& client, CUstream stream, CUstreamAttrID id,
                                       const CUstreamAttrValue* value) {
-  const CUlaunchAttribute attribute = for_driver<CUlaunchAttribute>(client, {id, {}, output(value)});
+  const CUlaunchAttribute attribute = for_driver<CUlaunchAttribute>(client, {id, {}, given(value)});
   return driver().cuStreamSetAttribute(client.stream(stream)->real, id, &attribute.value);
 }
 

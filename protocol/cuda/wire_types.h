@@ -65,5 +65,11 @@ inline void check(CUresult status) {
 inline void require(bool condition, CUresult otherwise = CUDA_ERROR_INVALID_VALUE) {
   if (!condition) throw Failure(otherwise);
 }
+// For a pointer that the API does not let be null.
+template <class Value>
+Value& given(Value* pointer) {
+  require(pointer != nullptr);
+  return *pointer;
+}
 
 }  // namespace calrun::cuda

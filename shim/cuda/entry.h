@@ -63,11 +63,4 @@ Result refuse(std::atomic_flag& reported, const char* function, const char* reas
   return kNotSupported;
 }
 
-// Where a call puts a result that the API does not let be null.
-template <class Value>
-Value& given(Value* pointer) {
-  require(pointer != nullptr);
-  return *pointer;
-}
-
 }  // namespace calrun::shim::cuda
