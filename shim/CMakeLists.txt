@@ -16,10 +16,10 @@ add_library(calrun_shim_core STATIC
 target_link_libraries(calrun_shim_core PUBLIC calrun_protocol)
 
 add_library(calrun_shim_opencl OBJECT
-  opencl/capabilities.cpp opencl/chain.cpp opencl/client.cpp opencl/contexts.cpp opencl/devices.cpp opencl/entry.cpp
+  opencl/capabilities.cpp opencl/chain.cpp opencl/client.cpp opencl/command_buffers.cpp opencl/contexts.cpp opencl/devices.cpp opencl/entry.cpp
   opencl/events.cpp opencl/forms.cpp opencl/kernels.cpp opencl/maps.cpp opencl/memory.cpp opencl/native_kernels.cpp
   opencl/programs.cpp opencl/queues.cpp opencl/shared_virtual_memory.cpp opencl/sources.cpp opencl/svm_calls.cpp
-  opencl/transfers.cpp ${generated}/entries.cpp)
+  opencl/transfers.cpp opencl/unified_memory.cpp opencl/usm_calls.cpp ${generated}/entries.cpp)
 target_link_libraries(calrun_shim_opencl PUBLIC calrun_shim_core calrun_protocol_opencl)
 add_dependencies(calrun_shim_opencl generate_opencl)
 

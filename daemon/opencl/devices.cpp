@@ -29,6 +29,24 @@ int32_t handlers::on_get_loader_info(Client& /*client*/, Request& request) {
   return CL_SUCCESS;
 }
 
+int32_t handlers::on_get_device_names(Client& client, Request& request) {
+  auto* device = Call(client, request).get_handle<cl_device_id>();
+  const auto query = request.in.get<cl_device_info>();
+  if (query != kSpirvInstructionSets && query != kSpirvExtensions) throw ProtocolError("that query gives no strings");
+  for (const char* name : info_array<const char*>(driver().clGetDeviceInfo, device, query)) {
+    request.out.put_array(std::string_view(name));
+  }
+  return CL_SUCCESS;
+}
+
+int32_t handlers::on_find_extension_function(Client& client, Request& request) {
+  Call call(client, request);
+  auto* platform = call.get_handle<cl_platform_id>();
+  const char* name = call.get_string();
+  request.out.put_array(std::string(name != nullptr && serves_extension_function(platform, name) ? 1 : 0, 1));
+  return CL_SUCCESS;
+}
+
 int32_t handlers::on_create_sub_devices(Client& client, Request& request) {
   Call call(client, request);
   auto* parent = call.get_handle<cl_device_id>();

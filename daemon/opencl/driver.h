@@ -14,6 +14,11 @@ using namespace calrun::opencl;
 // Loads the loader on first use. Without one, every function fails.
 const Driver& driver();
 
+// The Driver's extension functions are those of the first platform that has them as our headers declare them.
+// Call it for each platform, before any client is served.
+void adopt_extensions_of(cl_platform_id platform, bool with_command_buffers);
+bool serves_extension_function(cl_platform_id platform, const std::string& name);
+
 template <class Handle>
 struct Counting;
 
@@ -31,6 +36,7 @@ CALRUN_COUNTED(cl_sampler, Sampler)
 CALRUN_COUNTED(cl_program, Program)
 CALRUN_COUNTED(cl_kernel, Kernel)
 CALRUN_COUNTED(cl_event, Event)
+CALRUN_COUNTED(cl_command_buffer_khr, CommandBufferKHR)
 #undef CALRUN_COUNTED
 
 template <>

@@ -46,6 +46,40 @@ cl_int apply_argument(Client& client, Held<cl_kernel>& kernel, cl_uint index, Re
   return status;
 }
 
+struct LaunchOrder : Launch {
+  explicit LaunchOrder(Call& call)
+      : Launch(call.get_value<Launch>()),
+        offsets(call.get_array<size_t>(dimensions)),
+        global_sizes(call.get_array<size_t>(dimensions)),
+        local_sizes(call.get_array<size_t>(dimensions)) {}
+
+  // Reads the arguments that follow, and returns the kernel with them set.
+  cl_kernel prepare(Client& client, Reader& in) const {
+    Held<cl_kernel>& held = client.get<cl_kernel>(kernel);
+    for (cl_uint index = 0; index < held.arguments.size(); ++index)
+      require_success(apply_argument(client, held, index, in));
+    return held.handle();
+  }
+
+  const size_t* offsets;
+  const size_t* global_sizes;
+  const size_t* local_sizes;
+};
+
+// Sees to `output`, also if `prepare` or the launch fails.
+template <class Prepare, class Queueing>
+cl_int run_kernels(Client& client, Enqueue& call, Ticket output, const Prepare& prepare, const Queueing& enqueue) {
+  try {
+    prepare();
+    if (!output) return call.run(enqueue);
+    launch_in_turn(client, call, output, enqueue);
+    return CL_SUCCESS;
+  } catch (const Failure& failure) {
+    client.link().pay(output, failure.status);
+    throw;
+  }
+}
+
 }  // namespace
 
 int32_t handlers::on_create_kernels(Client& client, Request& request) {
@@ -76,29 +110,41 @@ int32_t handlers::on_set_argument(Client& client, Request& request) {
 
 int32_t handlers::on_launch(Client& client, Request& request) {
   Enqueue call(client, request);
-  const auto launch = call.get_value<Launch>();
-  const auto* offsets = call.get_array<size_t>(launch.dimensions);
-  const auto* global_sizes = call.get_array<size_t>(launch.dimensions);
-  const auto* local_sizes = call.get_array<size_t>(launch.dimensions);
+  const LaunchOrder launch(call);
   cl_kernel kernel = nullptr;
   const auto enqueue = [&](cl_command_queue queue, cl_uint waits, const cl_event* wait_list, cl_event* event) {
     if (launch.as_task != CL_FALSE) return driver().clEnqueueTask(queue, kernel, waits, wait_list, event);
-    return driver().clEnqueueNDRangeKernel(queue, kernel, launch.dimensions, offsets, global_sizes, local_sizes, waits,
-                                           wait_list, event);
+    return driver().clEnqueueNDRangeKernel(queue, kernel, launch.dimensions, launch.offsets, launch.global_sizes,
+                                           launch.local_sizes, waits, wait_list, event);
   };
-  try {
-    Held<cl_kernel>& held = client.get<cl_kernel>(launch.kernel);
-    for (cl_uint index = 0; index < held.arguments.size(); ++index) {
-      require_success(apply_argument(client, held, index, request.in));
-    }
-    kernel = held.handle();
-    if (!launch.output) return call.run(enqueue);
-    launch_in_turn(client, call, launch.output, enqueue);
-    return CL_SUCCESS;
-  } catch (const Failure& failure) {
-    client.link().pay(launch.output, failure.status);
-    throw;
-  }
+  return run_kernels(
+      client, call, launch.output, [&] { kernel = launch.prepare(client, request.in); }, enqueue);
+}
+
+int32_t handlers::on_record_launch(Client& client, Request& request) {
+  Call call(client, request);
+  auto* commands = call.get_handle<cl_command_buffer_khr>();
+  auto* queue = call.get_optional_handle<cl_command_queue>();
+  auto properties = call.get_properties<cl_properties>();
+  const auto waits = request.in.get_array<cl_sync_point_khr>();
+  const LaunchOrder launch(call);
+  cl_sync_point_khr point = 0;
+  require_success(driver().clCommandNDRangeKernelKHR(
+      commands, queue, properties, launch.prepare(client, request.in), launch.dimensions, launch.offsets,
+      launch.global_sizes, launch.local_sizes, static_cast<cl_uint>(waits.size()), waits.data(), &point, nullptr));
+  request.out.put(point);
+  return CL_SUCCESS;
+}
+
+int32_t handlers::on_run_command_buffer(Client& client, Request& request) {
+  Enqueue call(client, request);
+  const auto name = call.get_value<Name>();
+  cl_command_buffer_khr commands = nullptr;
+  return run_kernels(
+      client, call, call.get_value<Ticket>(), [&] { commands = client.get<cl_command_buffer_khr>(name).handle(); },
+      [&](cl_command_queue queue, cl_uint waits, const cl_event* wait_list, cl_event* event) {
+        return driver().clEnqueueCommandBufferKHR(1, &queue, commands, waits, wait_list, event);
+      });
 }
 
 }  // namespace calrun::worker::opencl

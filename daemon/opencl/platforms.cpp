@@ -49,6 +49,23 @@ std::vector<cl_device_id> all_devices_of(cl_platform_id platform) {
   return devices;
 }
 
+// Versions from 0.9.4 on have further commands, and from 0.9.5 on, a further parameter in each.
+bool has_known_command_buffers(cl_device_id device) {
+  if (!std::is_invocable_v<clCommandBarrierWithWaitListKHR_fn, cl_command_buffer_khr, cl_command_queue, cl_uint,
+                           const cl_sync_point_khr*, cl_sync_point_khr*, cl_mutable_command_khr*>) {
+    return false;
+  }
+  try {
+    const auto all = info_array<cl_name_version>(driver().clGetDeviceInfo, device, CL_DEVICE_EXTENSIONS_WITH_VERSION);
+    return std::any_of(all.begin(), all.end(), [](const cl_name_version& extension) {
+      return std::string_view(static_cast<const char*>(extension.name)) == CL_KHR_COMMAND_BUFFER_EXTENSION_NAME &&
+             extension.version < CL_MAKE_VERSION(0, 9, 4);
+    });
+  } catch (const Failure&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 std::vector<cl_device_id> devices_of(cl_platform_id platform, cl_device_type type) {
@@ -67,7 +84,10 @@ Platforms::Platforms(WorkerCounters& counters) : counters_(counters) {
   if (driver().clGetPlatformIDs(0, nullptr, &count) != CL_SUCCESS || count == 0) return;
   std::vector<cl_platform_id> ids(count);
   if (driver().clGetPlatformIDs(count, ids.data(), nullptr) != CL_SUCCESS) return;
-  for (cl_platform_id id : ids) platforms_.push_back({id, all_devices_of(id)});
+  for (cl_platform_id id : ids) {
+    const std::vector<cl_device_id>& devices = platforms_.emplace_back(Platform{id, all_devices_of(id)}).devices;
+    adopt_extensions_of(id, std::any_of(devices.begin(), devices.end(), has_known_command_buffers));
+  }
 }
 
 void Platforms::keep_for_a_while(cl_device_id sub_device) {

@@ -59,6 +59,24 @@ int32_t handlers::on_try_svm(Client& client, Request& request) {
   return CL_SUCCESS;
 }
 
+int32_t handlers::on_try_usm(Client& client, Request& request) {
+  Call call(client, request);
+  auto* context = call.get_handle<cl_context>();
+  auto* device = call.get_optional_handle<cl_device_id>();
+  auto properties = call.get_properties<cl_mem_properties_intel>();
+  const auto type = call.get_value<cl_unified_shared_memory_type_intel>();
+  const auto alignment = call.get_value<cl_uint>();
+  const auto size = call.get_value<size_t>();
+  const Driver& cl = driver();
+  cl_int status = CL_SUCCESS;
+  const auto on_device = type == CL_MEM_TYPE_DEVICE_INTEL ? cl.clDeviceMemAllocINTEL : cl.clSharedMemAllocINTEL;
+  void* allocation = type == CL_MEM_TYPE_HOST_INTEL
+                         ? cl.clHostMemAllocINTEL(context, properties, size, alignment, &status)
+                         : on_device(context, device, properties, size, alignment, &status);
+  if (allocation != nullptr) cl.clMemFreeINTEL(context, allocation);
+  return status;
+}
+
 int32_t handlers::on_reserve_svm(Client& client, Request& request) {
   auto* context = Call(client, request).get_handle<cl_context>();
   const auto& slab = client.reserved_svm().emplace_back(std::make_shared<SvmSlab>(context, request.in.get<size_t>()));

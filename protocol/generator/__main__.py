@@ -52,6 +52,8 @@ def render(api: Api) -> dict[str, str]:
         "originals": originals,
         "forwarded": [entry for entry in originals if entry.fate in (Fate.GENERATED, Fate.WRAPPED)],
         "exported": [entry for entry in api.entry_points if entry.function.name in api.dispatch_slots],
+        "extensions": [entry for entry in originals
+                       if entry.function.name not in api.dispatch_slots and entry.fate is not Fate.REFUSED],
     }
     names = templates.list_templates(extensions=["jinja"])
     return {name.removesuffix(".jinja"): templates.get_template(name).render(context) for name in names}

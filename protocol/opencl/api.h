@@ -9,5 +9,13 @@
 #define CL_USE_DEPRECATED_OPENCL_2_0_APIS
 #define CL_USE_DEPRECATED_OPENCL_2_1_APIS
 #define CL_USE_DEPRECATED_OPENCL_2_2_APIS
+#define CL_ENABLE_BETA_EXTENSIONS
 
 #include <CL/cl_icd.h>
+
+// Khronos's headers lack it.
+#ifdef __cplusplus
+extern "C"
+#endif
+    cl_int
+    clSetContentSizeBufferPoCL(cl_mem buffer, cl_mem content_size_buffer);

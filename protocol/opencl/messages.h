@@ -20,6 +20,10 @@ inline void require(bool condition, cl_int otherwise) {
 
 inline void require_success(cl_int status) { require(status == CL_SUCCESS, status); }
 
+// The queries of cl_khr_spirv_queries that answer with pointers to strings. Older headers lack them.
+inline constexpr cl_device_info kSpirvInstructionSets = 0x12B9;
+inline constexpr cl_device_info kSpirvExtensions = 0x12BA;
+
 using Triple = std::array<size_t, 3>;
 
 // Begins every command that goes into a queue. The names of its wait list follow.

@@ -42,5 +42,7 @@ template <>
 inline constexpr cl_int kInvalid<cl_kernel> = CL_INVALID_KERNEL;
 template <>
 inline constexpr cl_int kInvalid<cl_event> = CL_INVALID_EVENT;
+template <>
+inline constexpr cl_int kInvalid<cl_command_buffer_khr> = CL_INVALID_COMMAND_BUFFER_KHR;
 
 }  // namespace calrun::opencl

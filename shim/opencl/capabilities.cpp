@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "protocol/text.h"
+#include "shim/opencl/forms.h"
 
 namespace calrun::shim::opencl {
 namespace {
@@ -68,20 +69,68 @@ constexpr auto kForwarded = std::to_array<const char*>({
     "cl_arm_non_uniform_work_group_size",
 });
 
-bool is_withheld(const std::string& extension) {
+constexpr const char* kUsmExtension = "cl_intel_unified_shared_memory";
+
+struct Conditional {
+  std::string_view extension;
+  bool (*is_offered)(cl_device_id device);
+};
+
+// Extensions whose entry points are forwarded.
+constexpr auto kConditional = std::to_array<Conditional>({
+    {kUsmExtension, offers_usm},
+    {"cl_khr_il_program", has_core_twins},
+    {"cl_khr_create_command_queue", has_core_twins},
+    {"cl_khr_command_buffer", [](cl_device_id device) { return serves(device->platform, "clCreateCommandBufferKHR"); }},
+    {"cl_pocl_content_size",
+     [](cl_device_id device) { return serves(device->platform, "clSetContentSizeBufferPoCL"); }},
+});
+
+bool is_withheld(const std::string& extension, const Devices& devices) {
+  for (const Conditional& known : kConditional) {
+    if (known.extension == extension) return !std::all_of(devices.begin(), devices.end(), known.is_offered);
+  }
   return std::none_of(kForwarded.begin(), kForwarded.end(),
                       [&](const char* glob) { return matches_glob(glob, extension); });
 }
 
+std::string name_in(const cl_name_version& extension) {
+  const auto* name = static_cast<const char*>(extension.name);
+  return {name, strnlen(name, sizeof extension.name)};
+}
+
+cl_version version_in(const std::string& description) {
+  const std::vector<std::string> words = split(description, " .");
+  if (words.size() < 3) return 0;
+  return CL_MAKE_VERSION(parse_unsigned(words[1]).value_or(0), parse_unsigned(words[2]).value_or(0), 0);
+}
+
 }  // namespace
 
-std::string forwarded_extensions(const std::string& list) {
+bool serves(cl_platform_id platform, const char* function) {
+  size_t is_served = 0;
+  Query call(Op::kFindExtensionFunction, 0, nullptr, &is_served, Cache::kAlways);
+  call.put_handle(platform);
+  call.put_string(function);
+  call.send();
+  return is_served != 0;
+}
+
+bool offers_usm(cl_device_id device) {
+  return serves(device->platform, "clHostMemAllocINTEL") && shareable_svm_of(device) != 0;
+}
+
+bool has_core_twins(cl_device_id device) {
+  return version_in(info_string(forward::clGetDeviceInfo, device, CL_DEVICE_VERSION)) >= CL_MAKE_VERSION(2, 1, 0);
+}
+
+std::string forwarded_extensions(const std::string& list, const Devices& devices) {
   // The driver's spacing stays, so a list that loses nothing is the same to the byte.
   std::string kept = list;
   for (size_t start = kept.find_first_not_of(' '); start != std::string::npos;) {
     const size_t end = std::min(kept.find(' ', start), kept.size());
     const size_t next = kept.find_first_not_of(' ', end);
-    if (!is_withheld(kept.substr(start, end - start))) {
+    if (!is_withheld(kept.substr(start, end - start), devices)) {
       start = next;
     } else if (next != std::string::npos) {
       kept.erase(start, next - start);
@@ -92,12 +141,22 @@ std::string forwarded_extensions(const std::string& list) {
   return kept;
 }
 
-std::vector<cl_name_version> forwarded_extensions(std::vector<cl_name_version> list) {
-  std::erase_if(list, [](const cl_name_version& extension) {
-    const auto* name = static_cast<const char*>(extension.name);
-    return is_withheld(std::string(name, strnlen(name, sizeof extension.name)));
-  });
+std::vector<cl_name_version> forwarded_extensions(std::vector<cl_name_version> list, const Devices& devices) {
+  std::erase_if(list, [&](const cl_name_version& extension) { return is_withheld(name_in(extension), devices); });
+  for (cl_name_version& extension : list) {
+    // From 1.1 on, a pointer to ordinary memory is a valid argument.
+    if (name_in(extension) == kUsmExtension)
+      extension.version = std::min<cl_version>(extension.version, CL_MAKE_VERSION(1, 0, 0));
+  }
   return list;
+}
+
+cl_version forwarded_version(cl_version drivers) { return std::min<cl_version>(drivers, CL_MAKE_VERSION(3, 0, 0)); }
+
+std::string forwarded_version(std::string drivers) {
+  const cl_version version = version_in(drivers);
+  if (version == forwarded_version(version)) return drivers;
+  return "OpenCL 3.0" + drivers.substr(std::min(drivers.find(' ', std::size("OpenCL")), drivers.size()));
 }
 
 }  // namespace calrun::shim::opencl

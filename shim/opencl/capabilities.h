@@ -9,8 +9,20 @@
 
 namespace calrun::shim::opencl {
 
-// The driver's list, without the extensions that calrun does not forward or does not know.
-std::string forwarded_extensions(const std::string& list);
-std::vector<cl_name_version> forwarded_extensions(std::vector<cl_name_version> list);
+// Whether the worker can serve calls of this extension function on this platform.
+bool serves(cl_platform_id platform, const char* function);
+bool offers_usm(cl_device_id device);
+// Whether it has the core calls that those of cl_khr_il_program and cl_khr_create_command_queue became.
+bool has_core_twins(cl_device_id device);
+
+// The driver's list, without the extensions that calrun does not know, or does not forward for all of `devices`.
+using Devices = std::vector<cl_device_id>;
+std::string forwarded_extensions(const std::string& list, const Devices& devices);
+std::vector<cl_name_version> forwarded_extensions(std::vector<cl_name_version> list, const Devices& devices);
+
+// At most 3.0: later versions have entry points beyond the end of our dispatch table.
+cl_version forwarded_version(cl_version drivers);
+// For text such as "OpenCL 3.0 PoCL".
+std::string forwarded_version(std::string drivers);
 
 }  // namespace calrun::shim::opencl

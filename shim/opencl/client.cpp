@@ -104,6 +104,8 @@ void destroy(Object& object) {
         --object.owner->unset_user_events();
       }
       return destroy_as<_cl_event>(object);
+    case Tag::kCommandBuffer:
+      return destroy_as<_cl_command_buffer_khr>(object);
     case Tag::kPlatform:
     case Tag::kReleased:
       return;

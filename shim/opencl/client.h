@@ -8,6 +8,7 @@
 #include "shim/core/transfers.h"
 #include "shim/opencl/objects.h"
 #include "shim/opencl/shared_virtual_memory.h"
+#include "shim/opencl/unified_memory.h"
 
 namespace calrun::shim::opencl {
 
@@ -20,8 +21,10 @@ class Client {
 
   Connection& connection() { return connection_; }
   SharedVirtualMemory& svm() { return svm_; }
+  UnifiedMemory& usm() { return usm_; }
   Transfers& transfers() { return transfers_; }
   const std::vector<cl_platform_id>& platforms() const { return platforms_; }
+  const std::vector<cl_device_id>& root_devices() const { return root_devices_; }
   cl_device_id root_device(Name name) const;
   // While there are any, the application may go on preparing the data of commands that it has queued.
   std::atomic<size_t>& unset_user_events() { return unset_user_events_; }
@@ -81,10 +84,11 @@ class Client {
   Connection& connection_;
   Transfers transfers_;
   SharedVirtualMemory svm_;
+  UnifiedMemory usm_;
   Names names_;
   std::tuple<ObjectPool<_cl_platform_id>, ObjectPool<_cl_device_id>, ObjectPool<_cl_context>,
              ObjectPool<_cl_command_queue>, ObjectPool<_cl_mem>, ObjectPool<_cl_sampler>, ObjectPool<_cl_program>,
-             ObjectPool<_cl_kernel>, ObjectPool<_cl_event>>
+             ObjectPool<_cl_kernel>, ObjectPool<_cl_event>, ObjectPool<_cl_command_buffer_khr>>
       pools_;
   std::vector<cl_platform_id> platforms_;
   std::vector<cl_device_id> root_devices_;
@@ -114,6 +118,9 @@ template <class Kind>
 Ref<Kind> adopt(Kind* handle) {
   return Ref<Kind>(handle, false);
 }
+
+// In events.cpp. Returns when the command has completed or failed.
+void await_event(_cl_event& event);
 
 // In memory.cpp. Tells the worker, and sees to what must wait for the driver.
 void release_in_worker(_cl_mem& memory);

@@ -27,11 +27,24 @@ cl_int CL_API_CALL get_loader_info(cl_uint query, size_t room, void* value, size
   });
 }
 
-// The driver still decides whether the device knows the query at all.
-template <class Value>
-Value withheld(cl_device_id device, cl_device_info query) {
-  info<Value>(forward::clGetDeviceInfo, device, query);
-  return 0;
+// The driver still decides whether the device knows the query at all, and how long the answer is.
+std::vector<std::byte> withheld(cl_device_id device, cl_device_info query) {
+  return std::vector<std::byte>(info_array<std::byte>(forward::clGetDeviceInfo, device, query).size());
+}
+
+Devices roots_of(cl_platform_id platform) {
+  Devices devices = Client::get().root_devices();
+  std::erase_if(devices, [&](cl_device_id device) { return platform != nullptr && device->platform != platform; });
+  return devices;
+}
+
+// The answer is an array of pointers, so the strings must be here, and stay.
+std::vector<const char*> name_list(_cl_device_id& device, cl_device_info query) {
+  Reply reply = device.owner->call(Op::kGetDeviceNames, device.name, query);
+  const std::lock_guard lock(device.mutex);
+  std::vector<const char*> names;
+  while (!reply.payload.empty()) names.push_back(device.names.emplace(reply.payload.get_text()).first->c_str());
+  return names;
 }
 
 }  // namespace
@@ -68,10 +81,15 @@ cl_int manual::clGetPlatformInfo(cl_platform_id platform, cl_platform_info param
   const InfoTarget target{param_value_size, param_value, param_value_size_ret};
   const auto query = forward::clGetPlatformInfo;
   if (param_name == CL_PLATFORM_EXTENSIONS)
-    return target.give(forwarded_extensions(info_string(query, platform, param_name)));
+    return target.give(forwarded_extensions(info_string(query, platform, param_name), roots_of(platform)));
   if (param_name == CL_PLATFORM_EXTENSIONS_WITH_VERSION) {
-    return target.give(forwarded_extensions(info_array<cl_name_version>(query, platform, param_name)));
+    return target.give(
+        forwarded_extensions(info_array<cl_name_version>(query, platform, param_name), roots_of(platform)));
   }
+  if (param_name == CL_PLATFORM_VERSION)
+    return target.give(forwarded_version(info_string(query, platform, param_name)));
+  if (param_name == CL_PLATFORM_NUMERIC_VERSION)
+    return target.give(forwarded_version(info<cl_version>(query, platform, param_name)));
   if (param_name == CL_PLATFORM_NAME && Client::get().connection().settings().custom_platform_name) {
     return target.give(info_string(query, platform, param_name) + " (aggregated by calrun)");
   }
@@ -102,19 +120,32 @@ cl_int manual::clGetDeviceInfo(cl_device_id device, cl_device_info param_name, s
     case CL_DEVICE_REFERENCE_COUNT:
       return target.give(device->is_permanent ? 1 : device->references.load());
     case CL_DEVICE_EXTENSIONS:
-      return target.give(forwarded_extensions(info_string(query, device, param_name)));
+      return target.give(forwarded_extensions(info_string(query, device, param_name), {device}));
     case CL_DEVICE_EXTENSIONS_WITH_VERSION:
-      return target.give(forwarded_extensions(info_array<cl_name_version>(query, device, param_name)));
+      return target.give(forwarded_extensions(info_array<cl_name_version>(query, device, param_name), {device}));
+    case CL_DEVICE_VERSION:
+      return target.give(forwarded_version(info_string(query, device, param_name)));
+    case CL_DEVICE_NUMERIC_VERSION:
+      return target.give(forwarded_version(info<cl_version>(query, device, param_name)));
+    case kSpirvInstructionSets:
+    case kSpirvExtensions:
+      return target.give(name_list(*device, param_name));
     case CL_DEVICE_SVM_CAPABILITIES:
       return target.give(shareable_svm_of(device));
+    case CL_DEVICE_HOST_MEM_CAPABILITIES_INTEL:
+    case CL_DEVICE_DEVICE_MEM_CAPABILITIES_INTEL:
+    case CL_DEVICE_SINGLE_DEVICE_SHARED_MEM_CAPABILITIES_INTEL:
+    case CL_DEVICE_CROSS_DEVICE_SHARED_MEM_CAPABILITIES_INTEL:
+      if (offers_usm(device)) return target.forward_to(query, device, param_name);
+      [[fallthrough]];
+    case CL_DEVICE_SHARED_SYSTEM_MEM_CAPABILITIES_INTEL:
     case CL_DEVICE_DEVICE_ENQUEUE_CAPABILITIES:
     case CL_DEVICE_QUEUE_ON_DEVICE_PROPERTIES:
-      return target.give(withheld<cl_bitfield>(device, param_name));
     case CL_DEVICE_MAX_ON_DEVICE_QUEUES:
     case CL_DEVICE_MAX_ON_DEVICE_EVENTS:
     case CL_DEVICE_QUEUE_ON_DEVICE_MAX_SIZE:
     case CL_DEVICE_QUEUE_ON_DEVICE_PREFERRED_SIZE:
-      return target.give(withheld<cl_uint>(device, param_name));
+      return target.give(withheld(device, param_name));
     default:
       return target.forward_to(query, device, param_name);
   }
@@ -141,12 +172,17 @@ void* manual::clGetExtensionFunctionAddress(const char* func_name) {
   if (name == "clIcdGetPlatformIDsKHR") return reinterpret_cast<void*>(kDispatchTable.clGetPlatformIDs);
   if (name == "clGetKernelSubGroupInfoKHR") return reinterpret_cast<void*>(kDispatchTable.clGetKernelSubGroupInfoKHR);
   if (name == "clGetICDLoaderInfoOCLICD") return reinterpret_cast<void*>(get_loader_info);
-  log::debug("extension function {} is not offered", name);
-  return nullptr;
+  void* function = extension_function(name);
+  if (function == nullptr) log::debug("extension function {} is not offered", name);
+  return function;
 }
 
 void* manual::clGetExtensionFunctionAddressForPlatform(cl_platform_id platform, const char* func_name) {
   if (platform != nullptr) check(platform);
+  // Programs take a function's presence for the extension's.
+  if (platform != nullptr && func_name != nullptr && extension_function(func_name) != nullptr &&
+      !serves(platform, func_name))
+    return nullptr;
   return manual::clGetExtensionFunctionAddress(func_name);
 }
 

@@ -24,6 +24,11 @@ void watch(_cl_event& event, cl_int trigger) {
   event.owner->post(Op::kWatchEvent, EventWatch{event.name, trigger, reached.ticket()});
 }
 
+void watch_for_completion(_cl_event& event) {
+  const std::lock_guard lock(event.mutex);
+  if (event.status > CL_COMPLETE) watch(event, CL_COMPLETE);
+}
+
 void poll(_cl_event& event) {
   Client& client = *event.owner;
   const std::lock_guard lock(event.mutex);
@@ -49,6 +54,12 @@ cl_int execution_status(_cl_event& event) {
 }
 
 }  // namespace
+
+void await_event(_cl_event& event) {
+  watch_for_completion(event);
+  if (event.status > CL_COMPLETE)
+    learn(event, outcome_of(event.owner->connection().await(event.reached[CL_COMPLETE]), CL_COMPLETE));
+}
 
 cl_event manual::clCreateUserEvent(cl_context context, cl_int* /*errcode_ret*/) {
   Client& client = Client::get();
@@ -85,15 +96,10 @@ cl_int manual::clWaitForEvents(cl_uint num_events, const cl_event* event_list) {
   Client& client = Client::get();
   const std::span events(event_list, num_events);
   for (cl_event event : events) require(client.check(event).context == events[0]->context, CL_INVALID_CONTEXT);
-  for (cl_event event : events) {
-    const std::lock_guard lock(event->mutex);
-    if (event->status > CL_COMPLETE) watch(*event, CL_COMPLETE);
-  }
+  for (cl_event event : events) watch_for_completion(*event);
   bool any_failed = false;
   for (cl_event event : events) {
-    if (event->status > CL_COMPLETE) {
-      learn(*event, outcome_of(client.connection().await(event->reached[CL_COMPLETE]), CL_COMPLETE));
-    }
+    await_event(*event);
     any_failed = any_failed || event->status < CL_COMPLETE;
   }
   client.connection().settle();

@@ -1,7 +1,7 @@
 // Kernel arguments stay in the shim and travel with each launch.
 
 #include "protocol/log.h"
-#include "shim/opencl/forms.h"
+#include "shim/opencl/transfers.h"
 
 namespace calrun::shim::opencl {
 namespace {
@@ -95,7 +95,9 @@ struct Range {
   std::array<const size_t*, 3> offsets_and_sizes;
 };
 
-cl_int launch(Enqueue& call, cl_kernel kernel, const Range& range, cl_bool as_task) {
+// Returns the launch's shape. `output` makes the ticket for what the kernel prints.
+template <class Output>
+Shape put_launch(Call& call, cl_kernel kernel, const Range& range, cl_bool as_task, const Output& output) {
   // No device has more, and a wild count must not be read.
   constexpr cl_uint kMostDimensions = 3;
   const Name name = call.name_of(kernel);
@@ -109,8 +111,7 @@ cl_int launch(Enqueue& call, cl_kernel kernel, const Range& range, cl_bool as_ta
     }
     call.join_context(argument.content.object->context.get());
   }
-  const Ticket output = kernel->program->may_print ? call.client().connection().kernel_output() : Ticket();
-  call.put_value(Launch{name, range.dimensions, as_task, output});
+  call.put_value(Launch{name, range.dimensions, as_task, kernel->program->may_print ? output() : Ticket()});
   const size_t range_start = call.out().bytes().size();
   for (const size_t* values : range.offsets_and_sizes) call.out().put_array(values, range.dimensions);
 
@@ -120,8 +121,26 @@ cl_int launch(Enqueue& call, cl_kernel kernel, const Range& range, cl_bool as_ta
     shape.add(argument.content.traits);
     put(call.out(), argument.content, argument.bytes.data());
   }
-  call.send(shape);
+  return shape;
+}
+
+cl_int send_launch(const Schedule& schedule, cl_kernel kernel, const Range& range, cl_bool as_task) {
+  Enqueue call(Op::kLaunch, schedule.queue, schedule.wait_count, schedule.wait_list, schedule.event);
+  call.send(put_launch(call, kernel, range, as_task, [&] { return call.client().connection().kernel_output(); }));
   return call.result();
+}
+
+cl_int launch(const Schedule& schedule, cl_kernel kernel, const Range& range, cl_bool as_task) {
+  UnifiedMemory& usm = Client::get().usm();
+  if (!usm.any()) return send_launch(schedule, kernel, range, as_task);
+  check(schedule.queue);
+  std::vector<const void*> addresses;
+  for (const Argument& argument : check(kernel).arguments) {
+    if (argument.content.address != 0) addresses.push_back(reinterpret_cast<const void*>(argument.content.address));
+  }
+  usm.track(addresses, kernel->has_indirect_access, schedule.event,
+            [&](cl_event* event) { send_launch(schedule.with(event), kernel, range, as_task); });
+  return CL_SUCCESS;
 }
 
 }  // namespace
@@ -146,6 +165,7 @@ cl_kernel manual::clCloneKernel(cl_kernel source_kernel, cl_int* errcode_ret) {
   ++kernel->program->kernels;
   kernel->function = source_kernel->function;
   kernel->arguments = source_kernel->arguments;
+  kernel->has_indirect_access = source_kernel->has_indirect_access;
   return kernel.detach();
 }
 
@@ -168,14 +188,36 @@ cl_int manual::clEnqueueNDRangeKernel(cl_command_queue command_queue, cl_kernel 
                                       const size_t* global_work_offset, const size_t* global_work_size,
                                       const size_t* local_work_size, cl_uint num_events_in_wait_list,
                                       const cl_event* event_wait_list, cl_event* event) {
-  Enqueue call(Op::kLaunch, command_queue, num_events_in_wait_list, event_wait_list, event);
-  return launch(call, kernel, {work_dim, {global_work_offset, global_work_size, local_work_size}}, CL_FALSE);
+  return launch({command_queue, CL_FALSE, num_events_in_wait_list, event_wait_list, event}, kernel,
+                {work_dim, {global_work_offset, global_work_size, local_work_size}}, CL_FALSE);
 }
 
 cl_int manual::clEnqueueTask(cl_command_queue command_queue, cl_kernel kernel, cl_uint num_events_in_wait_list,
                              const cl_event* event_wait_list, cl_event* event) {
-  Enqueue call(Op::kLaunch, command_queue, num_events_in_wait_list, event_wait_list, event);
-  return launch(call, kernel, {}, CL_TRUE);
+  return launch({command_queue, CL_FALSE, num_events_in_wait_list, event_wait_list, event}, kernel, {}, CL_TRUE);
+}
+
+cl_int manual::clCommandNDRangeKernelKHR(cl_command_buffer_khr command_buffer, cl_command_queue command_queue,
+                                         const cl_properties* properties, cl_kernel kernel, cl_uint work_dim,
+                                         const size_t* global_work_offset, const size_t* global_work_size,
+                                         const size_t* local_work_size, cl_uint num_sync_points_in_wait_list,
+                                         const cl_sync_point_khr* sync_point_wait_list, cl_sync_point_khr* sync_point,
+                                         cl_mutable_command_khr* mutable_handle) {
+  Call call(Op::kRecordLaunch);
+  call.put_handle(command_buffer);
+  call.put_optional_handle(command_queue);
+  require(mutable_handle == nullptr, CL_INVALID_VALUE);
+  require((sync_point_wait_list == nullptr) == (num_sync_points_in_wait_list == 0),
+          CL_INVALID_SYNC_POINT_WAIT_LIST_KHR);
+  call.put_properties(properties);
+  call.out().put_array(sync_point_wait_list, num_sync_points_in_wait_list);
+  put_launch(call, kernel, {work_dim, {global_work_offset, global_work_size, local_work_size}}, CL_FALSE, [&] {
+    command_buffer->may_print = true;
+    return Ticket();
+  });
+  call.send();
+  if (sync_point != nullptr) *sync_point = call.reply().get<cl_sync_point_khr>();
+  return CL_SUCCESS;
 }
 
 cl_int manual::clGetKernelInfo(cl_kernel kernel, cl_kernel_info param_name, size_t param_value_size, void* param_value,

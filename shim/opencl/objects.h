@@ -8,6 +8,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -39,7 +40,8 @@ enum class Tag : uint32_t {
   kSampler,
   kProgram,
   kKernel,
-  kEvent
+  kEvent,
+  kCommandBuffer
 };
 
 struct Object {
@@ -145,6 +147,8 @@ struct _cl_device_id : calrun::shim::opencl::Object {
   static constexpr auto kTag = calrun::shim::opencl::Tag::kDevice;
   cl_platform_id platform = nullptr;
   calrun::shim::opencl::Ref<_cl_device_id> parent;
+  // What answers have pointed to.
+  std::set<std::string> names;
 };
 
 struct _cl_context : calrun::shim::opencl::Object {
@@ -163,6 +167,7 @@ struct _cl_context : calrun::shim::opencl::Object {
 struct _cl_command_queue : calrun::shim::opencl::Object {
   static constexpr auto kTag = calrun::shim::opencl::Tag::kQueue;
   cl_device_id device = nullptr;
+  bool is_in_order = true;
 };
 
 struct _cl_mem : calrun::shim::opencl::Object {
@@ -208,6 +213,8 @@ struct _cl_kernel : calrun::shim::opencl::Object {
   // The same for all kernel objects of one function of one build.
   calrun::shim::Shape function;
   std::vector<calrun::shim::opencl::Argument> arguments;
+  // It may reach shared memory through pointers that are not its arguments.
+  bool has_indirect_access = false;
 };
 
 struct _cl_event : calrun::shim::opencl::Object {
@@ -223,6 +230,12 @@ struct _cl_event : calrun::shim::opencl::Object {
   bool is_polled = false;
   // Indexed by the status that they wait for, from CL_COMPLETE to CL_SUBMITTED.
   std::array<calrun::shim::Completion, 3> reached;
+};
+
+struct _cl_command_buffer_khr : calrun::shim::opencl::Object {
+  static constexpr auto kTag = calrun::shim::opencl::Tag::kCommandBuffer;
+  calrun::shim::opencl::Ref<_cl_command_queue> queue;
+  std::atomic<bool> may_print{false};
 };
 
 // NOLINTEND(bugprone-reserved-identifier)

@@ -1,5 +1,6 @@
 #include <filesystem>
 
+#include "shim/opencl/capabilities.h"
 #include "shim/opencl/forms.h"
 
 namespace calrun::shim::opencl {
@@ -159,6 +160,11 @@ cl_program manual::clCreateProgramWithIL(cl_context context, const void* il, siz
   cl_program program = forward::clCreateProgramWithIL(context, il, length, errcode_ret);
   program->may_print = true;
   return for_devices(program, nullptr, 0);
+}
+
+cl_program manual::clCreateProgramWithILKHR(cl_context context, const void* il, size_t length, cl_int* errcode_ret) {
+  require(has_core_twins(check(context).devices.front().get()), kNotSupported);
+  return manual::clCreateProgramWithIL(context, il, length, errcode_ret);
 }
 
 cl_program manual::clCreateProgramWithBuiltInKernels(cl_context context, cl_uint num_devices,

@@ -1,11 +1,13 @@
 #include "protocol/log.h"
+#include "shim/opencl/capabilities.h"
 #include "shim/opencl/forms.h"
 
 namespace calrun::shim::opencl {
 namespace {
 
-cl_command_queue on_device(cl_command_queue queue, cl_device_id device) {
+cl_command_queue on_device(cl_command_queue queue, cl_device_id device, cl_command_queue_properties properties) {
   queue->device = device;
+  queue->is_in_order = (properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE) == 0;
   return queue;
 }
 
@@ -20,16 +22,25 @@ void refuse_device_queue(cl_command_queue_properties properties) {
 
 cl_command_queue manual::clCreateCommandQueue(cl_context context, cl_device_id device,
                                               cl_command_queue_properties properties, cl_int* errcode_ret) {
-  return on_device(forward::clCreateCommandQueue(context, device, properties, errcode_ret), device);
+  return on_device(forward::clCreateCommandQueue(context, device, properties, errcode_ret), device, properties);
 }
 
 cl_command_queue manual::clCreateCommandQueueWithProperties(cl_context context, cl_device_id device,
                                                             const cl_queue_properties* properties,
                                                             cl_int* errcode_ret) {
+  cl_command_queue_properties bits = 0;
   for (size_t i = 0; i < length_of(properties); i += 2) {
-    if (properties[i] == CL_QUEUE_PROPERTIES) refuse_device_queue(properties[i + 1]);
+    if (properties[i] == CL_QUEUE_PROPERTIES) bits |= properties[i + 1];
   }
-  return on_device(forward::clCreateCommandQueueWithProperties(context, device, properties, errcode_ret), device);
+  refuse_device_queue(bits);
+  return on_device(forward::clCreateCommandQueueWithProperties(context, device, properties, errcode_ret), device, bits);
+}
+
+cl_command_queue manual::clCreateCommandQueueWithPropertiesKHR(cl_context context, cl_device_id device,
+                                                               const cl_queue_properties_khr* properties,
+                                                               cl_int* errcode_ret) {
+  require(has_core_twins(&check(device)), kNotSupported);
+  return manual::clCreateCommandQueueWithProperties(context, device, properties, errcode_ret);
 }
 
 cl_int manual::clReleaseCommandQueue(cl_command_queue command_queue) {

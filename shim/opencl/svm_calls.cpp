@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "protocol/log.h"
+#include "shim/opencl/capabilities.h"
 #include "shim/opencl/chain.h"
 
 namespace calrun::shim::opencl {
@@ -82,8 +83,12 @@ cl_int manual::clEnqueueSVMMemFill(cl_command_queue command_queue, void* svm_ptr
                                    const cl_event* event_wait_list, cl_event* event) {
   check_svm(command_queue, svm_ptr, size);
   require(pattern_size <= sizeof(cl_long16), CL_INVALID_VALUE);
-  return forward::clEnqueueSVMMemFill(command_queue, svm_ptr, pattern, pattern_size, size, num_events_in_wait_list,
-                                      event_wait_list, event);
+  const std::array<const void*, 1> target = {svm_ptr};
+  Client::get().usm().track(target, false, event, [&](cl_event* made) {
+    forward::clEnqueueSVMMemFill(command_queue, svm_ptr, pattern, pattern_size, size, num_events_in_wait_list,
+                                 event_wait_list, made);
+  });
+  return CL_SUCCESS;
 }
 
 cl_int manual::clEnqueueSVMMap(cl_command_queue command_queue, cl_bool blocking_map, cl_map_flags flags, void* svm_ptr,
@@ -121,14 +126,21 @@ cl_int manual::clEnqueueSVMMigrateMem(cl_command_queue command_queue, cl_uint nu
 cl_int manual::clSetKernelExecInfo(cl_kernel kernel, cl_kernel_exec_info param_name, size_t param_value_size,
                                    const void* param_value) {
   check(kernel);
-  // What vendors add here is for extensions that are not advertised.
-  require(param_value != nullptr &&
-              (param_name == CL_KERNEL_EXEC_INFO_SVM_PTRS || param_name == CL_KERNEL_EXEC_INFO_SVM_FINE_GRAIN_SYSTEM),
-          CL_INVALID_VALUE);
-  if (param_name == CL_KERNEL_EXEC_INFO_SVM_FINE_GRAIN_SYSTEM && param_value_size == sizeof(cl_bool)) {
-    require(*static_cast<const cl_bool*>(param_value) == CL_FALSE, kNotSupported);
-  }
-  return forward::clSetKernelExecInfo(kernel, param_name, param_value_size, param_value);
+  const bool is_usm = param_name >= CL_KERNEL_EXEC_INFO_INDIRECT_HOST_ACCESS_INTEL &&
+                      param_name <= CL_KERNEL_EXEC_INFO_USM_PTRS_INTEL && offers_usm(kernel->context->devices[0].get());
+  // What else vendors add here is for extensions that are not advertised.
+  require(
+      is_usm || param_name == CL_KERNEL_EXEC_INFO_SVM_PTRS || param_name == CL_KERNEL_EXEC_INFO_SVM_FINE_GRAIN_SYSTEM,
+      CL_INVALID_VALUE);
+  require(param_value != nullptr, CL_INVALID_VALUE);
+  const bool is_on = param_value_size != sizeof(cl_bool) || *static_cast<const cl_bool*>(param_value) != CL_FALSE;
+  if (param_name == CL_KERNEL_EXEC_INFO_SVM_FINE_GRAIN_SYSTEM && param_value_size == sizeof(cl_bool))
+    require(!is_on, kNotSupported);
+  forward::clSetKernelExecInfo(
+      kernel, param_name == CL_KERNEL_EXEC_INFO_USM_PTRS_INTEL ? CL_KERNEL_EXEC_INFO_SVM_PTRS : param_name,
+      param_value_size, param_value);
+  if (is_on) kernel->has_indirect_access = true;
+  return CL_SUCCESS;
 }
 
 }  // namespace calrun::shim::opencl

@@ -137,9 +137,7 @@ cl_int enqueue_transfer(const Schedule& schedule, Direction direction, const Par
   return call.result();
 }
 
-}  // namespace
-
-cl_int transfer(const Schedule& schedule, Direction direction, const Part& part, const HostRegion& host) {
+cl_int order_transfer(const Schedule& schedule, Direction direction, const Part& part, const HostRegion& host) {
   const bool is_staged_into_svm =
       direction == Direction::kToHost && !host.is_contiguous() && Client::get().svm().contains(host.start);
   if (!is_staged_into_svm) return enqueue_transfer(schedule, direction, part, host);
@@ -148,6 +146,18 @@ cl_int transfer(const Schedule& schedule, Direction direction, const Part& part,
   chain.then([&](const Schedule& step) { enqueue_transfer(step, direction, part, host); });
   chain.then_on_host([] {});
   return chain.finish(part.region.geometry == Geometry::kImage ? CL_COMMAND_READ_IMAGE : CL_COMMAND_READ_BUFFER_RECT);
+}
+
+}  // namespace
+
+cl_int transfer(const Schedule& schedule, Direction direction, const Part& part, const HostRegion& host) {
+  UnifiedMemory& usm = Client::get().usm();
+  if (!usm.any()) return order_transfer(schedule, direction, part, host);
+  const std::array<const void*, 2> ends = {
+      host.start, part.region.geometry == Geometry::kSvm ? reinterpret_cast<void*>(part.region.origin[0]) : nullptr};
+  usm.track(ends, false, schedule.event,
+            [&](cl_event* event) { order_transfer(schedule.with(event), direction, part, host); });
+  return CL_SUCCESS;
 }
 
 cl_int manual::clEnqueueReadBuffer(cl_command_queue command_queue, cl_mem buffer, cl_bool blocking_read, size_t offset,

@@ -12,6 +12,8 @@ struct Schedule {
   cl_uint wait_count;
   const cl_event* wait_list;
   cl_event* event;
+
+  Schedule with(cl_event* other_event) const { return {queue, blocking, wait_count, wait_list, other_event}; }
 };
 
 // Bytes or pixels that have been checked against their memory object.

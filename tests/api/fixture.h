@@ -13,6 +13,9 @@
 #include "protocol/opencl/info_readers.h"
 #include "tests/support/compute.h"
 
+// Where there is a `platform`.
+#define EXTENSION_FUNCTION(name) reinterpret_cast<name##_fn>(clGetExtensionFunctionAddressForPlatform(platform, #name))
+
 namespace calrun::test {
 
 using opencl::info;
@@ -20,6 +23,9 @@ using opencl::info_array;
 using opencl::info_string;
 
 struct ApiTest : ::testing::Test, Compute {
+  bool has_extension(const char* name) const {
+    return info_string(clGetDeviceInfo, device, CL_DEVICE_EXTENSIONS).append(" ").find(name) != std::string::npos;
+  }
   // PoCL withholds it from a program that was linked with options.
   cl_kernel make_kernel_without_argument_info(const char* name, const char* source) {
     cl_program part = make_program(source);

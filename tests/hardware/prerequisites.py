@@ -1,4 +1,4 @@
-"""Where tests find NVIDIA's own software. It is no part of the bundle."""
+"""Where tests find the vendors' own software. It is no part of the bundle."""
 
 import os
 import re
@@ -8,7 +8,7 @@ import pytest
 
 from support.harness import BUILD
 
-INSTALLERS = {"cuda-compat": "micromamba", "cuda-bindings": "pip"}
+INSTALLERS = {"cuda-compat": "micromamba", "cuda-bindings": "pip", "intel-opencl": "micromamba"}
 
 
 def cache_entry(name):

@@ -9,9 +9,6 @@ from support.harness import SOURCE
 
 # Their first run compiles kernels for minutes on a small machine.
 LONG = 500
-# Not advertised, because they are not forwarded.
-WITHHELD_EXTENSIONS = {"cl_khr_command_buffer", "cl_pocl_content_size"}
-WITHHELD_QUERIES = re.compile("CL_DEVICE_COMMAND_BUFFER_")
 
 
 def bare_and_forwarded(shell, *command, **options):
@@ -23,19 +20,19 @@ def bare_and_forwarded(shell, *command, **options):
     return bare, forwarded.stdout
 
 
-def test_clinfo_differs_only_in_what_is_withheld(shell):
-    def facts(output, withheld=()):
+def test_clinfo_says_the_same(shell):
+    def facts(output):
         found = {}
         for line in output.splitlines():
             name, *words = re.sub(r"^\[.*?\]", "", line).split() or [""]
             # PoCL derives these from the memory that is free at the moment.
-            if not WITHHELD_QUERIES.match(name) and not re.search("MEM_(ALLOC_)?SIZE|IMAGE.*MAX", name):
-                found[name] = [word for word in words if word.split(":")[0] not in withheld]
+            if not re.search("MEM_(ALLOC_)?SIZE|IMAGE.*MAX", name):
+                found[name] = words
         return found
 
     bare, forwarded = bare_and_forwarded(shell, "clinfo", "--raw")
     assert len(facts(bare)) > 90
-    assert facts(forwarded) == facts(bare, WITHHELD_EXTENSIONS)
+    assert facts(forwarded) == facts(bare)
 
 
 def test_clpeak_runs_the_same_measurements(shell):

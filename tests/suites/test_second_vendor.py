@@ -1,0 +1,37 @@
+"""Intel's CPU runtime, for what PoCL 3.1 lacks: USM, SPIR-V, and a second platform."""
+
+import re
+import shutil
+
+import pytest
+
+from hardware.prerequisites import installed
+
+
+@pytest.fixture
+def intel():
+    root = installed("intel-opencl")
+    # It needs its own libstdc++.
+    return {"OCL_ICD_VENDORS": root / "etc/OpenCL/vendors", "LD_LIBRARY_PATH": root / "lib"}
+
+
+@pytest.mark.parametrize(("prefix", "left_out"), [((), "-*Forwarded*"), (("calrun",), "")], ids=["bare", "forwarded"])
+def test_usm_svm_and_spirv_work(shell, intel, prefix, left_out):
+    output = shell.output(*prefix, "api-tests", f"--gtest_filter=*Usm*:*Svm*:*Spirv*:*Versions*{left_out}", env=intel)
+    assert "Usm.ABlockingFreeWaits" in output and "SKIPPED" not in output
+
+
+def test_two_platforms_each_have_their_own_devices_and_extensions_and_both_compute(shell, intel):
+    vendors = shutil.copytree(intel["OCL_ICD_VENDORS"], shell.directory / "vendors")
+    shutil.copy("/etc/OpenCL/vendors/pocl.icd", vendors)
+    env = intel | {"OCL_ICD_VENDORS": vendors}
+    job = ("/usr/bin/python3", "-c", """if True:
+        import numpy, pyopencl, pyopencl.array
+        for platform in pyopencl.get_platforms():
+            [device] = platform.get_devices()
+            queue = pyopencl.CommandQueue(context := pyopencl.Context([device]))
+            print(platform.name, device.name, device.platform == platform, "unified_shared" in device.extensions,
+                  (pyopencl.array.arange(queue, 3, dtype=numpy.int32) * 2).get())""")
+    bare = shell.output(*job, env=env)
+    assert sorted(re.findall(r"True (\w+) \[0 2 4\]", bare)) == ["False", "True"]
+    assert shell.output("calrun", *job, env=env) == bare
