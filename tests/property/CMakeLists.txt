@@ -1,0 +1,18 @@
+# add_property_program(API SOURCE SUPPORT_LIBRARY)
+function(add_property_program api source support)
+  add_executable(property-${api} ${source})
+  target_link_libraries(property-${api} PRIVATE ${support})
+  target_compile_options(property-${api} PRIVATE ${quick_to_compile})
+endfunction()
+
+add_property_program(opencl opencl.cpp test_support)
+if(TARGET cuda_test_support)
+  add_property_program(cuda cuda.cpp cuda_test_support)
+  add_dependencies(property-cuda cuda_test cuda_test_kernels)
+  # An rpath would lead to the toolkit's stub, and not to a driver.
+  set_target_properties(property-cuda PROPERTIES SKIP_BUILD_RPATH ON)
+endif()
+if(TARGET ze_test_support)
+  add_property_program(level-zero level_zero.cpp ze_test_support)
+  add_dependencies(property-level-zero ze_test ze_test_kernels)
+endif()
