@@ -21,6 +21,11 @@ bool guards_device_memory() {
   return guards;
 }
 
+bool packs_small_allocations() {
+  static const bool packs = setting("CAL_TEST_ZE_PACK") == "1";
+  return packs;
+}
+
 bool reachable(const Allocation& allocation, const Use& use) {
   if (allocation.origin != Origin::kReserved || use.size == 0) return true;
   for (size_t at = use.offset / kDevicePage * kDevicePage; at < use.offset + use.size; at += kDevicePage) {
@@ -46,6 +51,12 @@ Pages::Pages(size_t size, size_t alignment, bool shareable, const void* hint) : 
     munmap(data_, size_);
     fail(ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY);
   }
+}
+
+Pages::Pages() : size_(kHostPage) {
+  void* page = mmap(nullptr, size_, PROT_NONE, MAP_ANONYMOUS | MAP_NORESERVE | MAP_PRIVATE, -1, 0);
+  require(page != MAP_FAILED, ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY);
+  data_ = static_cast<std::byte*>(page);
 }
 
 Pages::~Pages() { munmap(data_, size_); }
@@ -89,7 +100,13 @@ std::shared_ptr<Allocation> new_allocation(const std::shared_ptr<Context>& conte
   }
   const bool shareable = type == ZE_MEMORY_TYPE_DEVICE && origin == Origin::kAllocated;
   if (shareable) allocation->charge.emplace(*device, size);
-  allocation->base = allocation->pages.emplace(size, std::max(alignment, kHostPage), shareable, hint).data();
+  // With a mapping for each, vm.max_map_count would allow only some 65,000 allocations.
+  if (shareable && packs_small_allocations() && std::max(size, alignment) <= kHostPage) {
+    allocation->pages.emplace();
+  } else {
+    allocation->pages.emplace(size, std::max(alignment, kHostPage), shareable, hint);
+  }
+  allocation->base = allocation->pages->data();
   allocation->protect();
   the<AddressMap>()[allocation->base] = allocation;
   return allocation;

@@ -13,6 +13,8 @@ constexpr size_t kDevicePage = 64 << 10;
 class Pages {
  public:
   Pages(size_t size, size_t alignment, bool shareable, const void* hint = nullptr);
+  // One private page with no gap beside it, so that the kernel merges it with its like.
+  Pages();
   Pages(const Pages&) = delete;
   ~Pages();
 
