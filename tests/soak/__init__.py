@@ -1,0 +1,1 @@
+"""The soak test: clients that check their results, under random kills and stops."""
