@@ -1,0 +1,1 @@
+"""The benchmark of many idle clients and many live objects."""
