@@ -2,7 +2,7 @@ set(generated ${PROJECT_BINARY_DIR}/generated/opencl)
 set_source_files_properties(${generated}/handlers.cpp PROPERTIES GENERATED TRUE
   SKIP_UNITY_BUILD_INCLUSION ON)
 
-add_library(calrun_daemon_common STATIC common/programs.cpp)
+add_library(calrun_daemon_common STATIC common/programs.cpp common/start_lock.cpp common/suspects.cpp)
 target_link_libraries(calrun_daemon_common PUBLIC calrun_protocol)
 
 add_executable(calrun
@@ -13,22 +13,26 @@ add_dependencies(calrun generate_opencl)
 set_target_properties(calrun PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CALRUN_BIN})
 
 add_executable(calrun-supervisor
-  supervisor/holders.cpp supervisor/main.cpp supervisor/processes.cpp supervisor/service.cpp supervisor/watch.cpp
-  supervisor/worker_process.cpp)
+  supervisor/holders.cpp supervisor/main.cpp supervisor/processes.cpp supervisor/service.cpp supervisor/status.cpp
+  supervisor/watch.cpp supervisor/worker_process.cpp supervisor/workers.cpp)
 target_link_libraries(calrun-supervisor PRIVATE calrun_daemon_common nlohmann_json::nlohmann_json)
 
 add_library(calrun_worker_core STATIC
-  worker/backend.cpp worker/client_link.cpp worker/driver_library.cpp worker/handle_table.cpp
-  worker/print_desk.cpp worker/reception.cpp worker/segments.cpp worker/session.cpp worker/working_directory.cpp)
+  worker/backend.cpp worker/backlog.cpp worker/client_link.cpp worker/driver_library.cpp worker/handle_table.cpp
+  worker/lifeline.cpp worker/print_desk.cpp worker/reception.cpp worker/segments.cpp worker/session.cpp
+  worker/working_directory.cpp)
 target_link_libraries(calrun_worker_core PUBLIC calrun_daemon_common)
 
-add_executable(calrun-worker
-  worker_main.cpp opencl/backend.cpp opencl/client.cpp opencl/devices.cpp opencl/driver.cpp opencl/events.cpp
+add_library(calrun_worker_opencl STATIC
+  opencl/backend.cpp opencl/client.cpp opencl/devices.cpp opencl/driver.cpp opencl/events.cpp
   opencl/kernels.cpp opencl/memory.cpp opencl/platforms.cpp opencl/printing.cpp opencl/programs.cpp opencl/queues.cpp
   opencl/signature.cpp opencl/svm.cpp opencl/transfers.cpp opencl/user_events.cpp opencl/watcher.cpp
   ${generated}/handlers.cpp)
-target_link_libraries(calrun-worker PRIVATE calrun_worker_core calrun_protocol_opencl ${CMAKE_DL_LIBS})
-add_dependencies(calrun-worker generate_opencl)
+target_link_libraries(calrun_worker_opencl PUBLIC calrun_worker_core calrun_protocol_opencl ${CMAKE_DL_LIBS})
+add_dependencies(calrun_worker_opencl generate_opencl)
+
+add_executable(calrun-worker worker_main.cpp)
+target_link_libraries(calrun-worker PRIVATE calrun_worker_opencl)
 
 if(CALRUN_CUDA)
   # Static, so that the worker runs on a host that lacks them.
@@ -37,6 +41,7 @@ if(CALRUN_CUDA)
   set_source_files_properties(${PROJECT_BINARY_DIR}/generated/cuda/handlers.cpp PROPERTIES GENERATED TRUE
   SKIP_UNITY_BUILD_INCLUSION ON)
   add_library(calrun_worker_cuda STATIC
+    cuda/awaited_values.cpp
     cuda/backend.cpp cuda/capture.cpp cuda/client.cpp cuda/client_text.cpp cuda/code_traits.cpp cuda/context.cpp
     cuda/context_calls.cpp cuda/copies.cpp cuda/device_mask.cpp cuda/devices.cpp cuda/driver.cpp cuda/graphs.cpp
     cuda/host_calls.cpp cuda/jit_options.cpp cuda/kernel_arguments.cpp cuda/launches.cpp cuda/ledger.cpp cuda/machine.cpp
@@ -53,7 +58,8 @@ if(CALRUN_LEVEL_ZERO)
   set(generated ${PROJECT_BINARY_DIR}/generated/level_zero)
   set_source_files_properties(${generated}/handlers.cpp PROPERTIES GENERATED TRUE SKIP_UNITY_BUILD_INCLUSION ON)
   add_library(calrun_worker_level_zero STATIC
-    level_zero/backend.cpp level_zero/client.cpp level_zero/devices.cpp level_zero/driver.cpp level_zero/ledger.cpp
+    level_zero/addresses.cpp level_zero/backend.cpp level_zero/client.cpp level_zero/devices.cpp level_zero/driver.cpp
+    level_zero/ledger.cpp
     level_zero/lists.cpp level_zero/machine.cpp level_zero/memory.cpp level_zero/modules.cpp level_zero/queues.cpp
     level_zero/waits.cpp level_zero/watcher.cpp ${generated}/handlers.cpp)
   target_link_libraries(calrun_worker_level_zero PUBLIC calrun_worker_core calrun_protocol_level_zero ${CMAKE_DL_LIBS})

@@ -1,5 +1,7 @@
 // calrun-worker, started by the supervisor: the worker's core together with the API that it is to serve.
 
+#include <malloc.h>
+
 #include "daemon/common/programs.h"
 #include "daemon/opencl/backend.h"
 #include "daemon/worker/reception.h"
@@ -34,6 +36,8 @@ int main(int count, char** arguments) {
 #ifdef CALRUN_LEVEL_ZERO
   if (count > 1 && arguments[1] == worker::level_zero::kCountDevices) _exit(worker::level_zero::count_devices());
 #endif
+  // Left to itself, glibc raises this after each large free, and would keep hundreds of megabytes of former clients'.
+  mallopt(M_MMAP_THRESHOLD, 128 << 10);
   // Every way out is _exit: sessions may still be inside a driver, whose destructors must not run under them.
   std::unique_ptr<SharedMemory> counters;
   std::unique_ptr<worker::PrintDesk> print_desk;

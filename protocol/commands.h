@@ -20,7 +20,7 @@ enum class CoreOp : uint16_t {
   kFetchReply,     // uint64_t word of the call whose reply did not fit
 };
 
-// The status of a core call, or of any call that the service could not carry out. No API uses this value.
+// The status of a call that the service could not carry out. Any reply is the text of why. No API uses this value.
 inline constexpr int32_t kServiceFailure = INT32_MIN;
 
 // An object, as named by the client that created it. Index 0 is the null handle.

@@ -44,6 +44,13 @@ Descriptor attachment_of(msghdr& packet) {
   return Descriptor(number);
 }
 
+ucred credentials_of(int socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) throw_errno("cannot identify the peer");
+  return peer;
+}
+
 }  // namespace
 
 void Hello::encode(Writer& writer) const {
@@ -129,14 +136,11 @@ std::optional<Message> receive_message(int socket) {
   return message;
 }
 
-pid_t check_peer(int socket) {
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) throw_errno("cannot identify the peer");
-  if (peer.uid != geteuid()) {
-    throw Error(text("a service serves one user, and user {} is not user {}", peer.uid, geteuid()));
-  }
-  return peer.pid;
+pid_t peer_of(int socket) { return credentials_of(socket).pid; }
+
+void check_peer(int socket) {
+  const uid_t user = credentials_of(socket).uid;
+  if (user != geteuid()) throw Error(text("a service serves one user, and user {} is not user {}", user, geteuid()));
 }
 
 std::optional<Message> ask_service(int socket, const std::string& path, MessageKind kind, Bytes payload) {

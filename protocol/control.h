@@ -27,15 +27,18 @@ enum class MessageKind : uint64_t {
   // To the supervisor
   kHello,   // A Hello. The worker answers, with the session's memory attached.
   kHold,    // Text: a workload's id. Stay while the sender or that workload lives.
-  kStatus,  // Answered with the status as JSON text.
-  kQuit,    // Answered, and then closed when the service ends.
+  kStatus,  // Answered with a file that has the status as JSON text.
+  kQuit,    // Whether to stop at once. Answered, and then closed when the service ends.
+  kEvict,   // A client's pid. Answered when what it held is released, or else with the text of a warning.
   // To whoever asked
   kAccepted,
   kRefused,  // Text: why. Also sent later, when a client loses its worker.
   // To a worker
-  kAdopt,    // The client's pid, with its socket attached.
+  kAdopt,    // The client's seat, with its socket attached.
   kMute,     // Let go of stderr.
   kSegment,  // From a client, with a staging segment attached.
+  // From a worker, which also sends kRefused with a seat before the text
+  kReleased,  // A seat whose session has ended.
 };
 
 struct Message {
@@ -71,8 +74,10 @@ bool wait_readable(int socket, Timeout timeout);
 // Empty if the peer has gone or sent nothing. Throws VersionMismatch or ProtocolError.
 std::optional<Message> receive_message(int socket);
 
-// The peer's process id. Throws Error if it belongs to another user.
-pid_t check_peer(int socket);
+// 0 if it is in another pid namespace.
+pid_t peer_of(int socket);
+// Throws Error if the peer belongs to another user.
+void check_peer(int socket);
 
 // Sends a request to the service at the other end, and returns its kAccepted, or nothing if it hung up first.
 // Throws Error, with advice, if the service refuses, is of another version or user, or stays silent.

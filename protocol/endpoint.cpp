@@ -49,15 +49,19 @@ Descriptor new_socket() {
 
 }  // namespace
 
-std::string runtime_socket_path(const Environment& environment, const std::string& name) {
-  constexpr size_t kLongestHost = 48;
+std::string host_name() {
+  constexpr size_t kLongest = 48;
   utsname system{};
   uname(&system);
-  const std::string_view host = std::string_view(static_cast<char*>(system.nodename)).substr(0, kLongestHost);
+  return std::string(static_cast<char*>(system.nodename)).substr(0, kLongest);
+}
+
+std::string runtime_socket_path(const Environment& environment, const std::string& name) {
   for (const std::string_view base :
        {value_of(environment, "XDG_RUNTIME_DIR"), value_of(environment, "TMPDIR"), std::string_view("/tmp")}) {
     const std::string directory = text("{}/calrun-{}", base, geteuid());
-    if (base.starts_with('/') && make_private_directory(directory)) return text("{}/{}.{}", directory, name, host);
+    if (base.starts_with('/') && make_private_directory(directory))
+      return text("{}/{}.{}", directory, name, host_name());
   }
   throw Error(text("/tmp/calrun-{} is not a private directory of this user; set TMPDIR to a writable one", geteuid()));
 }
@@ -78,6 +82,12 @@ Descriptor connect_to(const std::string& path) {
     if (errno != EINTR) throw_errno("cannot connect to the service at " + path);
   }
   return socket;
+}
+
+bool is_listened_at(const std::string& path) {
+  const Descriptor socket = new_socket();
+  fcntl(socket.get(), F_SETFL, O_NONBLOCK);
+  return connect(socket.get(), Address(path).get(), sizeof(sockaddr_un)) == 0 || errno != ECONNREFUSED;
 }
 
 Descriptor listen_at(const std::string& path) {

@@ -22,15 +22,23 @@ class RangeMap {
   // The addresses have been used again, so whatever lay there is gone.
   void add(Range range) {
     if (range.size == 0) return;
-    while (overlaps(range.start, range.size)) ranges_.erase(ranges_.lower_bound(range.start + range.size - 1));
+    erase_overlapping(range.start, range.size);
     const uint64_t start = range.start;
     ranges_.emplace(start, std::move(range));
+  }
+  void erase_overlapping(uint64_t start, size_t size) {
+    while (size != 0 && overlaps(start, size)) ranges_.erase(ranges_.lower_bound(start + size - 1));
   }
   void erase(uint64_t start) { ranges_.erase(start); }
   template <class Condition>
   void erase_if(const Condition& condition) {
     std::erase_if(ranges_, [&](const auto& entry) { return condition(entry.second); });
   }
+  template <class Visit>
+  void for_each(const Visit& visit) const {
+    for (const auto& [start, range] : ranges_) visit(range);
+  }
+  size_t size() const { return ranges_.size(); }
   void clear() { ranges_.clear(); }
 
  private:

@@ -7,6 +7,7 @@
 //   ├─ chores       completions after which the client has data to move
 //   ├─ callbacks    completions after which the client calls the application
 //   ├─ deferred     the first error of a posted command
+//   ├─ lifeline     whether the session has ended
 //   └─ words        completions, worker to client
 //
 // Replies and bulk data are in staging segments, which the client creates and attaches as it needs them.
@@ -61,18 +62,14 @@ struct alignas(uint64_t) DeferredError {
 };
 
 struct SessionLayout {
+  static constexpr uint32_t kCut = 1U << 30;
+
   RingLayout ring;
   NoticeList chores;
   NoticeList callbacks;
   alignas(kCacheLine) std::atomic<DeferredError> deferred;  // The worker sets it if clear; the client clears it.
+  alignas(kCacheLine) std::atomic<uint32_t> lifeline;       // The worker, or at its death the kernel, sets kCut.
   alignas(kCacheLine) std::array<CompletionWord, kCompletionWords> words;  // Word 0 is never used.
-};
-
-// The page that a worker shares with its supervisor. The worker writes it.
-struct WorkerCounters {
-  std::atomic<uint64_t> contexts_created;
-  std::atomic<uint64_t> sessions;  // Includes those whose client has gone and whose objects are not yet released.
-  std::atomic<bool> is_spent;      // A fault has ended its context for good, so it must get no more clients.
 };
 
 static_assert(std::atomic<uint64_t>::is_always_lock_free && sizeof(DeferredError) == sizeof(uint64_t));

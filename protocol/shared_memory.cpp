@@ -1,8 +1,10 @@
 #include "protocol/shared_memory.h"
 
+#include <linux/magic.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 
 #include <boost/interprocess/mapped_region.hpp>
 
@@ -40,7 +42,10 @@ Descriptor create_sealed_file(const char* name, size_t size) {
 SharedMemory::SharedMemory(const Descriptor& file, size_t least_size, void* address) {
   const int seals = fcntl(file.get(), F_GET_SEALS);
   struct stat facts {};
-  if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || fstat(file.get(), &facts) != 0 ||
+  // A file of huge pages could fail to supply one, which is a SIGBUS.
+  struct statfs system {};
+  if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || fstatfs(file.get(), &system) != 0 ||
+      system.f_type == HUGETLBFS_MAGIC || fstat(file.get(), &facts) != 0 ||
       static_cast<size_t>(facts.st_size) < least_size) {
     throw ProtocolError("shared memory is missing, unsealed or too small");
   }

@@ -13,14 +13,25 @@ Client::Client(Machine& its_machine, std::shared_ptr<ClientLink> its_link)
 
 Client::~Client() {
   if (board) board->abandon();
+  machine.print_desk.leave(this);
   // Kernels of one context may use the memory of another.
-  for (const auto& context : contexts_) finish_work(*context);
+  for (const auto& context : contexts_) finish_work(*context, true);
   if (!contexts_.empty()) make_current(contexts_.front()->real.get());
   for (const auto& [start, size] : mappings) driver().cuMemUnmap(start, size);
+  free_memory_of_graphs();
   ranges.clear();
   ledger.clear();
   board.reset();
   make_current(nullptr);
+}
+
+// The driver keeps what a graph has allocated also when the graph is gone. Freeing what is not allocated just fails.
+void Client::free_memory_of_graphs() {
+  if (contexts_.empty()) return;
+  ranges.for_each([&](const Range& range) {
+    if (range.kind != Range::kOfGraph) return;
+    machine.release_later(contexts_.front()->real, [start = range.start] { driver().cuMemFree_v2(start); });
+  });
 }
 
 int32_t Client::execute(uint16_t op, Request& request) {
@@ -31,6 +42,9 @@ int32_t Client::execute(uint16_t op, Request& request) {
 
   int32_t status = CUDA_SUCCESS;
   try {
+    if (const auto refusal =
+            check_object_limit(ledger.size() + ranges.size(), op < kOpNames.size() ? kOpNames[op] : ""))
+      throw Explained(CUDA_ERROR_OUT_OF_MEMORY, *refusal);
     status = handle(op, *this, request);
   } catch (const Failure& failure) {
     if (const auto* explained = dynamic_cast<const Explained*>(&failure)) text.remark(explained->explanation);
@@ -49,13 +63,14 @@ int32_t Client::execute(uint16_t op, Request& request) {
 
   Trailer trailer = ranges.take_newest();
   trailer.has_text = text.any() ? 1 : 0;
+  trailer.is_worth_retrying = std::exchange(is_memory_on_its_way_, false) && status == CUDA_ERROR_OUT_OF_MEMORY ? 1 : 0;
   request.out.put(trailer);
   return status;
 }
 
 void Client::note(int32_t status) {
   if (!is_sticky(status) || std::exchange(knows_of_fault_, true)) return;
-  machine.note_fault();
+  const std::string suspects = machine.note_fault();
   bool may_have_asserted = false;
   for (const auto& context : contexts_) {
     for (const auto& stream : context->streams()) {
@@ -70,9 +85,9 @@ void Client::note(int32_t status) {
   const char* name = "an error";
   driver().cuGetErrorName(static_cast<CUresult>(status), &name);
   text.remark(
-      calrun::text("the shared CUDA context has ended with {}, by a kernel of this process or of another "
-                   "client of worker {}; new processes get a fresh one, and CAL_GROUP keeps clients apart",
-                   name, getpid()));
+      calrun::text("the shared CUDA context of worker {} has ended with {}{}; new processes get a fresh one, and "
+                   "CAL_GROUP keeps clients apart",
+                   getpid(), name, suspects));
 }
 
 Device& Client::device(CUdevice ordinal_untrusted) const {
@@ -89,7 +104,7 @@ CUdevice Client::ordinal_of(CUdevice real) const {
 
 void Client::open_context(CUcontext handle, Device& device) {
   if (handle == nullptr || context_names_.contains(handle)) throw ProtocolError("a new context's handle is taken");
-  Context& made = *contexts_.emplace_back(std::make_unique<Context>(handle, device));
+  Context& made = *contexts_.emplace_back(std::make_unique<Context>(handle, device, link));
   context_names_[handle] = &made;
   ledger.add(key_of(made), {});
 }
@@ -100,7 +115,7 @@ void Client::rename_context(CUcontext handle, CUcontext new_handle) {
   renamed.handle = new_handle;
 }
 
-void Client::finish_work(Context& context) {
+void Client::finish_work(Context& context, bool has_gone) {
   const Current current(context.real.get());
   while (!context.captures.empty()) abandon_capture(*context.captures.begin()->first);
   const std::vector<std::shared_ptr<Stream>> streams = context.streams();
@@ -111,9 +126,17 @@ void Client::finish_work(Context& context) {
       note(failure.status);
     }
   }
+  Clock::time_point last_try = Clock::now();
   for (const auto& stream : streams) {
     for (watcher.poll(); watcher.is_watching(stream.get()); watcher.poll()) {
       std::this_thread::sleep_for(watcher.poll_period());
+      if (!has_gone || Clock::now() - last_try < std::chrono::milliseconds(100)) continue;
+      last_try = Clock::now();
+      try {
+        awaited_values.meet_all(context, ranges);
+      } catch (const Failure& failure) {
+        note(failure.status);
+      }
     }
   }
 }

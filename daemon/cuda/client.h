@@ -1,5 +1,6 @@
 #pragma once
 
+#include "daemon/cuda/awaited_values.h"
 #include "daemon/cuda/client_text.h"
 #include "daemon/cuda/host_calls.h"
 #include "daemon/cuda/ranges.h"
@@ -17,6 +18,8 @@ class Client : public ApiSession {
   int32_t execute(uint16_t op, Request& request) override;
   Timeout poll_period() const override { return watcher.poll_period(); }
   void poll() override { watcher.poll(); }
+  // A bare driver also blocks when its queue is full, so programs cannot count on a later call.
+  bool may_hold_commands() const override { return false; }
 
   Device& device(CUdevice ordinal_untrusted) const;
   // CU_DEVICE_INVALID if the client does not see it.
@@ -47,6 +50,16 @@ class Client : public ApiSession {
   // Gives the client the graph if the capture succeeds.
   CUresult end_capture(const Stream& origin, CUgraph* graph);
 
+  // Runs `allocate` again if it finds no memory, once the reaper has given back what it has. The reaper may be waiting
+  // for a later command of this client's, so a long wait is left to the caller's thread.
+  template <class Allocate>
+  CUresult with_all_memory(const Allocate& allocate) {
+    const CUresult status = allocate();
+    if (status != CUDA_ERROR_OUT_OF_MEMORY) return status;
+    is_memory_on_its_way_ = !machine.reaper.drain(std::chrono::milliseconds(5));
+    return allocate();
+  }
+
   // Call it with every status that the client is told.
   void note(int32_t status);
   const HostCalls& host_calls() const;
@@ -59,6 +72,7 @@ class Client : public ApiSession {
   Ledger ledger;
   Ranges ranges;
   Watcher watcher;
+  AwaitedValues awaited_values;
   std::optional<HostCalls> board;
   // Of all kernels that the client has put into any graph.
   CodeTraits traits_of_graphs;
@@ -73,7 +87,8 @@ class Client : public ApiSession {
 
  private:
   void abandon_capture(const Stream& origin);
-  void finish_work(Context& context);
+  void finish_work(Context& context, bool has_gone = false);
+  void free_memory_of_graphs();
 
   std::vector<std::unique_ptr<Context>> contexts_;
   std::unordered_map<CUcontext, Context*> context_names_;
@@ -81,6 +96,7 @@ class Client : public ApiSession {
   Context* current_ = nullptr;
   uint32_t commands_ = 0;
   bool knows_of_fault_ = false;
+  bool is_memory_on_its_way_ = false;
 };
 
 }  // namespace calrun::worker::cuda

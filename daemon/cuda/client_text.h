@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "daemon/worker/print_desk.h"
 #include "protocol/wire.h"
 
 namespace calrun::worker::cuda {
@@ -35,7 +36,7 @@ class ClientText {
 
   // A line of calrun's own. Each is shown once.
   void remark(const std::string& line);
-  void add_output(Bytes output) { output_.insert(output_.end(), output.begin(), output.end()); }
+  void add_output(Bytes output) { keep_output(output_, output); }
   void add_failed_assertions();
 
   bool any() const { return !remarks_.empty() || !driver_log_.empty() || !output_.empty() || !assertions_.empty(); }

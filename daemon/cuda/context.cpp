@@ -10,7 +10,7 @@ void spoil_capture(const Stream& stream) { driver().cuStreamQuery(stream.real); 
 
 }  // namespace
 
-Stream::Stream(Context& owner, Role its_role, int priority) : context(owner), role(its_role) {
+Stream::Stream(Context& owner, Role its_role, int priority) : context(owner), role(its_role), activity(owner.link) {
   const Current current(context.real.get());
   check(driver().cuStreamCreateWithPriority(&real, CU_STREAM_NON_BLOCKING, priority));
 }
@@ -31,8 +31,8 @@ Event Stream::mark() const {
 
 void Stream::wait_for(const Stream& other) const { check(driver().cuStreamWaitEvent(real, other.mark().get(), 0)); }
 
-Context::Context(CUcontext its_handle, Device& its_device)
-    : handle(its_handle), device(its_device), real(device.hold_context()), id(next_id()) {}
+Context::Context(CUcontext its_handle, Device& its_device, std::shared_ptr<ClientLink> its_link)
+    : handle(its_handle), device(its_device), link(std::move(its_link)), real(device.hold_context()), id(next_id()) {}
 
 Context::~Context() {
   for (CUevent event : spare_events_) driver().cuEventDestroy_v2(event);

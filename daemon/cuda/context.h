@@ -7,6 +7,7 @@
 #include <set>
 
 #include "daemon/cuda/machine.h"
+#include "daemon/worker/activity.h"
 
 namespace calrun::worker::cuda {
 
@@ -22,6 +23,10 @@ struct Stream {
   Stream& operator=(const Stream&) = delete;
   ~Stream();
 
+  void finish_through(uint64_t command) {
+    finished = std::max(finished, command);
+    activity.finish_through(command);
+  }
   bool is_busy() const { return finished < submitted; }
   bool is_capturing() const;
   // An event after all that the stream has now.
@@ -31,6 +36,7 @@ struct Stream {
   Context& context;
   const Role role;
   CUstream real = nullptr;
+  Activity activity;
   // Counts of commands.
   uint64_t submitted = 0;
   uint64_t finished = 0;
@@ -43,7 +49,7 @@ struct Stream {
 // For the session's thread only. It must outlive its streams and marks.
 class Context {
  public:
-  Context(CUcontext its_handle, Device& its_device);
+  Context(CUcontext its_handle, Device& its_device, std::shared_ptr<ClientLink> its_link);
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
   ~Context();
@@ -69,6 +75,7 @@ class Context {
 
   CUcontext handle;
   Device& device;
+  const std::shared_ptr<ClientLink> link;
   const RealContext real;
   const uint64_t id;
   // The streams on which a capture began, and its graph.

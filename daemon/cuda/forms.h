@@ -124,7 +124,7 @@ class Create : public Call {
 
   template <class Function>
   CUresult run(const Function& function) {
-    return status_ = client_.machine.with_all_memory(function);
+    return status_ = client_.with_all_memory(function);
   }
   template <class Kind>
   void put_output(Array<Kind>& made) {

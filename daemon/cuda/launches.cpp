@@ -21,8 +21,8 @@ void collect_output_after(Client& client, const std::shared_ptr<Stream>& stream,
     if (!has_turn && !desk.try_begin(&client)) return;
     // The driver writes the output when it synchronises.
     driver().cuEventSynchronize(done.get());
-    client.text.add_output(desk.collect());
-    desk.end();
+    client.text.add_output(desk.collect(&client));
+    desk.end(&client);
   });
 }
 
@@ -32,12 +32,13 @@ CUresult run_kernels(Client& client, CUstream handle, CodeTraits traits, const L
   if (stream->is_capturing()) client.traits_of_graphs.include(std::exchange(traits, {}));
   const bool has_turn = traits.may_print && take_turn_to_print(client);
   try {
-    stream->context.prepare(*stream);
+    client.enqueue_on(handle);
+    if (!stream->is_capturing()) stream->activity.launch(stream->submitted);
     check(launch(stream->real));
     if (traits.may_assert) stream->last_that_may_assert = stream->submitted;
     if (traits.may_print) collect_output_after(client, stream, has_turn);
   } catch (const Failure&) {
-    if (has_turn) client.machine.print_desk.end();
+    if (has_turn) client.machine.print_desk.end(&client);
     throw;
   }
   return CUDA_SUCCESS;

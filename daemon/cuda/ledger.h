@@ -40,6 +40,7 @@ class Ledger {
     return {kKindOf<Kind>, number_of(handle)};
   }
 
+  size_t size() const { return entries_.size(); }
   Entry* find(Key key_untrusted);
   // Throws the API's code for an invalid handle of that kind.
   Entry& get(Key key_untrusted);

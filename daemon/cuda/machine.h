@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 
+#include "daemon/common/suspects.h"
 #include "daemon/cuda/device_mask.h"
 #include "daemon/cuda/driver.h"
 #include "daemon/cuda/reaper.h"
@@ -70,19 +71,11 @@ class Machine {
 
   // Starts the driver on first use. Throws what its cuInit gives.
   std::vector<Device*> devices_for(const char* mask, const char* order);
-  // Takes the worker out of service: its context will never work again.
-  void note_fault() { counters_.is_spent = true; }
+  // Takes the worker out of service: its context will never work again. Returns who may be at fault.
+  std::string note_fault() { return record_fault(counters_, Fault::kOfDevice); }
 
   // Has the reaper call `release` with the context current.
   void release_later(RealContext context, std::function<void()> release);
-  // Runs `allocate` again if it finds no memory, once the reaper has given back what it has.
-  template <class Allocate>
-  CUresult with_all_memory(const Allocate& allocate) {
-    const CUresult status = allocate();
-    if (status != CUDA_ERROR_OUT_OF_MEMORY) return status;
-    reaper.drain(std::chrono::minutes(1));
-    return allocate();
-  }
 
   PrintDesk& print_desk;
   Reaper reaper;

@@ -67,15 +67,14 @@ std::shared_ptr<void> released_later(Machine& machine, RealContext context, std:
 }
 
 CUresult served::cuMemAlloc_v2(Client& client, CUdeviceptr* start, size_t size) {
-  check(client.machine.with_all_memory([&] { return driver().cuMemAlloc_v2(start, size); }));
+  check(client.with_all_memory([&] { return driver().cuMemAlloc_v2(start, size); }));
   if (size != 0) own_allocation(client, *start, size);
   return CUDA_SUCCESS;
 }
 
 CUresult served::cuMemAllocPitch_v2(Client& client, CUdeviceptr* start, size_t* pitch, size_t width, size_t height,
                                     unsigned element) {
-  check(client.machine.with_all_memory(
-      [&] { return driver().cuMemAllocPitch_v2(start, pitch, width, height, element); }));
+  check(client.with_all_memory([&] { return driver().cuMemAllocPitch_v2(start, pitch, width, height, element); }));
   if (*start != 0) own_allocation(client, *start, *pitch * height);
   return CUDA_SUCCESS;
 }
@@ -99,8 +98,7 @@ CUresult served::cuMemAllocFromPoolAsync(Client& client, CUdeviceptr* start, siz
                                          CUstream handle) {
   to_driver<CUmemoryPool>(client, pool);
   const Stream& stream = client.enqueue_on(handle);
-  check(
-      client.machine.with_all_memory([&] { return driver().cuMemAllocFromPoolAsync(start, size, pool, stream.real); }));
+  check(client.with_all_memory([&] { return driver().cuMemAllocFromPoolAsync(start, size, pool, stream.real); }));
   if (stream.is_capturing()) {
     client.ranges.add({Range::kOfGraph, *start, size});
   } else {

@@ -78,7 +78,7 @@ int32_t handlers::on_load(Client& client, Request& request) {
   const Image image(client, request.in);
   CUlibrary library = nullptr;
   CUmodule module = nullptr;
-  const CUresult status = client.machine.with_all_memory([&] {
+  const CUresult status = client.with_all_memory([&] {
     // Without the option that says the binary is preserved, the driver keeps a copy.
     return is_library ? driver().cuLibraryLoadData(&library, image.get(), jit.options(), jit.values(), jit.count(),
                                                    nullptr, nullptr, 0)

@@ -36,6 +36,11 @@ class Ranges {
   void check(CUdeviceptr address_untrusted, size_t size_untrusted);
   void erase(CUdeviceptr start) { ranges_.erase(start); }
   void erase_owned_by(Ledger::Key owner);
+  size_t size() const { return ranges_.size(); }
+  template <class Visit>
+  void for_each(const Visit& visit) const {
+    ranges_.for_each(visit);
+  }
   void clear() { ranges_.clear(); }
 
   // The last that was added, once.

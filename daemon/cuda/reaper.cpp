@@ -13,9 +13,9 @@ void Reaper::add(std::function<void()> release) {
   changed_.notify_all();
 }
 
-void Reaper::drain(std::chrono::milliseconds patience) {
+bool Reaper::drain(std::chrono::milliseconds patience) {
   std::unique_lock lock(mutex_);
-  changed_.wait_for(lock, patience, [this, goal = added_] { return released_ >= goal; });
+  return changed_.wait_for(lock, patience, [this, goal = added_] { return released_ >= goal; });
 }
 
 void Reaper::work() {

@@ -12,8 +12,8 @@ namespace calrun::worker::cuda {
 class Reaper {
  public:
   void add(std::function<void()> release);
-  // Waits until all that was added before has been released.
-  void drain(std::chrono::milliseconds patience);
+  // Waits until all that was added before has been released. False if the time runs out.
+  bool drain(std::chrono::milliseconds patience);
 
  private:
   void work();

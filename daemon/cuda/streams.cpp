@@ -74,15 +74,20 @@ const std::shared_ptr<Stream>& Client::stream(CUstream handle_untrusted) {
 }
 
 Stream& Client::enqueue_on(CUstream handle_untrusted) {
-  Stream& target = *stream(handle_untrusted);
-  target.context.prepare(target);
-  return target;
+  const std::shared_ptr<Stream> target = stream(handle_untrusted);
+  if (backlog.wants_sample() && !target->is_capturing()) {
+    const auto is_done = std::make_shared<bool>(false);
+    after(target, false, [is_done](CUresult /*status*/) { *is_done = true; });
+    backlog.follow([is_done] { return *is_done; });
+  }
+  target->context.prepare(*target);
+  return *target;
 }
 
 void Client::after(const std::shared_ptr<Stream>& stream, bool is_urgent, Watcher::Action action) {
   watcher.watch(stream.get(), stream->mark(), is_urgent,
                 [this, stream, submitted = stream->submitted, action = std::move(action)](CUresult status) {
-                  if (status == CUDA_SUCCESS) stream->finished = std::max(stream->finished, submitted);
+                  if (status == CUDA_SUCCESS) stream->finish_through(submitted);
                   note(status);
                   action(status);
                 });
@@ -157,7 +162,7 @@ CUresult served::cuStreamQuery(Client& client, CUstream handle) {
   for (const auto& stream : asked->context.awaited_by(asked)) {
     const CUresult status = driver().cuStreamQuery(stream->real);
     if (status != CUDA_SUCCESS) return status;
-    stream->finished = stream->submitted;
+    stream->finish_through(stream->submitted);
   }
   return CUDA_SUCCESS;
 }

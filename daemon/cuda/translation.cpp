@@ -87,6 +87,11 @@ void translate_in(Client& client, CUstreamBatchMemOpParams& operation) {
   if (operation.operation == CU_STREAM_MEM_OP_BARRIER || operation.operation == CU_STREAM_MEM_OP_FLUSH_REMOTE_WRITES)
     return;
   to_driver<Address>(client, operation.waitValue.address);
+  const auto& wait = operation.waitValue;
+  if (wait.operation == CU_STREAM_MEM_OP_WAIT_VALUE_32)
+    client.awaited_values.add(wait.address, wait.value, wait.flags, false);
+  if (wait.operation == CU_STREAM_MEM_OP_WAIT_VALUE_64)
+    client.awaited_values.add(wait.address, wait.value64, wait.flags, true);
 }
 
 void translate_in(Client& client, CUDA_MEMCPY3D_PEER& box) {

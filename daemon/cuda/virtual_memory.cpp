@@ -48,7 +48,7 @@ CUresult served::cuMemAddressFree(Client& client, CUdeviceptr start, size_t size
 CUresult served::cuMemCreate(Client& client, CUmemGenericAllocationHandle* handle, size_t size,
                              const CUmemAllocationProp* wanted, unsigned long long flags) {
   const auto properties = for_driver<CUmemAllocationProp>(client, given(wanted));
-  check(client.machine.with_all_memory([&] { return driver().cuMemCreate(handle, size, &properties, flags); }));
+  check(client.with_all_memory([&] { return driver().cuMemCreate(handle, size, &properties, flags); }));
   own_reference(client, *handle);
   return CUDA_SUCCESS;
 }

@@ -5,6 +5,7 @@
 namespace calrun::worker::cuda {
 
 void Watcher::watch(const void* lane, Event event, bool is_urgent, Action action) {
+  check_watch_limit(++watches_);
   lanes_[lane].push_back({std::move(event), is_urgent, std::move(action)});
   urgent_ += is_urgent ? 1 : 0;
   last_change_ = Clock::now();
@@ -28,6 +29,7 @@ void Watcher::poll() {
   std::vector<Watch> finished;
   // An event found complete late in a pass may follow one found incomplete early in it.
   while (collect(finished)) last_change_ = Clock::now();
+  watches_ -= finished.size();
   for (const bool urgent : {false, true}) {
     for (const Watch& watch : finished) {
       if (watch.is_urgent != urgent) continue;

@@ -32,6 +32,7 @@ class Watcher {
   bool collect(std::vector<Watch>& finished);
 
   std::map<const void*, std::deque<Watch>> lanes_;
+  size_t watches_ = 0;
   size_t urgent_ = 0;
   Clock::time_point last_change_;
 };

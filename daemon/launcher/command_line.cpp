@@ -64,10 +64,14 @@ CommandLine parse_command_line(int count, char** arguments) {
       app.add_option("--group", group_name, "Use the workers of this group, as CAL_GROUP does")->type_name("NAME");
   auto* status = flag("--status", "Show the service's workers and clients");
   app.add_flag("--json", line.json, "Show the status as JSON")->needs(status);
+  auto* quit = flag("-q,--quit", "Stop the service once its clients have finished");
+  app.add_flag("--force", line.force, "Stop it at once; its clients get errors")->needs(quit);
   const std::vector<std::pair<const CLI::Option*, Action>> actions = {
       {status, Action::kStatus},
       {flag("-p,--persistent", "Run the per-user service in the foreground"), Action::kServe},
-      {flag("-q,--quit", "Stop the service once its clients have finished"), Action::kQuit},
+      {quit, Action::kQuit},
+      {app.add_option("--kill", line.process, "Evict a client, and reclaim what it held")->type_name("PID"),
+       Action::kEvict},
       {app.add_option("-u,--unimplemented", line.argument, "List an API's refused entry points")
            ->check(CLI::IsMember({"ocl", "l0", "cuda"})),
        Action::kListRefused},

@@ -6,7 +6,7 @@
 namespace calrun::launcher {
 
 struct CommandLine {
-  enum class Action { kRun, kServe, kQuit, kStatus, kListRefused, kPrintEnvironment, kPrint };
+  enum class Action { kRun, kServe, kQuit, kEvict, kStatus, kListRefused, kPrintEnvironment, kPrint };
 
   Action action = Action::kServe;
   // The API of kListRefused, the choice of kPrintEnvironment, or the text of kPrint.
@@ -16,6 +16,8 @@ struct CommandLine {
   std::optional<std::string> group;
   bool shared = false;
   bool json = false;
+  bool force = false;
+  int process = 0;
 };
 
 // Throws Error for a command line that makes no sense.

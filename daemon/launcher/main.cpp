@@ -61,7 +61,10 @@ int act(const CommandLine& line) {
     case kRun:
       return run_command(line, settings, libraries);
     case kQuit:
-      quit_service(socket_path());
+      quit_service(socket_path(), line.force);
+      return 0;
+    case kEvict:
+      evict_client(socket_path(), line.process);
       return 0;
     case kStatus:
       return print(service_status(socket_path(), line.json));

@@ -5,7 +5,9 @@
 namespace calrun::launcher {
 
 // Returns when the service has ended.
-void quit_service(const std::string& socket_path);
+void quit_service(const std::string& socket_path, bool at_once);
+// Returns when what it held has been reclaimed, or warns that it cannot be.
+void evict_client(const std::string& socket_path, int process);
 
 std::string service_status(const std::string& socket_path, bool as_json);
 

@@ -1,43 +1,17 @@
 #include "daemon/launcher/service_start.h"
 
 #include <sched.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-#include <filesystem>
-
 #include "daemon/common/programs.h"
+#include "daemon/common/start_lock.h"
 #include "protocol/control.h"
 #include "protocol/endpoint.h"
 #include "protocol/log.h"
 
 namespace calrun::launcher {
 namespace {
-
-// Lets one launcher at a time decide whether to start a service. The file exists only while it is held.
-// Boost's file_lock cannot tell whether the file that it locked has been unlinked since.
-class StartLock {
- public:
-  explicit StartLock(const std::string& socket_path) : path_(socket_path + ".lock") {
-    // On a remote node of an MPI job, the directory of an inherited socket path may not exist yet.
-    mkdir(std::filesystem::path(socket_path).parent_path().c_str(), S_IRWXU);
-    struct stat facts {};
-    while (facts.st_nlink == 0) {
-      file_ = Descriptor(open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, S_IRUSR | S_IWUSR));
-      if (!file_ || flock(file_.get(), LOCK_EX) != 0 || fstat(file_.get(), &facts) != 0) {
-        throw_errno("cannot start a service at " + socket_path);
-      }
-    }
-  }
-  StartLock(const StartLock&) = delete;
-  StartLock& operator=(const StartLock&) = delete;
-  ~StartLock() { unlink(path_.c_str()); }
-
- private:
-  std::string path_;
-  Descriptor file_;
-};
 
 // Exactly one of the two is set.
 struct Claim {

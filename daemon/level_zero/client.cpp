@@ -3,14 +3,17 @@
 #include <thread>
 
 #include "generated/level_zero/handlers.h"
+#include "generated/level_zero/ops.h"
+#include "protocol/text.h"
 
 namespace calrun::worker::level_zero {
 
 Client::~Client() {
+  machine.print_desk.leave(this);
   finish_work();
   for (; turns_to_print != 0; --turns_to_print) {
-    machine.print_desk.collect();
-    machine.print_desk.end();
+    machine.print_desk.collect(this);
+    machine.print_desk.end(this);
   }
   watcher = {};
   mappings.erase_if([](const Range& mapping) {
@@ -42,11 +45,11 @@ void Client::finish_work() {
     if (status == kDeviceLost) machine.note_fault();
     return status != ZE_RESULT_NOT_READY;
   };
+  auto events = ledger.all<ze_event_handle_t>();
+  std::erase_if(events, [&](ze_event_handle_t event) { return ledger.state_of<PoolFacts>(event).is_shared; });
   for (const Clock::time_point start = Clock::now(); std::erase_if(queries, is_over), !queries.empty();) {
     for (ze_command_list_handle_t handle : lists) list(handle)->open_gate();
-    for (ze_event_handle_t event : ledger.all<ze_event_handle_t>()) {
-      if (!ledger.state_of<PoolFacts>(event).is_shared) driver().zeEventHostSignal(event);
-    }
+    for (ze_event_handle_t event : events) driver().zeEventHostSignal(event);
     std::this_thread::sleep_for(pause_before_poll(start, false));
   }
 }
@@ -62,6 +65,8 @@ void Client::free_memory() {
 }
 
 int32_t Client::execute(uint16_t op, Request& request) {
+  if (const auto refusal = check_object_limit(ledger.size() + ranges.size(), op < kOpNames.size() ? kOpNames[op] : ""))
+    throw Error(*refusal);
   int32_t status = ZE_RESULT_SUCCESS;
   try {
     status = handle(op, *this, request);
@@ -82,20 +87,30 @@ int32_t Client::execute(uint16_t op, Request& request) {
   return status;
 }
 
-void Client::check_address(const void* address_untrusted) {
-  require(address_untrusted == nullptr || ranges.find(number_of(address_untrusted)) != nullptr);
+void Client::note_command(ze_command_list_handle_t handle_untrusted) {
+  List& target = ledger.state_of<List>(handle_untrusted);
+  if (!target.is_immediate) {
+    require(++target.recorded <= limits::kObjects, ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY);
+  } else {
+    if (backlog.wants_sample()) {
+      backlog.follow([held = std::weak_ptr(list(handle_untrusted)), mark = target.mark()] {
+        return held.expired() || held.lock()->has_passed(mark) != ZE_RESULT_NOT_READY;
+      });
+    }
+    target.activity.launch();
+  }
+  target.has_unmarked_commands = true;
 }
 
-Range& Client::range_at(const void* start_untrusted, Range::Kind kind) {
-  Range* range = ranges.find(number_of(start_untrusted));
-  require(range != nullptr && range->start == number_of(start_untrusted) && range->kind == kind);
-  return *range;
+int32_t handlers::on_describe_fault(Client& client, Request& request) {
+  require(client.machine.has_fault());
+  request.out.put_array(text("the device of worker {} has been lost{}", getpid(), client.machine.note_fault()));
+  return ZE_RESULT_SUCCESS;
 }
 
 void Client::collect_output() {
   if (turns_to_print == 0) return;
-  const std::vector<std::byte> more = machine.print_desk.collect();
-  output.insert(output.end(), more.begin(), more.end());
+  keep_output(output, machine.print_desk.collect(this));
 }
 
 void Client::pay(Ticket ticket, ze_result_t status) {

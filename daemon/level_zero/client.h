@@ -30,6 +30,14 @@ struct PoolFacts {
   bool is_shared;
 };
 
+struct QueueFacts {
+  QueueFacts(uint32_t its_index, std::shared_ptr<ClientLink> link) : index(its_index), activity(std::move(link)) {}
+
+  // As the client knows it.
+  uint32_t index;
+  Activity activity;
+};
+
 // All that one client has in Level Zero.
 class Client : public ApiSession {
  public:
@@ -40,6 +48,7 @@ class Client : public ApiSession {
   int32_t execute(uint16_t op, Request& request) override;
   Timeout poll_period() const override { return watcher.poll_period(); }
   void poll() override { watcher.poll(); }
+  bool may_hold_commands() const override { return true; }
 
   const Context& context(ze_context_handle_t handle_untrusted) { return ledger.state_of<Context>(handle_untrusted); }
   std::shared_ptr<List> list(ze_command_list_handle_t handle_untrusted) {
@@ -47,6 +56,14 @@ class Client : public ApiSession {
   }
   // Throws unless it is null or the client's.
   void check_address(const void* address_untrusted);
+  // These throw unless all that a command would touch is the client's.
+  void check_bytes(const void* start_untrusted, size_t size);
+  void check_region(const void* base_untrusted, const ze_copy_region_t* region, size_t pitch, size_t slice_pitch);
+  void check_pixels(const void* start_untrusted, ze_image_handle_t image, const ze_image_region_t* region,
+                    size_t row_pitch = 0, size_t slice_pitch = 0);
+  void check_timestamps(const void* start_untrusted, uint32_t count, const size_t* offsets);
+  // Before each command that is appended.
+  void note_command(ze_command_list_handle_t handle_untrusted);
   // The range of this kind that starts here.
   Range& range_at(const void* start_untrusted, Range::Kind kind);
   // Tells the client of a completion, and whether kernel output is waiting.

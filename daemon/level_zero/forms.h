@@ -15,7 +15,7 @@ class Array {
  public:
   Array(Reader& in, size_t count) : is_null_(in.get<uint8_t>() == 0), count_(is_null_ ? 0 : count) {
     const Bytes given = in.get_array();
-    require(count_ <= UINT32_MAX, ZE_RESULT_ERROR_INVALID_SIZE);
+    require(count_ <= limits::kMessageBytes / sizeof(Type), ZE_RESULT_ERROR_INVALID_SIZE);
     // What is only an output comes without its bytes.
     if (given.size() != count_ * sizeof(Type) && (IsChained<Type> || !given.empty()))
       throw ProtocolError("an array has the wrong length");
@@ -198,8 +198,16 @@ class Create : public Call {
   Type get_value() {
     const Type value = Call::get_value<Type>();
     if constexpr (std::is_same_v<Type, ze_context_handle_t>) context_ = value;
-    if constexpr (std::is_same_v<Type, ze_event_pool_handle_t>) pool_ = client_.ledger.get(value).state;
+    if constexpr (std::is_same_v<Type, ze_event_pool_handle_t>) state_ = client_.ledger.get(value).state;
     return value;
+  }
+  template <class Type>
+  Array<Type> get_array(size_t count) {
+    Array<Type> array = Call::get_array<Type>(count);
+    if constexpr (std::is_same_v<Type, ze_image_desc_t>) {
+      if (!array.values().empty()) state_ = std::make_shared<Type>(array.values().front());
+    }
+    return array;
   }
 
   template <class Handle>
@@ -209,9 +217,9 @@ class Create : public Call {
   }
 
  private:
-  void adopt(ze_event_handle_t event) { own(client_, event, driver().zeEventDestroy, pool_); }
+  void adopt(ze_event_handle_t event) { own(client_, event, driver().zeEventDestroy, state_); }
   void adopt(ze_fence_handle_t fence) { own(client_, fence, driver().zeFenceDestroy); }
-  void adopt(ze_image_handle_t image) { own(client_, image, driver().zeImageDestroy); }
+  void adopt(ze_image_handle_t image) { own(client_, image, driver().zeImageDestroy, state_); }
   void adopt(ze_sampler_handle_t sampler) { own(client_, sampler, driver().zeSamplerDestroy); }
   void adopt(ze_module_build_log_handle_t log) { own(client_, log, driver().zeModuleBuildLogDestroy); }
   void adopt(ze_physical_mem_handle_t memory) {
@@ -220,7 +228,8 @@ class Create : public Call {
   }
 
   ze_context_handle_t context_ = nullptr;
-  std::shared_ptr<void> pool_;
+  // An event's pool, or an image's description.
+  std::shared_ptr<void> state_;
 };
 
 // Its one parameter is the handle to destroy.
@@ -259,8 +268,7 @@ class Post : public Call {
   template <class Type>
   Type get_value() {
     const Type value = Call::get_value<Type>();
-    if constexpr (std::is_same_v<Type, ze_command_list_handle_t>)
-      client_.ledger.state_of<List>(value).has_unmarked_commands = true;
+    if constexpr (std::is_same_v<Type, ze_command_list_handle_t>) client_.note_command(value);
     return value;
   }
 };

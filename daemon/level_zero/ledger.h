@@ -26,7 +26,10 @@ class Ledger {
   }
   template <class State, IsHandle Handle>
   State& state_of(Handle handle_untrusted) {
-    return *static_cast<State*>(get(handle_untrusted).state.get());
+    auto* state = static_cast<State*>(get(handle_untrusted).state.get());
+    // A handle that a query has lent has none.
+    require(state != nullptr);
+    return *state;
   }
   template <IsHandle Handle>
   void own(Handle handle, Entry entry) {
@@ -50,6 +53,7 @@ class Ledger {
     }
     return found;
   }
+  size_t size() const { return entries_.size(); }
   // Releases everything, the newest first.
   void clear();
 

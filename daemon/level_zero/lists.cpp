@@ -69,6 +69,7 @@ ze_result_t List::has_passed(uint64_t mark) {
     if (status != ZE_RESULT_SUCCESS) return status;
     events_->give_back(marks_.front());
   }
+  if (marks_.empty() && !has_unmarked_commands) activity.finish_through();
   return ZE_RESULT_SUCCESS;
 }
 

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "daemon/level_zero/driver.h"
-#include "protocol/commands.h"
+#include "daemon/worker/activity.h"
 
 namespace calrun::worker::level_zero {
 
@@ -40,8 +40,9 @@ struct Context {
 // list come one after another, so one pair of events serves them all, in every execution.
 class List {
  public:
-  List(ze_command_list_handle_t its_handle, ze_context_handle_t its_context, std::shared_ptr<SpareEvents> events)
-      : handle(its_handle), context(its_context), events_(std::move(events)) {}
+  List(ze_command_list_handle_t its_handle, ze_context_handle_t its_context, std::shared_ptr<SpareEvents> events,
+       std::shared_ptr<ClientLink> link)
+      : handle(its_handle), context(its_context), activity(std::move(link)), events_(std::move(events)) {}
   List(const List&) = delete;
   List& operator=(const List&) = delete;
   ~List();
@@ -58,10 +59,12 @@ class List {
   ze_command_list_handle_t const handle;
   // As the client knows them.
   ze_context_handle_t const context;
+  Activity activity;
   uint32_t index = 0;
   bool is_immediate = false;
   bool has_unmarked_commands = false;
   // In a regular list.
+  size_t recorded = 0;
   size_t steps = 0;
   // One for each step that has been submitted and not reached.
   std::deque<Ticket> due;

@@ -7,6 +7,7 @@
 #include <optional>
 #include <set>
 
+#include "daemon/common/suspects.h"
 #include "daemon/level_zero/driver.h"
 #include "daemon/worker/print_desk.h"
 #include "protocol/shared_layout.h"
@@ -41,7 +42,9 @@ class Machine {
   ze_context_handle_t context_of(ze_driver_handle_t real_driver);
   // Counts the clients that have come to this group of engines before.
   uint32_t next_turn(ze_device_handle_t device, uint32_t ordinal);
-  void note_fault() { counters_.is_spent = true; }
+  // Takes the worker out of service. Returns who may be at fault.
+  std::string note_fault() { return record_fault(counters_, Fault::kOfDevice); }
+  bool has_fault() const { return counters_.is_spent; }
 
   // An IPC handle holds a descriptor of the process that made it, so only those from this worker can be opened.
   void add_export(Bytes handle);

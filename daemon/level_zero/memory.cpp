@@ -139,16 +139,16 @@ ze_result_t served::zeVirtualMemMap(Client& client, ze_context_handle_t context,
                                     ze_physical_mem_handle_t memory, size_t offset,
                                     ze_memory_access_attribute_t access) {
   ze_context_handle_t real = for_driver(client, context);
-  client.check_address(start);
+  client.check_bytes(start, size);
   check(driver().zeVirtualMemMap(real, start, size, for_driver(client, memory), offset, access));
   client.mappings.add({Range::kReserved, number_of(start), size, real});
   return ZE_RESULT_SUCCESS;
 }
 
 ze_result_t served::zeVirtualMemUnmap(Client& client, ze_context_handle_t context, const void* start, size_t size) {
-  client.check_address(start);
+  client.check_bytes(start, size);
   check(driver().zeVirtualMemUnmap(for_driver(client, context), start, size));
-  client.mappings.erase_if([&](const Range& mapping) { return mapping.start - number_of(start) < size; });
+  client.mappings.erase_overlapping(number_of(start), size);
   return ZE_RESULT_SUCCESS;
 }
 

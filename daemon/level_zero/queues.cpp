@@ -24,7 +24,7 @@ ze_command_queue_desc_t real_description(Client& client, ze_device_handle_t devi
 }
 
 List& own_list(Client& client, ze_command_list_handle_t handle, ze_context_handle_t context) {
-  const auto list = std::make_shared<List>(handle, context, client.context(context).spare_events);
+  const auto list = std::make_shared<List>(handle, context, client.context(context).spare_events, client.link);
   own(client, handle, driver().zeCommandListDestroy, list);
   return *list;
 }
@@ -52,6 +52,7 @@ class OwedSteps {
 
   void give_to(const std::shared_ptr<List>& list, size_t count) {
     if (count > tickets_.size()) throw ProtocolError("a host step has no ticket");
+    check_watch_limit(list->due.size() + count);
     const bool is_watched = !list->due.empty();
     list->due.insert(list->due.end(), tickets_.begin(), tickets_.begin() + count);
     tickets_ = tickets_.subspan(count);
@@ -69,7 +70,7 @@ ze_result_t served::zeCommandQueueCreate(Client& client, ze_context_handle_t con
                                          const ze_command_queue_desc_t* wanted, ze_command_queue_handle_t* made) {
   const ze_command_queue_desc_t description = real_description(client, device, *wanted);
   check(driver().zeCommandQueueCreate(for_driver(client, context), device, &description, made));
-  own(client, *made, driver().zeCommandQueueDestroy, std::make_shared<uint32_t>(wanted->index));
+  own(client, *made, driver().zeCommandQueueDestroy, std::make_shared<QueueFacts>(wanted->index, client.link));
   return ZE_RESULT_SUCCESS;
 }
 
@@ -94,13 +95,13 @@ ze_result_t served::zeCommandListCreateImmediate(Client& client, ze_context_hand
 ze_result_t served::zeCommandListReset(Client& client, ze_command_list_handle_t handle) {
   List& list = *client.list(handle);
   check(driver().zeCommandListReset(handle));
-  list.steps = 0;
+  list.steps = list.recorded = 0;
   return ZE_RESULT_SUCCESS;
 }
 
 #ifdef CALRUN_HAS_zeCommandQueueGetIndex
 ze_result_t served::zeCommandQueueGetIndex(Client& client, ze_command_queue_handle_t queue, uint32_t* index) {
-  *index = client.ledger.state_of<uint32_t>(queue);
+  *index = client.ledger.state_of<QueueFacts>(queue).index;
   return ZE_RESULT_SUCCESS;
 }
 
@@ -123,8 +124,8 @@ int32_t handlers::on_host_step(Client& client, Request& request) {
   OwedSteps owed(client, request.in.get_array<Ticket>());
   const auto list = client.list(handle);
   auto waits = all_for_driver(client, given_waits);
+  client.note_command(handle);
   list->append_host_step(waits.size(), waits.empty() ? nullptr : waits.data());
-  list->has_unmarked_commands = true;
   if (list->is_immediate) {
     owed.give_to(list, 1);
   } else {
@@ -144,7 +145,7 @@ int32_t handlers::on_execute(Client& client, Request& request) {
   auto* fence = request.in.get<ze_fence_handle_t>();
   const auto given_lists = request.in.get_array<ze_command_list_handle_t>();
   OwedSteps owed(client, request.in.get_array<Ticket>());
-  client.ledger.get(queue);
+  client.ledger.state_of<QueueFacts>(queue).activity.launch();
   auto lists = all_for_driver(client, given_lists);
   require(!lists.empty(), ZE_RESULT_ERROR_INVALID_SIZE);
   check(driver().zeCommandQueueExecuteCommandLists(queue, lists.size(), lists.data(), for_driver(client, fence)));

@@ -16,7 +16,14 @@ std::function<ze_result_t()> without_waiting(Client& client, void* subject,
 std::function<ze_result_t()> query_for(Client& client, Wait wait, void* subject) {
   if (wait == Wait::kEvent) return without_waiting(client, subject, driver().zeEventHostSynchronize);
   if (wait == Wait::kFence) return without_waiting(client, subject, driver().zeFenceHostSynchronize);
-  if (wait == Wait::kQueue) return without_waiting(client, subject, driver().zeCommandQueueSynchronize);
+  if (wait == Wait::kQueue) {
+    auto* queue = static_cast<ze_command_queue_handle_t>(subject);
+    return [queue, &facts = client.ledger.state_of<QueueFacts>(queue)] {
+      const ze_result_t status = driver().zeCommandQueueSynchronize(queue, 0);
+      if (status == ZE_RESULT_SUCCESS) facts.activity.finish_through();
+      return status;
+    };
+  }
   const auto list = client.list(static_cast<ze_command_list_handle_t>(subject));
   require(list->is_immediate);
   return [list, mark = list->mark()] { return list->has_passed(mark); };
@@ -77,7 +84,7 @@ int32_t handlers::on_end_printing(Client& client, Request& request) {
     if (client.turns_to_print == 0) return;
     client.collect_output();
     --client.turns_to_print;
-    client.machine.print_desk.end();
+    client.machine.print_desk.end(&client);
   };
   try {
     client.watcher.add({subject, Watcher::kHousekeeping, query_for(client, wait, subject), end_turn});

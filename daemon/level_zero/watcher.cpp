@@ -7,6 +7,7 @@
 namespace calrun::worker::level_zero {
 
 void Watcher::add(Watch watch) {
+  check_watch_limit(watches_.size());
   watches_.push_back(std::move(watch));
   expect_change();
 }

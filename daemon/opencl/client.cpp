@@ -15,6 +15,7 @@ Client::Client(Platforms& platforms, PrintDesk& print_desk, std::shared_ptr<Clie
 Client::~Client() {
   using namespace std::chrono_literals;
   user_events_.abandon();
+  print_desk_.leave(gated_printers_.get());
   // PoCL does not keep a sub-device alive for the commands that still run on it.
   table_.for_each<Held<cl_command_queue>>([](const auto& queue) { driver().clFinish(queue.handle()); });
   table_.clear();
@@ -28,6 +29,29 @@ Client::~Client() {
 int32_t Client::execute(uint16_t op, Request& request) {
   if (deliveries_->any.load(std::memory_order_relaxed)) bind_deliveries();
   return handle(op, *this, request);
+}
+
+void Client::poll() {
+  watcher_->poll();
+  if (*gated_printers_ != 0) print_desk_.poll();
+}
+
+void Client::follow(const Command& command) {
+  driver().clFlush(command.queue->owned.get());
+  backlog.follow([command] { return status_of(command.event.get()) <= CL_COMPLETE; });
+}
+
+void Client::add_svm(const std::shared_ptr<SvmSlab>& slab, std::span<std::byte> pages) {
+  svm_.erase_if([](const SvmRange& old) { return old.slab.expired(); });
+  svm_.add({reinterpret_cast<uintptr_t>(pages.data()), pages.size(), slab});
+}
+
+void Client::check_svm(const void* start_untrusted, size_t size) {
+  const auto start = reinterpret_cast<uintptr_t>(start_untrusted);
+  const SvmRange* range = svm_.find(start);
+  // A pointer may be just past the end.
+  if (range == nullptr) range = svm_.find(start - 1);
+  require(range != nullptr && size <= range->start + range->size - start && !range->slab.expired(), CL_INVALID_VALUE);
 }
 
 void Client::bind_deliveries() {
@@ -58,7 +82,7 @@ void Client::bind(Name name, Owned<cl_command_queue> queue) {
   const auto properties = info<cl_command_queue_properties>(query, queue.get(), CL_QUEUE_PROPERTIES);
   auto* context = info<cl_context>(query, queue.get(), CL_QUEUE_CONTEXT);
   const uint64_t lane = (properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE) != 0 ? 0 : ++serial_;
-  auto made = std::make_shared<const Queue>(Queue{std::move(queue), context, lane});
+  auto made = std::make_shared<const Queue>(Queue{std::move(queue), context, lane, std::make_shared<Activity>(link_)});
   table_.bind(name, std::make_unique<Held<cl_command_queue>>(std::move(made)));
 }
 
@@ -71,6 +95,7 @@ Command Client::submit_marker(const std::shared_ptr<const Queue>& queue) {
     return driver().clEnqueueMarkerWithWaitList(queue->owned.get(), 0, nullptr, event);
   });
   require_success(driver().clFlush(queue->owned.get()));
+  marker.follows_all = true;
   return marker;
 }
 

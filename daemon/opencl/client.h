@@ -8,6 +8,7 @@
 #include "daemon/opencl/watcher.h"
 #include "daemon/worker/backend.h"
 #include "daemon/worker/print_desk.h"
+#include "protocol/range_map.h"
 
 namespace calrun::worker::opencl {
 
@@ -21,7 +22,8 @@ class Client : public ApiSession {
 
   int32_t execute(uint16_t op, Request& request) override;
   Timeout poll_period() const override { return watcher_->is_idle() ? kForever : std::chrono::milliseconds(100); }
-  void poll() override { watcher_->poll(); }
+  void poll() override;
+  bool may_hold_commands() const override { return user_events_.wants_commands(); }
 
   Platforms& platforms() { return platforms_; }
   PrintDesk& print_desk() { return print_desk_; }
@@ -29,6 +31,9 @@ class Client : public ApiSession {
   const std::shared_ptr<std::atomic<size_t>>& gated_printers() const { return gated_printers_; }
   // Addresses that were offered to the client. It takes the last.
   std::vector<std::shared_ptr<SvmSlab>>& reserved_svm() { return reserved_svm_; }
+  void add_svm(const std::shared_ptr<SvmSlab>& slab, std::span<std::byte> pages);
+  // Throws CL_INVALID_VALUE unless these bytes are this client's SVM.
+  void check_svm(const void* start_untrusted, size_t size = 0);
   ClientLink& link() { return *link_; }
   Watcher& watcher() { return *watcher_; }
   UserEvents& user_events() { return user_events_; }
@@ -37,10 +42,13 @@ class Client : public ApiSession {
   Held<Handle>* find(Name name) const {
     return table_.find<Held<Handle>>(name);
   }
-  // Throws the API's code for an invalid handle of that type.
+  // The shim has checked the application's handles, so an unknown name is a ProtocolError. But for an event, whose
+  // making may have been posted and have failed.
   template <class Handle>
   Held<Handle>& get(Name name) const {
     Held<Handle>* held = find<Handle>(name);
+    if (held == nullptr && !std::is_same_v<Handle, cl_event>)
+      throw ProtocolError("it named an object that it does not have");
     require(held != nullptr, kInvalid<Handle>);
     return *held;
   }
@@ -78,20 +86,31 @@ class Client : public ApiSession {
   template <class Enqueue>
   Command submit(const std::shared_ptr<const Queue>& queue, bool wants_event, const Enqueue& enqueue) {
     const bool sheltered = user_events_.wants_commands();
+    const bool is_sample = backlog.wants_sample();
     Command command;
-    require_success(enqueue(wants_event || sheltered ? command.event.receiver() : nullptr));
+    require_success(enqueue(wants_event || sheltered || is_sample ? command.event.receiver() : nullptr));
     if (!command.event) return command;
     command.queue = queue;
     command.position.sequence = ++serial_;
     command.position.lane = queue->lane != 0 ? queue->lane : serial_;
     if (sheltered) user_events_.shelter(command);
+    if (is_sample) follow(command);
     return command;
   }
+  // Call it just before a kernel is submitted.
+  void note_launch(const Queue& queue) const { queue.activity->launch(serial_ + 1); }
   // A flushed command that completes after all that the queue holds.
   Command submit_marker(const std::shared_ptr<const Queue>& queue);
 
  private:
+  struct SvmRange {
+    uint64_t start;
+    size_t size;
+    std::weak_ptr<SvmSlab> slab;
+  };
+
   void bind_deliveries();
+  void follow(const Command& command);
 
   Platforms& platforms_;
   PrintDesk& print_desk_;
@@ -101,6 +120,7 @@ class Client : public ApiSession {
   UserEvents user_events_;
   HandleTable table_;
   std::vector<std::shared_ptr<SvmSlab>> reserved_svm_;
+  RangeMap<SvmRange> svm_;
   std::unordered_map<cl_device_id, Name> device_names_;
   std::shared_ptr<Deliveries> deliveries_ = std::make_shared<Deliveries>();
   // Numbers commands and lanes alike.

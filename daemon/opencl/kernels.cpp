@@ -21,6 +21,7 @@ cl_int apply_argument(Client& client, Held<cl_kernel>& kernel, cl_uint index, Re
     value = in.get_array<std::byte>(header.size);
   } else if (header.content == ArgumentHeader::kSvm) {
     value = reinterpret_cast<const void*>(in.get<uintptr_t>());
+    if (value != nullptr) client.check_svm(value);
   } else if (header.content == ArgumentHeader::kObject) {
     if (header.size != sizeof handle) throw ProtocolError("a handle has the wrong size");
     // Looked up at every launch: drivers do not retain arguments, and would follow a released one.
@@ -71,8 +72,12 @@ template <class Prepare, class Queueing>
 cl_int run_kernels(Client& client, Enqueue& call, Ticket output, const Prepare& prepare, const Queueing& enqueue) {
   try {
     prepare();
-    if (!output) return call.run(enqueue);
-    launch_in_turn(client, call, output, enqueue);
+    const auto noted = [&](auto... schedule) {
+      client.note_launch(*call.queue());
+      return enqueue(schedule...);
+    };
+    if (!output) return call.run(noted);
+    launch_in_turn(client, call, output, noted);
     return CL_SUCCESS;
   } catch (const Failure& failure) {
     client.link().pay(output, failure.status);

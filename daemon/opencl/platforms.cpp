@@ -128,7 +128,9 @@ Owned<cl_context> Platforms::context_for(cl_platform_id platform, std::vector<cl
   ++counters_.contexts_created;
   log::info("created a real context on {} device(s)", devices.size());
   // Sub-devices belong to the client that made them, and go with it.
-  if (std::all_of(devices.begin(), devices.end(), [&](cl_device_id device) { return is_root(device); })) {
+  constexpr size_t kMostShared = 256;
+  if (contexts_.size() < kMostShared &&
+      std::all_of(devices.begin(), devices.end(), [&](cl_device_id device) { return is_root(device); })) {
     contexts_.emplace(std::move(key), context);
   }
   return context;

@@ -6,19 +6,20 @@ namespace {
 // One kernel's turn. It ends when the kernel has finished and the turn has been granted, in whichever order.
 class Turn {
  public:
-  explicit Turn(PrintDesk& desk) : desk_(desk) {}
+  Turn(PrintDesk& desk, std::shared_ptr<void> client) : desk_(desk), client_(std::move(client)) {}
   Turn(const Turn&) = delete;
   Turn& operator=(const Turn&) = delete;
   ~Turn() {
-    if (is_granted) desk_.end();
+    if (is_granted) desk_.end(client_.get());
   }
 
-  std::vector<std::byte> collect() { return is_granted ? desk_.collect() : std::vector<std::byte>(); }
+  std::vector<std::byte> collect() { return is_granted ? desk_.collect(client_.get()) : std::vector<std::byte>(); }
 
   std::atomic<bool> is_granted{false};
 
  private:
   PrintDesk& desk_;
+  std::shared_ptr<void> client_;
 };
 
 // A user event that is set when the kernel could start and it is the client's turn. The client has no hand in that.
@@ -51,7 +52,7 @@ Owned<cl_event> gate_for(Client& client, Enqueue& call, const std::shared_ptr<Tu
 void launch_in_turn(Client& client, Enqueue& call, Ticket output, const Launcher& launch) {
   const std::shared_ptr<const Queue>& queue = call.queue();
   WaitList waits = call.wait_list();
-  const auto turn = std::make_shared<Turn>(client.print_desk());
+  const auto turn = std::make_shared<Turn>(client.print_desk(), client.gated_printers());
   // A kernel may take its turn at once only if it is sure to run: nothing before it waits for the client or the desk.
   const bool is_free_to_run = !client.user_events().wants_commands() && *client.gated_printers() == 0;
   turn->is_granted = is_free_to_run && client.print_desk().try_begin(client.gated_printers().get());

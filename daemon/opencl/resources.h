@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "daemon/opencl/driver.h"
+#include "daemon/worker/activity.h"
 #include "daemon/worker/handle_table.h"
 
 namespace calrun::worker::opencl {
@@ -22,6 +23,7 @@ struct Queue {
   cl_context context = nullptr;
   // The lane of all its commands, or 0 if they may run in any order.
   uint64_t lane = 0;
+  std::shared_ptr<Activity> activity;
 };
 
 template <>
@@ -44,6 +46,8 @@ struct Command {
   Owned<cl_event> event;
   std::shared_ptr<const Queue> queue;
   Position position;
+  // It comes after all earlier commands of its queue, also if that is out of order.
+  bool follows_all = false;
 };
 
 template <>

@@ -79,6 +79,7 @@ int32_t handlers::on_try_usm(Client& client, Request& request) {
 
 int32_t handlers::on_reserve_svm(Client& client, Request& request) {
   auto* context = Call(client, request).get_handle<cl_context>();
+  if (client.reserved_svm().size() >= kMostSvmTries) client.reserved_svm().clear();
   const auto& slab = client.reserved_svm().emplace_back(std::make_shared<SvmSlab>(context, request.in.get<size_t>()));
   request.out.put(reinterpret_cast<uintptr_t>(slab->pages().data()));
   return CL_SUCCESS;
@@ -92,6 +93,7 @@ int32_t handlers::on_share_svm(Client& client, Request& request) {
   const std::shared_ptr<SvmSlab>& slab = reserved.back();
   slab->take_pages_of(request.segments.resolve(whole).bytes);
   request.segments.replace(whole.segment, {slab, slab->pages().first(whole.size)});
+  client.add_svm(slab, slab->pages());
   return CL_SUCCESS;
 }
 

@@ -69,6 +69,7 @@ class Transfer {
 
   // The driver must not reach beyond the window.
   void check_size(cl_mem memory) const {
+    if (region_.geometry == Geometry::kSvm) client_.check_svm(reinterpret_cast<void*>(region_.origin[0]), plan_.size);
     if (region_.is_linear()) return;
     const bool is_image = region_.geometry != Geometry::kRectangle;
     const size_t unit = is_image ? info<size_t>(driver().clGetImageInfo, memory, CL_IMAGE_ELEMENT_SIZE) : 1;

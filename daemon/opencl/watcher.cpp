@@ -40,11 +40,14 @@ void Watcher::watch(const Command& command, Terms terms) {
   const cl_int trigger = terms.trigger;
   const uint64_t lane = trigger == CL_COMPLETE ? command.position.lane : 0;
   const Key key = Registry::get().add(shared_from_this(), lane, command.position.sequence);
-  auto watch = std::make_shared<const Watch>(Watch{key, command.event, std::move(terms)});
-  {
-    const std::lock_guard lock(mutex_);
-    pending_.emplace(key, std::move(watch));
-  }
+  const bool ends_earlier_ones = lane != 0 && (command.queue->lane != 0 || command.follows_all);
+  auto watch = std::make_shared<const Watch>(
+      Watch{key, command.event, std::move(terms), ends_earlier_ones ? command.queue->activity : nullptr});
+  std::unique_lock lock(mutex_);
+  pending_.emplace(key, std::move(watch));
+  const size_t watches = pending_.size();
+  lock.unlock();
+  check_watch_limit(watches);
   // Drivers before OpenCL 2.0 refuse the earlier triggers, which leaves those to poll().
   driver().clSetEventCallback(command.event.get(), trigger, on_event, reinterpret_cast<void*>(key.id));
 }
@@ -103,6 +106,7 @@ void Watcher::pay(const Key& key, cl_int status) {
     auto node = pending_.extract(key);
     if (!node) return;
     watch = std::move(node.mapped());
+    if (watch->activity && status == CL_COMPLETE) watch->activity->finish_through(key.sequence);
     const Terms& terms = watch->terms;
     const std::vector<std::byte> reply = terms.reply ? terms.reply() : std::vector<std::byte>();
     // No thread is woken to find that there is no reply.

@@ -63,6 +63,8 @@ class Watcher : public std::enable_shared_from_this<Watcher> {
     Key key;
     Owned<cl_event> event;
     Terms terms;
+    // Of the queue whose earlier commands are done when this one is.
+    std::shared_ptr<Activity> activity;
   };
   class Registry;
 

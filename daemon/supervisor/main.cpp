@@ -8,6 +8,7 @@
 #include <csignal>
 
 #include "daemon/common/programs.h"
+#include "daemon/common/start_lock.h"
 #include "daemon/supervisor/service.h"
 #include "protocol/log.h"
 
@@ -60,6 +61,7 @@ void serve(const std::vector<std::string>& arguments) {
   reap_on_signal(child_ended, service);
   stop.async_wait([&](const boost::system::error_code&, int) { loop.stop(); });
   loop.run();
+  remove_dead_sockets(arguments[0]);
 }
 
 }  // namespace

@@ -1,13 +1,13 @@
 #include "daemon/supervisor/service.h"
 
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "daemon/common/programs.h"
-#include "daemon/supervisor/processes.h"
+#include "daemon/supervisor/status.h"
 #include "protocol/log.h"
 
 namespace calrun::supervisor {
@@ -15,9 +15,24 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Idle workers stay so that the next client finds the driver warm, but each holds a context.
-constexpr size_t kMostIdleWorkers = 4;
 constexpr auto kGreetingTime = 60s;
+constexpr const char* kDraining = "it has been told to quit, and only lets its present clients finish";
+
+// Enough descriptors stay for workers, and for the status to be asked for.
+size_t most_clients() {
+  constexpr rlim_t kSpare = 64;
+  constexpr rlim_t kForEachClient = 3;
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  return std::clamp<size_t>((files.rlim_cur - std::min(files.rlim_cur, kSpare)) / kForEachClient, 1, limits::kClients);
+}
+
+// It may be larger than a packet.
+void send_as_file(int socket, const std::string& contents) {
+  const Descriptor file = create_sealed_file("calrun-status", contents.size());
+  contents.copy(reinterpret_cast<char*>(SharedMemory(file).bytes().data()), contents.size());
+  if (!send_message(socket, MessageKind::kAccepted, {}, file.get())) throw_errno("cannot send the status");
+}
 
 ino_t inode_of(const std::string& path) {
   struct stat facts {};
@@ -30,8 +45,15 @@ Service::Service(EventLoop& loop, Descriptor listener, std::string socket_path, 
     : loop_(loop),
       socket_path_(std::move(socket_path)),
       socket_inode_(inode_of(socket_path_)),
+      most_clients_(most_clients()),
       ended_(std::move(ended)),
-      accept_retry_(loop) {
+      accept_retry_(loop),
+      next_review_(loop),
+      workers_(loop, {[this] { review_soon(); },
+                      [this](const WorkerProcess& worker, WorkerProcess::Seat seat, const std::string& reason) {
+                        dismiss_if([&](const Peer& peer) { return peer.worker == &worker && peer.seat == seat; },
+                                   reason);
+                      }}) {
   fcntl(listener.get(), F_SETFL, O_NONBLOCK);
   listener_.emplace(loop, std::move(listener));
   listener_->when_readable([this] { accept_peers(); });
@@ -41,7 +63,7 @@ Service::Service(EventLoop& loop, Descriptor listener, std::string socket_path, 
 Service::~Service() {
   stop_listening();
   for (const Peer& peer : peers_) {
-    if (peer.worker != nullptr) send_text(peer.socket.get(), MessageKind::kRefused, "it was stopped");
+    if (peer.is_client()) send_text(peer.socket.get(), MessageKind::kRefused, "it was stopped");
   }
 }
 
@@ -53,22 +75,49 @@ void Service::hold_for(pid_t process, const std::string& workload) {
 
 void Service::accept_peers() {
   if (!listener_) return;
-  while (Descriptor connection{accept4(listener_->get(), nullptr, nullptr, SOCK_CLOEXEC)}) {
-    const auto peer = peers_.emplace(peers_.end(), loop_, std::move(connection));
-    peer->socket.when_readable([this, peer] { greet(peer); });
-    peer->patience.after(kGreetingTime, [this, peer] { dismiss(peer, "no request came"); });
+  // A few at a time, so that a flood of connections holds up nothing else.
+  for (int accepted = 0; accepted < 64; ++accepted) {
+    Descriptor connection(accept4(listener_->get(), nullptr, nullptr, SOCK_CLOEXEC));
+    if (connection) {
+      welcome(std::move(connection));
+      continue;
+    }
+    if (errno == EAGAIN) return listener_->when_readable([this] { accept_peers(); });
+    const std::string cause = describe_errno();
+    const auto silent = std::find_if(peers_.begin(), peers_.end(), [](const Peer& peer) {
+      return !peer.arrival && !wait_readable(peer.socket.get(), Timeout::zero());
+    });
+    if (silent == peers_.end()) {
+      log::info("cannot accept a client, and will try again: {}", cause);
+      return accept_retry_.after(20ms, [this] { accept_peers(); });
+    }
+    dismiss(silent, "no request came");
+    if (!listener_) return;
   }
-  if (errno == EAGAIN) return listener_->when_readable([this] { accept_peers(); });
-  log::warning("cannot accept a client, and will try again: {}", describe_errno());
-  accept_retry_.after(1s, [this] { accept_peers(); });
+  accept_retry_.after({}, [this] { accept_peers(); });
+}
+
+void Service::welcome(Descriptor connection) {
+  const pid_t pid = peer_of(connection.get());
+  const auto earlier = std::count_if(peers_.begin(), peers_.end(), [&](const Peer& peer) { return peer.pid == pid; });
+  if (pid != 0 && static_cast<size_t>(earlier) >= limits::kConnectionsOfAProcess) {
+    send_text(connection.get(), MessageKind::kRefused, "this process has too many connections to it");
+    return;
+  }
+  const auto peer = peers_.emplace(peers_.end(), loop_, std::move(connection));
+  peer->pid = pid;
+  peer->socket.when_readable([this, peer] { greet(peer); });
+  peer->patience.after(kGreetingTime, [this, peer] { dismiss(peer, "no request came"); });
 }
 
 void Service::greet(PeerPosition peer) {
   peer->patience = Timer(loop_);
+  peer->arrival = Clock::now();
   try {
-    peer->pid = check_peer(peer->socket.get());
+    check_peer(peer->socket.get());
     const std::optional<Message> request = receive_message(peer->socket.get());
     if (!request) return dismiss(peer);
+    peer->socket.when_hung_up([this, peer] { dismiss(peer); });
     answer(peer, *request);
   } catch (const std::exception& error) {
     log::warning("refused process {}: {}", peer->pid, error.what());
@@ -84,82 +133,121 @@ void Service::answer(PeerPosition peer, const Message& request) {
     case MessageKind::kHold:
       // Without an answer, the launcher starts a new service.
       if (!listener_) return dismiss(peer);
+      if (is_draining_) throw Error(kDraining);
       // A process in another pid namespace cannot be watched.
       if (holders_ && peer->pid != 0) holders_->add(peer->pid, request.text());
       send_message(socket, MessageKind::kAccepted);
       return dismiss(peer);
     case MessageKind::kStatus:
-      if (!send_text(socket, MessageKind::kAccepted, status())) throw_errno("cannot send the status");
+      send_as_file(socket, describe_service(socket_path_, workers_.all(), peers_));
       return dismiss(peer);
-    case MessageKind::kQuit:
-      stop_listening();
-      send_text(socket, MessageKind::kAccepted, std::to_string(getpid()));
-      return end_if_unneeded();
+    case MessageKind::kQuit: {
+      const bool is_forced = Reader(request.payload).get<uint8_t>() != 0;
+      // It goes on listening, so that an operator can see and evict the clients that it waits for.
+      is_draining_ = true;
+      send_message(socket, MessageKind::kAccepted);
+      return is_forced ? ended_() : end_if_unneeded();
+    }
+    case MessageKind::kEvict:
+      return evict(peer, Reader(request.payload).get<pid_t>());
     default:
       throw ProtocolError("unknown request");
   }
 }
 
 void Service::admit(PeerPosition peer, Hello hello) {
-  reap_workers();
-  retire_idle_workers();
-  const auto found = std::find_if(workers_.begin(), workers_.end(), [&](const WorkerProcess& worker) {
-    return worker.key() == hello && !worker.counters().is_spent;
-  });
-  if (found == workers_.end()) {
-    workers_.emplace_front(loop_, std::move(hello));
-  } else {
-    workers_.splice(workers_.begin(), workers_, found);
+  if (is_draining_) throw Error(kDraining);
+  if (static_cast<size_t>(std::count_if(peers_.begin(), peers_.end(), std::mem_fn(&Peer::is_client))) >=
+      most_clients_) {
+    throw Error(text("it has {} clients, which is its limit{}", most_clients_,
+                     most_clients_ < limits::kClients ? " for want of descriptors (ulimit -Hn)" : ""));
   }
-  peer->worker = &workers_.front();
-  peer->worker->adopt(peer->socket.get(), peer->pid);
-  peer->socket.when_hung_up([this, peer] { dismiss(peer); });
+  peer->hello = std::move(hello);
   // A forked child can keep the socket open after the client has died.
   if (peer->pid != 0) peer->process.emplace(loop_, peer->pid, [this, peer] { dismiss(peer); });
-  log::debug("process {} goes to worker {}", peer->pid, peer->worker->pid());
+  reap_workers();
+  place(peer);
+}
+
+void Service::place(PeerPosition peer) {
+  try {
+    WorkerProcess* worker = workers_.choose(*peer->hello, *peer->arrival);
+    if (worker == nullptr) return;
+    peer->seat = worker->adopt(peer->socket.get(), peer->pid);
+    peer->worker = worker;
+    log::debug("process {} goes to worker {}", peer->pid, worker->pid());
+  } catch (const Error& error) {
+    log::warning("refused process {}: {}", peer->pid, error.what());
+    dismiss(peer, error.what());
+  }
+}
+
+void Service::evict(PeerPosition asker, pid_t client) {
+  const auto is_meant = [&](const Peer& peer) { return peer.is_client() && peer.pid == client; };
+  if (client == 0 || dismiss_if(is_meant, "this process was evicted with calrun --kill") == 0)
+    return dismiss(asker, text("process {} is no client of it; calrun --status lists them", client));
+  asker->evicted = client;
+}
+
+void Service::report_eviction(PeerPosition asker) {
+  std::string warning;
+  for (const WorkerProcess& worker : workers_.all()) {
+    if (!worker.oldest_departure(asker->evicted)) continue;
+    if (worker.is_stopping() || !Workers::is_stuck(worker, asker->evicted)) return;
+    warning = text("the work of process {} does not end, so its memory stays until worker {} ends with its last client",
+                   *asker->evicted, worker.pid());
+  }
+  send_text(asker->socket.get(), MessageKind::kAccepted, warning);
+  dismiss(asker);
 }
 
 void Service::dismiss(PeerPosition peer, const std::string& reason) {
   if (!reason.empty()) send_text(peer->socket.get(), MessageKind::kRefused, reason);
   // Closing would not do: the worker has the socket too, and learns this way that the client has gone.
   shutdown(peer->socket.get(), SHUT_RDWR);
+  if (peer->worker != nullptr) peer->worker->note_departure(peer->seat);
   peers_.erase(peer);
-  retire_idle_workers();
-  end_if_unneeded();
+  review_soon();
+}
+
+template <class Condition>
+size_t Service::dismiss_if(const Condition& condition, const std::string& reason) {
+  const size_t before = peers_.size();
+  for (auto peer = peers_.begin(); peer != peers_.end();) {
+    if (const auto present = peer++; condition(*present)) dismiss(present, reason);
+  }
+  return before - peers_.size();
 }
 
 void Service::reap_workers() {
-  for (auto worker = workers_.begin(); worker != workers_.end();) {
-    const std::optional<std::string> cause = worker->reap();
-    if (!cause) {
-      ++worker;
-      continue;
-    }
-    log::info("{}", *cause);
-    std::erase_if(peers_, [&](const Peer& peer) {
-      if (peer.worker == &*worker) send_text(peer.socket.get(), MessageKind::kRefused, *cause);
-      return peer.worker == &*worker;
-    });
-    worker = workers_.erase(worker);
+  workers_.reap([&](const WorkerProcess& worker, const std::string& cause) {
+    log::info("{}", cause);
+    dismiss_if([&](const Peer& peer) { return peer.worker == &worker; }, cause);
+  });
+  review_soon();
+}
+
+void Service::review_soon() {
+  if (!std::exchange(is_review_due_, true)) next_review_.after({}, [this] { review(); });
+}
+
+void Service::review() {
+  is_review_due_ = false;
+  for (auto next = peers_.begin(); next != peers_.end();) {
+    if (const auto peer = next++; peer->is_client() && peer->worker == nullptr) place(peer);
+  }
+  workers_.retire_unwanted();
+  for (auto next = peers_.begin(); next != peers_.end();) {
+    if (const auto peer = next++; peer->evicted) report_eviction(peer);
   }
   end_if_unneeded();
-}
-
-bool Service::has_clients(const WorkerProcess& worker) const {
-  return std::any_of(peers_.begin(), peers_.end(), [&](const Peer& peer) { return peer.worker == &worker; });
-}
-
-void Service::retire_idle_workers() {
-  size_t idle = 0;
-  workers_.remove_if([&](const WorkerProcess& worker) {
-    return !has_clients(worker) && (worker.counters().is_spent || ++idle > kMostIdleWorkers);
-  });
+  if (workers_.has_departures() && !is_review_due_) next_review_.after(100ms, [this] { review(); });
 }
 
 // Whoever reads the starter's stderr waits until every writer has closed it.
 void Service::mute() {
   discard_stream(STDERR_FILENO);
-  for (WorkerProcess& worker : workers_) worker.mute();
+  for (WorkerProcess& worker : workers_.all()) worker.mute();
 }
 
 void Service::stop_listening() {
@@ -168,30 +256,11 @@ void Service::stop_listening() {
 }
 
 void Service::end_if_unneeded() {
-  const bool wanted = listener_ && (!holders_ || !holders_->empty());
-  if (wanted || std::any_of(peers_.begin(), peers_.end(), [](const Peer& peer) { return peer.worker; })) return;
+  const bool is_wanted = !is_draining_ && (!holders_ || !holders_->empty());
+  const auto is_served = [](const Peer& peer) { return peer.is_client() || peer.evicted; };
+  if (is_wanted || std::any_of(peers_.begin(), peers_.end(), is_served)) return;
   stop_listening();
   ended_();
-}
-
-std::string Service::status() const {
-  using nlohmann::json;
-  json workers = json::array();
-  for (const WorkerProcess& worker : workers_) {
-    json clients = json::array();
-    for (const Peer& peer : peers_) {
-      if (peer.worker == &worker) clients.push_back({{"pid", peer.pid}, {"command", command_of(peer.pid)}});
-    }
-    workers.push_back({{"pid", worker.pid()},
-                       {"api", name_of(worker.key().api)},
-                       {"group", worker.key().group},
-                       {"driver_settings", worker.key().driver_settings},
-                       {"contexts_created", worker.counters().contexts_created.load()},
-                       {"sessions", worker.counters().sessions.load()},
-                       {"clients", clients}});
-  }
-  const json status = {{"pid", getpid()}, {"socket", socket_path_}, {"version", kRelease}, {"workers", workers}};
-  return status.dump(-1, ' ', true, json::error_handler_t::replace);
 }
 
 }  // namespace calrun::supervisor

@@ -1,12 +1,11 @@
 #pragma once
 
-#include <list>
 #include <optional>
 #include <string>
 
 #include "daemon/supervisor/holders.h"
-#include "daemon/supervisor/watch.h"
-#include "daemon/supervisor/worker_process.h"
+#include "daemon/supervisor/peer.h"
+#include "daemon/supervisor/workers.h"
 
 namespace calrun::supervisor {
 
@@ -24,40 +23,40 @@ class Service {
   void reap_workers();
 
  private:
-  struct Peer {
-    Peer(EventLoop& loop, Descriptor connection) : socket(loop, std::move(connection)), patience(loop) {}
-    DescriptorWatch socket;
-    Timer patience;
-    pid_t pid = 0;
-    // Set once the peer is a client.
-    WorkerProcess* worker = nullptr;
-    std::optional<ProcessWatch> process;
-  };
-  using PeerPosition = std::list<Peer>::iterator;
+  using PeerPosition = Peers::iterator;
 
   void accept_peers();
+  void welcome(Descriptor connection);
   void greet(PeerPosition peer);
   void answer(PeerPosition peer, const Message& request);
   void admit(PeerPosition peer, Hello hello);
+  void place(PeerPosition peer);
+  void evict(PeerPosition asker, pid_t client);
+  void report_eviction(PeerPosition asker);
   void dismiss(PeerPosition peer, const std::string& reason = {});
-  bool has_clients(const WorkerProcess& worker) const;
-  void retire_idle_workers();
+  template <class Condition>
+  size_t dismiss_if(const Condition& condition, const std::string& reason);
+  // Sees to all that waits for a worker to release a client, or to give up on that.
+  void review();
+  void review_soon();
   void mute();
   void stop_listening();
   void end_if_unneeded();
-  std::string status() const;
 
   EventLoop& loop_;
   std::string socket_path_;
   ino_t socket_inode_;
+  size_t most_clients_;
   Handler ended_;
   std::optional<DescriptorWatch> listener_;
   Timer accept_retry_;
+  Timer next_review_;
+  bool is_review_due_ = false;
+  bool is_draining_ = false;
   std::optional<Holders> holders_;
   // Before the workers, so that `calrun -q` sees its socket close only when they have gone.
-  std::list<Peer> peers_;
-  // The most recently used comes first.
-  std::list<WorkerProcess> workers_;
+  Peers peers_;
+  Workers workers_;
 };
 
 }  // namespace calrun::supervisor

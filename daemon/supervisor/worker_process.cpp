@@ -8,6 +8,7 @@
 #include <csignal>
 
 #include "daemon/common/programs.h"
+#include "daemon/common/suspects.h"
 #include "protocol/log.h"
 
 namespace calrun::supervisor {
@@ -43,7 +44,8 @@ pid_t spawn_worker(const Hello& key, const Descriptor& control, const Descriptor
 
 }  // namespace
 
-WorkerProcess::WorkerProcess(EventLoop& loop, Hello key) : key_(std::move(key)) {
+WorkerProcess::WorkerProcess(EventLoop& loop, Hello key, Listener listener)
+    : key_(std::move(key)), listener_(std::move(listener)) {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) throw_errno("cannot start a worker");
   const Descriptor theirs(ends[1]);
@@ -52,6 +54,7 @@ WorkerProcess::WorkerProcess(EventLoop& loop, Hello key) : key_(std::move(key)) 
   counters_ = std::make_unique<SharedMemory>(counters);
   pid_ = spawn_worker(key_, theirs, counters);
   log::info("started worker {}", pid_);
+  control_->when_readable([this] { listen(); });
 }
 
 WorkerProcess::~WorkerProcess() {
@@ -61,21 +64,71 @@ WorkerProcess::~WorkerProcess() {
   }
 }
 
-void WorkerProcess::adopt(int client_socket, pid_t client) {
+WorkerProcess::Seat WorkerProcess::adopt(int client_socket, pid_t client) {
   Descriptor copy(fcntl(client_socket, F_DUPFD_CLOEXEC, 0));
   if (!copy) throw_errno("cannot pass the client to its worker");
-  send({MessageKind::kAdopt, client, std::move(copy)});
+  Seat seat = 0;
+  for (auto taken = seats_.begin(); taken != seats_.end() && taken->first == seat; ++taken) ++seat;
+  auto& page = counters_->as<WorkerCounters>();
+  std::construct_at(&page.clients.at(seat))->pid = client;
+  page.seats = std::max<uint32_t>(page.seats, seat + 1);
+  seats_.emplace(seat, Occupant{client});
+  ++clients_;
+  send({MessageKind::kAdopt, seat, std::move(copy)});
+  return seat;
+}
+
+void WorkerProcess::note_departure(Seat seat) {
+  --clients_;
+  seats_.at(seat).departure = Clock::now();
+  if (seats_.at(seat).is_released) seats_.erase(seat);
+}
+
+std::optional<Clock::time_point> WorkerProcess::oldest_departure(std::optional<pid_t> client) const {
+  std::optional<Clock::time_point> oldest;
+  if (seats_.size() == clients_) return oldest;
+  for (const auto& [seat, occupant] : seats_) {
+    if (!occupant.departure || (client && occupant.pid != *client)) continue;
+    oldest = std::min(*occupant.departure, oldest.value_or(Clock::time_point::max()));
+  }
+  return oldest;
+}
+
+void WorkerProcess::listen() {
+  while (wait_readable(control_->get(), Timeout::zero())) {
+    const std::optional<Message> message = receive_message(control_->get());
+    // It has ended, and its clients hear of that when it is reaped.
+    if (!message) return;
+    Reader fields(message->payload);
+    const auto occupant = seats_.find(fields.get<Seat>());
+    if (occupant == seats_.end()) continue;
+    if (message->kind == MessageKind::kRefused) {
+      listener_.refused(*this, occupant->first, std::string(fields.get_text()));
+      continue;
+    }
+    occupant->second.is_released = true;
+    if (occupant->second.departure) seats_.erase(occupant);
+    listener_.released();
+  }
+  control_->when_readable([this] { listen(); });
 }
 
 void WorkerProcess::mute() { send({MessageKind::kMute, 0, {}}); }
+
+void WorkerProcess::stop() {
+  is_stopping_ = true;
+  kill(pid_, SIGKILL);
+}
 
 std::optional<std::string> WorkerProcess::reap() {
   int status = 0;
   if (waitpid(pid_, &status, WNOHANG) != pid_) return std::nullopt;
   reaped_ = true;
-  if (WIFSIGNALED(status))
-    return text("worker {} died of signal {} ({})", pid_, WTERMSIG(status), strsignal(WTERMSIG(status)));
-  return text("worker {} exited with status {}", pid_, WEXITSTATUS(status));
+  const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+  const bool is_from_outside = signal == SIGKILL || signal == SIGTERM || signal == SIGINT || signal == SIGHUP;
+  const std::string suspects = is_from_outside ? "" : record_fault(counters_->as<WorkerCounters>(), Fault::kOfProcess);
+  if (signal != 0) return text("worker {} died of signal {} ({}){}", pid_, signal, strsignal(signal), suspects);
+  return text("worker {} exited with status {}{}", pid_, WEXITSTATUS(status), suspects);
 }
 
 void WorkerProcess::send(Outgoing message) {
@@ -87,7 +140,7 @@ void WorkerProcess::flush() {
   for (; !outbox_.empty(); outbox_.pop_front()) {
     const Outgoing& next = outbox_.front();
     // After any other error the worker is gone, and its clients hear of that when it is reaped.
-    if (!send_message(control_->get(), next.kind, bytes_of(next.client), next.attachment.get()) && errno == EAGAIN) {
+    if (!send_message(control_->get(), next.kind, bytes_of(next.seat), next.attachment.get()) && errno == EAGAIN) {
       return control_->when_writable([this] { flush(); });
     }
   }

@@ -4,7 +4,9 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 
+#include "daemon/worker/backlog.h"
 #include "daemon/worker/client_link.h"
 #include "daemon/worker/segments.h"
 #include "protocol/waiting.h"
@@ -35,6 +37,10 @@ class ApiSession {
   // How soon to call poll() if the stream stays idle. It may be kForever.
   virtual Timeout poll_period() const = 0;
   virtual void poll() = 0;
+  // Whether queued commands may be waiting for something that only a later command does.
+  virtual bool may_hold_commands() const = 0;
+
+  Backlog backlog;
 };
 
 // The driver of the worker's API, shared by all sessions. It loads the driver when it is first opened.
@@ -48,6 +54,11 @@ class Backend {
 // For an API whose completions are learned by asking: the pause before the next poll, when nothing has changed since
 // `last_change`. It is urgent if a client is waiting.
 Timeout pause_before_poll(Clock::time_point last_change, bool is_urgent);
+
+// For an API whose objects the worker names: why this command is refused, if it adds to `objects` past the limit.
+std::optional<std::string> check_object_limit(size_t objects, std::string_view command);
+// Throws ProtocolError if a client has more completions pending than it has words to learn of them.
+void check_watch_limit(size_t watches);
 
 // Runs `task` on a thread of its own, and logs what it throws.
 void run_in_background(std::function<void()> task);

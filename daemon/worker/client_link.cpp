@@ -8,7 +8,7 @@ namespace calrun::worker {
 
 void ClientLink::pay(Ticket ticket_untrusted, int32_t status, uint32_t reply_size) const {
   const auto [index, notice] = ticket_untrusted;
-  if (index == 0 || index >= kCompletionWords) return;
+  if (index == 0 || index >= kCompletionWords || is_silent_.load(std::memory_order_relaxed)) return;
   SessionLayout& shared = layout();
   CompletionWord& word = shared.words[index];
   word.status.store(status, std::memory_order_relaxed);
@@ -18,9 +18,11 @@ void ClientLink::pay(Ticket ticket_untrusted, int32_t status, uint32_t reply_siz
   NoticeList& list = notice == Notice::kCallback ? shared.callbacks : shared.chores;
   if (notice != Notice::kNone) {
     uint32_t top = list.top.load(std::memory_order_relaxed);
-    do {
+    // Bounded, or a client that kept changing the word could hold one of the driver's threads here.
+    for (int tries = 0; tries < 10000; ++tries) {
       word.next.store(top, std::memory_order_relaxed);
-    } while (!list.top.compare_exchange_weak(top, index));  // Pairs with the exchange in the shim's Notices.
+      if (list.top.compare_exchange_strong(top, index)) break;  // Pairs with the exchange in the shim's Notices.
+    }
   }
   // Pairs with the loads and the compare-exchange in the shim's Completion.
   if (word.state.exchange(CompletionWord::kDone) == CompletionWord::kAwaited) futex_wake_all(word.state);
@@ -28,12 +30,16 @@ void ClientLink::pay(Ticket ticket_untrusted, int32_t status, uint32_t reply_siz
 }
 
 void ClientLink::reply(Ticket ticket, const Block& block, int32_t status, Bytes payload) {
-  if (payload.size() > UINT32_MAX) return pay(ticket, kServiceFailure);
+  static_assert(limits::kUnreadReplyBytes <= UINT32_MAX);
   if (payload.size() <= block.bytes.size()) {
     std::copy(payload.begin(), payload.end(), block.bytes.begin());
   } else {
     const std::lock_guard lock(mutex_);
-    kept_replies_[ticket.word].assign(payload.begin(), payload.end());
+    if (ticket.word >= kCompletionWords || payload.size() > limits::kUnreadReplyBytes - kept_bytes_)
+      return pay(ticket, kServiceFailure);
+    std::vector<std::byte>& kept = kept_replies_[ticket.word];
+    const size_t replaced = std::exchange(kept, {payload.begin(), payload.end()}).size();
+    kept_bytes_ += payload.size() - replaced;
   }
   pay(ticket, status, static_cast<uint32_t>(payload.size()));
 }
@@ -42,12 +48,23 @@ std::vector<std::byte> ClientLink::take_kept_reply(uint32_t word) {
   const std::lock_guard lock(mutex_);
   auto kept = kept_replies_.extract(word);
   if (!kept) throw ProtocolError("no reply was kept for that call");
+  kept_bytes_ -= kept.mapped().size();
   return std::move(kept.mapped());
 }
 
 void ClientLink::defer_error(Api api, uint16_t op, int32_t status) const {
   DeferredError none{};
   layout().deferred.compare_exchange_strong(none, {status, static_cast<uint8_t>(api), 1, op});
+}
+
+void ClientLink::count_running(int change) {
+  const std::lock_guard lock(mutex_);
+  if (record_ != nullptr) record_->running += change;
+}
+
+void ClientLink::give_up_record() {
+  const std::lock_guard lock(mutex_);
+  std::exchange(record_, nullptr)->running = 0;
 }
 
 }  // namespace calrun::worker

@@ -10,6 +10,7 @@
 #include "protocol/shared_layout.h"
 #include "protocol/shared_memory.h"
 #include "protocol/wire.h"
+#include "protocol/worker_page.h"
 
 namespace calrun::worker {
 
@@ -17,7 +18,7 @@ namespace calrun::worker {
 // and it stays valid after the client has gone.
 class ClientLink {
  public:
-  explicit ClientLink(const Descriptor& file) : memory_(file, sizeof(SessionLayout)) {}
+  ClientLink(const Descriptor& file, ClientRecord& record) : memory_(file, sizeof(SessionLayout)), record_(&record) {}
 
   SessionLayout& layout() const { return memory_.as<SessionLayout>(); }
 
@@ -28,9 +29,21 @@ class ClientLink {
   // For the client's next synchronisation to report.
   void defer_error(Api api, uint16_t op, int32_t status) const;
 
+  // Nothing is paid from here on. Work that a teardown lets through must not pass for a result.
+  void fall_silent() { is_silent_ = true; }
+  // For the client's record, which goes to another client after give_up_record().
+  void count_running(int change);
+  void give_up_record();
+
+  // Calls that run on threads of their own.
+  std::atomic<size_t> long_calls{0};
+
  private:
   SharedMemory memory_;
+  std::atomic<bool> is_silent_{false};
   std::mutex mutex_;
+  ClientRecord* record_;
+  size_t kept_bytes_ = 0;
   std::unordered_map<uint32_t, std::vector<std::byte>> kept_replies_;
 };
 

@@ -3,14 +3,13 @@
 #include <algorithm>
 
 #include "protocol/error.h"
+#include "protocol/limits.h"
 
 namespace calrun::worker {
 
 void HandleTable::bind(Name name_untrusted, std::unique_ptr<Resource> resource) {
-  // Clients use low indices first, but skip those of objects that were never made.
-  constexpr size_t kLargestGap = size_t{1} << 20;
   const size_t index = name_untrusted.index;
-  if (index == 0 || index > entries_.size() + kLargestGap) throw ProtocolError("a new object's name is out of range");
+  if (index == 0 || index > limits::kObjects) throw ProtocolError("a new object's name is out of range");
   if (index >= entries_.size()) entries_.resize(index + 1);
   if (entries_[index].resource) throw ProtocolError("a new object's name is taken");
   entries_[index] = {std::move(resource), ++bindings_, name_untrusted.generation};

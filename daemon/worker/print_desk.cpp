@@ -7,10 +7,14 @@
 #include <thread>
 
 #include "protocol/error.h"
+#include "protocol/limits.h"
 #include "protocol/log.h"
-#include "protocol/waiting.h"
 
 namespace calrun::worker {
+
+void keep_output(std::vector<std::byte>& kept, std::span<const std::byte> more) {
+  if (kept.size() + more.size() <= limits::kUnreadReplyBytes / 2) kept.insert(kept.end(), more.begin(), more.end());
+}
 
 // A file, because a pipe would block the driver when it is full.
 PrintDesk::PrintDesk() : capture_(memfd_create("calrun-output", MFD_CLOEXEC)) {
@@ -36,27 +40,46 @@ void PrintDesk::begin(ClientId client, std::function<void()> granted) {
 
 bool PrintDesk::await_turn(ClientId client, const std::function<void()>& meanwhile) {
   using namespace std::chrono_literals;
+  if (try_begin(client)) return true;
   enum State { kWaiting, kGranted, kGivenUp };
   const auto state = std::make_shared<std::atomic<State>>(kWaiting);
-  begin(client, [this, state] {
-    if (state->exchange(kGranted) == kGivenUp) end();
+  begin(client, [this, client, state] {
+    if (state->exchange(kGranted) == kGivenUp) end(client);
   });
   for (const auto deadline = Clock::now() + 5s; *state == kWaiting && Clock::now() < deadline;) {
     meanwhile();
+    poll();
     std::this_thread::sleep_for(50us);
   }
   return state->exchange(kGivenUp) == kGranted;
 }
 
-void PrintDesk::end() {
+void PrintDesk::end(ClientId client) {
+  std::unique_lock lock(mutex_);
+  if (turns_ == 0 || holder_ != client) return;
+  --turns_;
+  admit_waiters(lock);
+}
+
+void PrintDesk::leave(ClientId client) {
+  const std::lock_guard lock(mutex_);
+  if (turns_ != 0 && holder_ == client && !holder_left_) holder_left_ = Clock::now();
+}
+
+void PrintDesk::poll() {
+  std::unique_lock lock(mutex_);
+  if (!holder_left_ || Clock::now() - *holder_left_ < std::chrono::seconds(3)) return;
+  turns_ = 0;
+  admit_waiters(lock);
+}
+
+void PrintDesk::admit_waiters(std::unique_lock<std::mutex>& lock) {
+  if (turns_ == 0) holder_left_.reset();
   std::vector<std::function<void()>> admitted;
-  {
-    const std::lock_guard lock(mutex_);
-    --turns_;
-    for (; !waiters_.empty() && admit(waiters_.front().client); waiters_.pop_front()) {
-      admitted.push_back(std::move(waiters_.front().granted));
-    }
+  for (; !waiters_.empty() && admit(waiters_.front().client); waiters_.pop_front()) {
+    admitted.push_back(std::move(waiters_.front().granted));
   }
+  lock.unlock();
   for (const auto& granted : admitted) granted();
 }
 
@@ -73,9 +96,9 @@ bool PrintDesk::admit(ClientId client) {
   return true;
 }
 
-std::vector<std::byte> PrintDesk::collect() {
+std::vector<std::byte> PrintDesk::collect(ClientId client) {
   const std::lock_guard lock(mutex_);
-  return read_captured();
+  return holder_ == client ? read_captured() : std::vector<std::byte>();
 }
 
 std::vector<std::byte> PrintDesk::read_captured() {

@@ -3,9 +3,12 @@
 #include <deque>
 #include <functional>
 #include <mutex>
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "protocol/descriptor.h"
+#include "protocol/waiting.h"
 
 namespace calrun::worker {
 
@@ -28,12 +31,14 @@ class PrintDesk {
   bool await_turn(ClientId client, const std::function<void()>& meanwhile);
   static constexpr const char* kGaveUp =
       "another client's printing kernel has run for 5 s, so this process no longer waits for its turn, and kernel "
-      "output "
-      "may reach the wrong process; CAL_GROUP keeps clients apart";
-  void end();
+      "output may reach the wrong process; CAL_GROUP keeps clients apart";
+  void end(ClientId client);
+  // The client has gone. If its kernels do not end soon, poll() takes its turns away.
+  void leave(ClientId client);
+  void poll();
 
-  // What has been printed since the last call. For the client whose turn it is.
-  std::vector<std::byte> collect();
+  // What has been printed since the last call. Nothing unless it is this client's turn.
+  std::vector<std::byte> collect(ClientId client);
 
  private:
   struct Waiter {
@@ -42,6 +47,7 @@ class PrintDesk {
   };
 
   bool admit(ClientId client);
+  void admit_waiters(std::unique_lock<std::mutex>& lock);
   std::vector<std::byte> read_captured();
 
   Descriptor capture_;
@@ -49,7 +55,11 @@ class PrintDesk {
   off_t collected_ = 0;
   ClientId holder_ = nullptr;
   size_t turns_ = 0;
+  std::optional<Clock::time_point> holder_left_;
   std::deque<Waiter> waiters_;
 };
+
+// Adds to what a client has yet to fetch. Past a limit, output is lost, as it is when a driver's own buffer is full.
+void keep_output(std::vector<std::byte>& kept, std::span<const std::byte> more);
 
 }  // namespace calrun::worker

@@ -1,7 +1,11 @@
 #include "daemon/worker/reception.h"
 
-#include <poll.h>
+#include <malloc.h>
+#include <sys/epoll.h>
 #include <sys/socket.h>
+
+#include <map>
+#include <thread>
 
 #include "daemon/common/programs.h"
 #include "daemon/worker/session.h"
@@ -11,55 +15,95 @@
 namespace calrun::worker {
 namespace {
 
-std::shared_ptr<Session> start_session(const Message& adoption, Backend& backend, WorkerCounters& counters) {
-  const int socket = adoption.attachment.get();
-  const auto client = static_cast<pid_t>(Reader(adoption.payload).get<int64_t>());
-  ++counters.sessions;
-  try {
-    Descriptor copy(fcntl(socket, F_DUPFD_CLOEXEC, 0));
-    if (!copy) throw Error("the worker has run out of descriptors");
-    auto session = std::make_shared<Session>(std::move(copy), client, backend);
-    run_in_background([session, &counters]() mutable {
-      session->run();
-      session.reset();
-      --counters.sessions;
-    });
-    return session;
-  } catch (const std::exception& error) {
-    --counters.sessions;
-    log::error("cannot serve process {}: {}", client, error.what());
-    send_text(socket, MessageKind::kRefused, error.what());
-    shutdown(socket, SHUT_RDWR);
-    return nullptr;
+// The supervisor holds back new clients until it has this, so it must not be lost.
+void report_release(const Descriptor& supervisor, uint64_t seat) {
+  while (!send_message(supervisor.get(), MessageKind::kReleased, bytes_of(seat)) && errno == EAGAIN) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
 }
+
+// That takes a while, and a short job has left little.
+void trim_heap_after(Clock::time_point session_start) {
+  if (Clock::now() - session_start > std::chrono::milliseconds(250)) malloc_trim(0);
+}
+
+class Reception {
+ public:
+  Reception(Descriptor supervisor, Backend& backend, WorkerCounters& counters)
+      : supervisor_(std::make_shared<Descriptor>(std::move(supervisor))), backend_(backend), counters_(counters) {
+    watch(supervisor_->get());
+  }
+
+  void run() {
+    while (has_supervisor_ || !sessions_.empty()) {
+      epoll_event event{};
+      const int ready = epoll_wait(events_.get(), &event, 1, -1);
+      if (ready < 0 && errno != EINTR) throw_errno("cannot watch the clients");
+      if (ready <= 0) continue;
+      if (event.data.fd == supervisor_->get()) {
+        obey_supervisor();
+      } else if (!sessions_.at(event.data.fd)->check_socket()) {
+        unwatch(event.data.fd);
+        sessions_.erase(event.data.fd);
+      }
+    }
+  }
+
+ private:
+  void watch(int socket) {
+    epoll_event event{EPOLLIN | EPOLLRDHUP, {.fd = socket}};
+    if (epoll_ctl(events_.get(), EPOLL_CTL_ADD, socket, &event) != 0) throw_errno("cannot watch a socket");
+  }
+  void unwatch(int socket) { epoll_ctl(events_.get(), EPOLL_CTL_DEL, socket, nullptr); }
+
+  void obey_supervisor() {
+    std::optional<Message> message = receive_message(supervisor_->get());
+    if (!message) {
+      unwatch(supervisor_->get());
+      has_supervisor_ = false;
+    } else if (message->kind == MessageKind::kAdopt) {
+      adopt(Reader(message->payload).get<uint64_t>(), std::move(message->attachment));
+    } else if (message->kind == MessageKind::kMute) {
+      discard_stream(STDERR_FILENO);
+    }
+  }
+
+  void adopt(uint64_t seat, Descriptor socket) {
+    ClientRecord& record = counters_.clients.at(seat);
+    try {
+      if (!socket) throw Error("the worker has run out of descriptors");
+      auto session = std::make_shared<Session>(std::move(socket), record, backend_);
+      watch(session->socket());
+      sessions_.emplace(session->socket(), session);
+      run_in_background([session, seat, supervisor = supervisor_]() mutable {
+        const Clock::time_point start = Clock::now();
+        std::exchange(session, nullptr)->run();
+        report_release(*supervisor, seat);
+        trim_heap_after(start);
+      });
+    } catch (const std::exception& error) {
+      log::error("cannot serve process {}: {}", record.pid.load(), error.what());
+      // The supervisor passes this on: the socket may never have arrived here.
+      Writer refusal;
+      refusal.put(seat);
+      refusal.put_array(std::string_view(error.what()));
+      send_message(supervisor_->get(), MessageKind::kRefused, refusal.bytes());
+      report_release(*supervisor_, seat);
+    }
+  }
+
+  Descriptor events_{epoll_create1(EPOLL_CLOEXEC)};
+  std::shared_ptr<Descriptor> supervisor_;
+  bool has_supervisor_ = true;
+  Backend& backend_;
+  WorkerCounters& counters_;
+  std::map<int, std::shared_ptr<Session>> sessions_;
+};
 
 }  // namespace
 
 void receive_clients(Descriptor supervisor, Backend& backend, WorkerCounters& counters) {
-  std::vector<std::shared_ptr<Session>> sessions;
-  while (supervisor || !sessions.empty()) {
-    std::vector<pollfd> watched;
-    watched.reserve(sessions.size() + 1);
-    for (const auto& session : sessions) watched.push_back({session->socket(), POLLRDHUP, 0});
-    watched.push_back({supervisor.get(), POLLIN, 0});
-    if (poll(watched.data(), watched.size(), -1) < 0 && errno != EINTR) throw_errno("cannot watch the clients");
-
-    for (size_t i = 0; i < sessions.size(); ++i) {
-      if (watched[i].revents != 0) std::exchange(sessions[i], nullptr)->stop();
-    }
-    if (watched.back().revents != 0) {
-      const std::optional<Message> message = receive_message(supervisor.get());
-      if (!message) {
-        supervisor = {};
-      } else if (message->kind == MessageKind::kAdopt) {
-        sessions.push_back(start_session(*message, backend, counters));
-      } else if (message->kind == MessageKind::kMute) {
-        discard_stream(STDERR_FILENO);
-      }
-    }
-    std::erase(sessions, nullptr);
-  }
+  Reception(std::move(supervisor), backend, counters).run();
 }
 
 }  // namespace calrun::worker

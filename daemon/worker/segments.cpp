@@ -1,12 +1,68 @@
 #include "daemon/worker/segments.h"
 
+#include <sys/stat.h>
+
+#include <fstream>
+#include <mutex>
+#include <optional>
+
 #include "protocol/error.h"
+#include "protocol/limits.h"
+#include "protocol/text.h"
 
 namespace calrun::worker {
 
+struct Segments::Usage {
+  size_t count = 0;
+  size_t bytes = 0;
+};
+
+// It counts for as long as it is mapped, which can be past its detachment.
+class Segments::Mapping {
+ public:
+  Mapping(const Descriptor& file, std::shared_ptr<Usage> own) : own_(std::move(own)) {
+    const std::lock_guard lock(mutex);
+    struct stat facts {};
+    fstat(file.get(), &facts);
+    const auto size = static_cast<size_t>(facts.st_size);
+    if (own_->count >= limits::kSegments || size > limits::kSegmentBytes - own_->bytes) {
+      throw Error(text("a client may share at most {} pieces of memory, of {} bytes in all", limits::kSegments,
+                       limits::kSegmentBytes));
+    }
+    if (everyones.count >= most_in_worker() || size > 8 * limits::kSegmentBytes - everyones.bytes)
+      throw Error("the worker's clients have used up its mappings (vm.max_map_count) or addresses");
+    memory.emplace(file);
+    for (Usage* usage : {own_.get(), &everyones}) *usage = {usage->count + 1, usage->bytes + memory->bytes().size()};
+  }
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+  ~Mapping() {
+    const std::lock_guard lock(mutex);
+    for (Usage* usage : {own_.get(), &everyones}) *usage = {usage->count - 1, usage->bytes - memory->bytes().size()};
+  }
+
+  std::optional<SharedMemory> memory;
+
+ private:
+  // Half is left for the driver and the threads: without mappings, every client's next call would fail.
+  static size_t most_in_worker() {
+    static const size_t most = [] {
+      size_t mappings = 65530;
+      std::ifstream("/proc/sys/vm/max_map_count") >> mappings;
+      return mappings / 2;
+    }();
+    return most;
+  }
+
+  static inline std::mutex mutex;
+  static inline Usage everyones;
+  std::shared_ptr<Usage> own_;
+};
+
 void Segments::attach(uint64_t segment, const Descriptor& file) {
-  const auto memory = std::make_shared<SharedMemory>(file);
-  replace(segment, {memory, memory->bytes()});
+  if (!usage_) usage_ = std::make_shared<Usage>();
+  const auto mapping = std::make_shared<Mapping>(file, usage_);
+  replace(segment, {mapping, mapping->memory->bytes()});
 }
 
 Block Segments::resolve(const BlockRef& block_untrusted) const {

@@ -18,6 +18,7 @@ struct Block {
 // One client's staging segments. For the session's thread only.
 class Segments {
  public:
+  // Throws Error past this client's limits, or when the worker has few mappings or addresses left.
   void attach(uint64_t segment, const Descriptor& file);
   // The same pages, mapped elsewhere.
   void replace(uint64_t segment, Block whole) { segments_[segment] = std::move(whole); }
@@ -26,6 +27,10 @@ class Segments {
   Block resolve(const BlockRef& block_untrusted) const;
 
  private:
+  struct Usage;
+  class Mapping;
+
+  std::shared_ptr<Usage> usage_;
   std::unordered_map<uint64_t, Block> segments_;
 };
 

@@ -4,40 +4,100 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <thread>
 
+#include "daemon/worker/lifeline.h"
 #include "protocol/control.h"
 #include "protocol/log.h"
 
 namespace calrun::worker {
 
-Session::Session(Descriptor socket, pid_t client, Backend& backend)
-    : Session(std::move(socket), client, backend, create_sealed_file("calrun-session", sizeof(SessionLayout))) {}
+Session::Session(Descriptor socket, ClientRecord& record, Backend& backend)
+    : Session(std::move(socket), record, backend, create_sealed_file("calrun-session", sizeof(SessionLayout))) {}
 
-Session::Session(Descriptor socket, pid_t client, Backend& backend, const Descriptor& memory)
+Session::Session(Descriptor socket, ClientRecord& record, Backend& backend, const Descriptor& memory)
     : socket_(std::move(socket)),
-      client_(client),
+      record_(record),
+      client_(record.pid),
       backend_(backend),
-      link_(std::make_shared<ClientLink>(memory)),
+      link_(std::make_shared<ClientLink>(memory, record)),
       ring_(link_->layout().ring) {
-  send_message(socket_.get(), MessageKind::kAccepted, {}, memory.get());
+  if (!send_message(socket_.get(), MessageKind::kAccepted, {}, memory.get()) && errno != EPIPE && errno != ECONNRESET)
+    throw_errno("cannot share memory with the client");
 }
 
 void Session::run() {
+  serve();
+  link_->fall_silent();
+  record_.is_in_call = true;
+  if (api_) api_->backlog.clear();
+  api_.reset();
+  segments_ = {};
+  record_.is_in_call = false;
+  link_->give_up_record();
+  log::debug("released all that process {} owned", client_);
+}
+
+void Session::serve() {
+  const Lifeline lifeline(link_->layout());
   try {
     while (!stopped_.load(std::memory_order_relaxed)) {
       if (const auto command = ring_.pop()) {
         execute(*command);
+        if (api_ && api_->backlog.is_worth_a_look()) hold_back();
       } else {
         await_commands();
       }
     }
   } catch (const std::exception& error) {
-    log::warning("dropped process {}: {}", client_, error.what());
-    send_text(socket_.get(), MessageKind::kRefused, text("it dropped this process: {}", error.what()));
-    shutdown(socket_.get(), SHUT_RDWR);
+    drop(error.what());
   }
-  api_.reset();
-  log::debug("released all that process {} owned", client_);
+}
+
+void Session::drop(const std::string& reason) {
+  if (stopped_) return;
+  log::warning("dropped process {}: {}", client_, reason);
+  send_text(socket_.get(), MessageKind::kRefused, text("it dropped this process: {}", reason));
+  shutdown(socket_.get(), SHUT_RDWR);
+  stop();
+}
+
+// Unread messages would hold descriptors, and the kernel limits those in flight for the whole user.
+bool Session::check_socket() {
+  const std::lock_guard lock(socket_mutex_);
+  try {
+    while (!stopped_ && wait_readable(socket_.get(), Timeout::zero())) {
+      std::optional<Message> message = receive_message(socket_.get());
+      if (!message) {
+        shutdown(socket_.get(), SHUT_RDWR);
+        stop();
+      } else if (message->kind != MessageKind::kSegment || arrived_segment_) {
+        throw ProtocolError("it sent a message that nobody asked for");
+      } else {
+        arrived_segment_ = std::move(message->attachment);
+      }
+    }
+  } catch (const std::exception& error) {
+    drop(error.what());
+  }
+  return !stopped_;
+}
+
+Descriptor Session::take_segment() {
+  check_socket();
+  const std::lock_guard lock(socket_mutex_);
+  if (!arrived_segment_) throw ProtocolError("a segment did not arrive");
+  Descriptor file = *std::exchange(arrived_segment_, std::nullopt);
+  if (!file) throw Error("the worker has run out of descriptors");
+  return file;
+}
+
+// The ring fills meanwhile, and then the client's calls wait.
+void Session::hold_back() {
+  while (!stopped_ && api_->backlog.is_full(api_->may_hold_commands())) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    api_->poll();
+  }
 }
 
 void Session::stop() {
@@ -77,10 +137,12 @@ void Session::execute(const RingConsumer::Command& command) {
   }
 
   int32_t status = kServiceFailure;
+  record_.is_in_call.store(true, std::memory_order_relaxed);
   try {
     std::vector<std::byte> staged;
     if ((header.flags & CommandHeader::kStaged) != 0) {
       const Block block = segments_.resolve(request.in.get<BlockRef>());
+      if (block.bytes.size() > limits::kMessageBytes) throw ProtocolError("a command is too long");
       staged.assign(block.bytes.begin(), block.bytes.end());
       request.in = Reader(staged);
     }
@@ -92,8 +154,10 @@ void Session::execute(const RingConsumer::Command& command) {
   } catch (const std::exception& error) {
     // Out of memory, threads or descriptors. A posted command may owe tickets, so its client cannot go on.
     if (!waited) throw;
-    log::error("a call of process {} failed: {}", client_, error.what());
+    out_.clear();
+    out_.put_array(std::string_view(error.what()));
   }
+  record_.is_in_call.store(false, std::memory_order_relaxed);
 
   if (waited) {
     request.reply.send(status, out_.bytes());
@@ -112,13 +176,9 @@ int32_t Session::dispatch(const CommandHeader& header, Request& request) {
 int32_t Session::execute_core(CoreOp op, Request& request) {
   const auto subject = request.in.get<uint64_t>();
   switch (op) {
-    case CoreOp::kAttachSegment: {
-      const std::optional<Message> message = receive_message(socket_.get());
-      if (!message || message->kind != MessageKind::kSegment) throw ProtocolError("a segment did not arrive");
-      if (!message->attachment) throw Error("the worker has run out of descriptors");
-      segments_.attach(subject, message->attachment);
+    case CoreOp::kAttachSegment:
+      segments_.attach(subject, take_segment());
       return 0;
-    }
     case CoreOp::kDetachSegment:
       segments_.detach(subject);
       return 0;

@@ -12,22 +12,29 @@ namespace calrun::worker {
 class Session {
  public:
   // Creates the shared memory and welcomes the client with it.
-  Session(Descriptor socket, pid_t client, Backend& backend);
+  Session(Descriptor socket, ClientRecord& record, Backend& backend);
 
   int socket() const { return socket_.get(); }
-  // Returns after stop(), or when the client breaks the protocol, having released all that the client owned.
+  // Returns when the client has gone or has broken the protocol, having released all that it owned.
   void run();
-  void stop();
+  // For whichever thread finds the socket readable. False if the session is over, and then run() returns.
+  bool check_socket();
 
  private:
-  Session(Descriptor socket, pid_t client, Backend& backend, const Descriptor& memory);
+  Session(Descriptor socket, ClientRecord& record, Backend& backend, const Descriptor& memory);
 
+  void serve();
+  void stop();
+  void drop(const std::string& reason);
+  void hold_back();
+  Descriptor take_segment();
   void await_commands();
   void execute(const RingConsumer::Command& command);
   int32_t dispatch(const CommandHeader& header, Request& request);
   int32_t execute_core(CoreOp op, Request& request);
 
   Descriptor socket_;
+  ClientRecord& record_;
   pid_t client_;
   Backend& backend_;
   std::shared_ptr<ClientLink> link_;
@@ -37,6 +44,9 @@ class Session {
   Spinner spinner_;
   std::unique_ptr<ApiSession> api_;
   std::atomic<bool> stopped_{false};
+  std::mutex socket_mutex_;
+  // A client sends one at a time, and then the command that takes it.
+  std::optional<Descriptor> arrived_segment_;
 };
 
 }  // namespace calrun::worker

@@ -18,6 +18,8 @@ struct Trailer {
   uint64_t size = 0;
   // TakeText has something. A wait says so in its reply size.
   uint64_t has_text = 0;
+  // The call found no memory, but some is about to be freed.
+  uint64_t is_worth_retrying = 0;
 };
 
 enum class Wait : uint32_t {

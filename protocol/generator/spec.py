@@ -10,7 +10,7 @@ from .headers import Function, GeneratorError, Headers, Parameter
 from .tables import Link, Table, links_of, tables_of
 from .variants import Variant, variants_of
 
-_CALL_KEYS = {"form", "wrapped", "served", "with"}
+_CALL_KEYS = {"form", "wrapped", "served", "with", "check"}
 _ARRAY = re.compile(r"(in|out|inout)(?:\[(.+)\])?")
 _ARRAY_CODECS = {"in": "array", "out": "output", "inout": "inout"}
 _NOT_ANNOTATED = "it is newer than calrun's annotations"
@@ -50,6 +50,8 @@ class EntryPoint:
     """The worker calls a hand-written function in place of the driver's."""
     twin_of: str | None = None
     """The entry point that this one equals, but for its default stream."""
+    checks: list[str] = field(default_factory=list)
+    """Calls of the worker's Client that come before the driver's."""
 
 
 @dataclass(frozen=True)
@@ -135,7 +137,9 @@ def _generated(function: Function, notes: dict[str, Any], spec: dict[str, Any], 
         optional = {name for owner, name in headers.optional if owner == function.name} | set(spec["also_optional"])
         fields = [replace(wire_field, is_required=wire_field.name not in optional) for wire_field in fields]
     fate = Fate.WRAPPED if notes.get("wrapped") else Fate.GENERATED
-    return EntryPoint(function, fate, "", form, notes.get("with"), taken, fields, notes.get("served", False))
+    checks = notes["check"].split("; ") if "check" in notes else []
+    return EntryPoint(function, fate, "", form, notes.get("with"), taken, fields, notes.get("served", False), None,
+                      checks)
 
 
 def annotate(spec: dict[str, Any], headers: Headers) -> Api:

@@ -24,6 +24,9 @@ inline void require_success(cl_int status) { require(status == CL_SUCCESS, statu
 inline constexpr cl_device_info kSpirvInstructionSets = 0x12B9;
 inline constexpr cl_device_info kSpirvExtensions = 0x12BA;
 
+// How many addresses of the driver's a client tries, until one is free in its own process.
+inline constexpr size_t kMostSvmTries = 32;
+
 using Triple = std::array<size_t, 3>;
 
 // Begins every command that goes into a queue. The names of its wait list follow.

@@ -31,7 +31,7 @@ Channel::Channel(Api api, const Settings& settings, const Environment& environme
 }
 
 void Channel::push(Api api, uint16_t op, Bytes payload, const ReplyAddress* reply, bool staged) {
-  if (is_lost()) throw Disconnected();
+  check_lifeline();
   const auto flags =
       static_cast<uint8_t>((reply != nullptr ? CommandHeader::kWaited : 0) | (staged ? CommandHeader::kStaged : 0));
   const Bytes address = reply != nullptr ? bytes_of(*reply) : Bytes();
@@ -50,9 +50,11 @@ void Channel::send_segment(const Descriptor& file) {
 
 void Channel::check_alive() {
   const std::lock_guard lock(loss_mutex_);
-  if (!is_lost()) {
-    // After the welcome, nothing comes on the socket but the reason for a parting.
-    if (!wait_readable(socket_.get(), Timeout(0))) return;
+  if (!lost_) {
+    // After the welcome, nothing comes on the socket but the reason for a parting. A dead worker's comes a moment
+    // later.
+    const bool is_cut = is_lost();
+    if (!wait_readable(socket_.get(), is_cut ? 2 * kLivenessPeriod : Timeout::zero()) && !is_cut) return;
     lost_.store(true, std::memory_order_relaxed);
     const std::optional<Message> farewell = receive_message(socket_.get());
     log::error("lost the service: {}; this process's device objects are gone, so run it again",

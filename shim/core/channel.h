@@ -27,13 +27,21 @@ class Channel {
   void push(Api api, uint16_t op, Bytes payload, const ReplyAddress* reply = nullptr, bool staged = false);
   void send_segment(const Descriptor& file);
 
-  bool is_lost() const { return lost_.load(std::memory_order_relaxed); }
-  // Asks the socket, and throws Disconnected if the worker has gone.
+  // Throws Disconnected if the worker has gone. This one makes no system call, and the other asks the socket too.
+  void check_lifeline() {
+    if (is_lost()) [[unlikely]]
+      check_alive();
+  }
   void check_alive();
   // For loops that poll: asks once in each liveness period.
   void check_alive_now_and_then();
 
  private:
+  bool is_lost() const {
+    return lost_.load(std::memory_order_relaxed) ||
+           (layout().lifeline.load(std::memory_order_relaxed) & SessionLayout::kCut) != 0;
+  }
+
   Descriptor socket_;
   SharedMemory memory_;
   std::mutex ring_mutex_;

@@ -18,7 +18,7 @@ int32_t Completion::wait(Spinner& spinner) const {
   uint32_t pending = CompletionWord::kPending;
   state.compare_exchange_strong(pending, CompletionWord::kAwaited);  // Pairs with the exchange in ClientLink::pay.
   while (!is_done()) {
-    if (pool_->channel_.is_lost()) throw Disconnected();
+    pool_->channel_.check_lifeline();
     if (!futex_wait(state, CompletionWord::kAwaited, kLivenessPeriod) && !is_done()) pool_->channel_.check_alive();
   }
   return status();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "protocol/limits.h"
 #include "protocol/log.h"
 #include "shim/core/per_process.h"
 
@@ -62,6 +63,8 @@ void Connection::post_by_calling(Api api, uint16_t op, Bytes payload) {
 }
 
 Completion Connection::round_trip(Api api, uint16_t op, Bytes payload, const Block& reply_block) {
+  if (payload.size() > limits::kMessageBytes)
+    throw Error(text("its arguments take {} bytes, and the limit is {}", payload.size(), limits::kMessageBytes));
   Block staged;
   if (payload.size() > kMaxInlineBytes) {
     staged = Block(staging_, payload.size());
@@ -102,7 +105,9 @@ Reply Connection::call(Api api, uint16_t op, Bytes payload) {
   const Completion answered = round_trip(api, op, payload, block);
   const size_t size = answered.reply_size();
   if (size > kReplyBytes) block = fetch_kept_reply(answered);
-  const Reader reader(Bytes(block.data(), size));
+  Reader reader(Bytes(block.data(), size));
+  if (answered.status() == kServiceFailure)
+    throw Error(text("the service cannot do it: {}", reader.empty() ? "its answer is too long" : reader.get_text()));
   return {answered.status(), std::move(block), reader};
 }
 

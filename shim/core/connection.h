@@ -38,7 +38,7 @@ class Connection {
       return post_by_calling(api, op, payload);
     channel_.push(api, op, payload);
   }
-  // A round trip.
+  // A round trip. Throws Error if the service lacks the resources.
   Reply call(Api api, uint16_t op, Bytes payload);
 
   // Waits for the device, and settles.

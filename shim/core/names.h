@@ -4,6 +4,9 @@
 #include <vector>
 
 #include "protocol/commands.h"
+#include "protocol/error.h"
+#include "protocol/limits.h"
+#include "protocol/text.h"
 
 namespace calrun::shim {
 
@@ -13,6 +16,8 @@ class Names {
   Name take() {
     const std::lock_guard lock(mutex_);
     if (free_.empty()) {
+      if (made_ == limits::kObjects)
+        throw Error(text("this process has {} objects, which is the limit", limits::kObjects));
       // With this room, give_back never allocates.
       if (free_.capacity() <= made_) free_.reserve(2 * size_t{made_} + 1);
       return {++made_, 1};

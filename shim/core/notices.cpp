@@ -7,12 +7,13 @@ namespace calrun::shim {
 
 Ticket Notices::expect(Ticket ticket, Action action) {
   const std::lock_guard lock(actions_mutex_);
-  if (channel_.is_lost()) throw Disconnected();
+  channel_.check_lifeline();
   if (!has_thread_ && ticket.notice != Notice::kQuietChore) {
     start_thread(thread_name_, [this] { listen(); });
     has_thread_ = true;
   }
   actions_.emplace(ticket.word, std::move(action));
+  if (ticket.notice != Notice::kQuietChore) has_work_.notify_one();
   return ticket;
 }
 
@@ -50,7 +51,12 @@ void Notices::listen() {
   try {
     for (;;) {
       run_due();
-      if (!sleep_on(list_.bell, kLivenessPeriod, [&] { return list_.top.load() != 0; })) channel_.check_alive();
+      if (sleep_on(list_.bell, kLivenessPeriod, [&] { return list_.top.load() != 0; })) continue;
+      // With nothing expected, there is nothing to wake up for.
+      std::unique_lock lock(actions_mutex_);
+      has_work_.wait(lock, [&] { return !actions_.empty(); });
+      lock.unlock();
+      channel_.check_alive();
     }
   } catch (const std::exception&) {
     fail_all();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <condition_variable>
 #include <functional>
 #include <mutex>
 #include <unordered_map>
@@ -39,6 +40,7 @@ class Notices {
   std::atomic<bool> running_{false};
   std::mutex actions_mutex_;
   std::unordered_map<uint32_t, Action> actions_;
+  std::condition_variable has_work_;
   bool has_thread_ = false;
 };
 

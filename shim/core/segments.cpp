@@ -13,7 +13,8 @@ Place Segments::add(size_t size, void* address) {
   const ReplyAddress reply{attached.ticket(), {}};
   channel_.send_segment(file);
   channel_.push(Api::kCore, static_cast<uint16_t>(CoreOp::kAttachSegment), bytes_of(start.segment), &reply);
-  if (attached.wait(spinner_) != 0) throw Error(text("the service cannot map {} more bytes", size));
+  if (attached.wait(spinner_) != 0)
+    throw Error(text("the service cannot map {} more bytes: it is out of memory, or at one of its limits", size));
   const std::lock_guard lock(mutex_);
   segments_.emplace(start.data, Segment{start.segment, std::move(memory)});
   return start;

@@ -2,6 +2,8 @@
 
 #include <pthread.h>
 
+#include <thread>
+
 #include "protocol/log.h"
 #include "shim/core/per_process.h"
 #include "shim/cuda/contexts.h"
@@ -68,7 +70,7 @@ CUstream Thread::resolve(CUstream stream) {
 Client& Client::get() {
   Client* client = if_started();
   if (client == nullptr) throw Failure(CUDA_ERROR_NOT_INITIALIZED);
-  if (client->connection.channel().is_lost()) throw Disconnected();
+  client->connection.channel().check_lifeline();
   return *client;
 }
 
@@ -110,11 +112,17 @@ CUresult Client::start() {
 
 Reply Client::exchange(const Command& command) {
   log::performance("{} takes a round trip", kOpNames[static_cast<size_t>(command.op)]);
-  Reply reply = connection.call(Api::kCuda, static_cast<uint16_t>(command.op), command.bytes());
-  require(reply.status != kServiceFailure, CUDA_ERROR_OUT_OF_MEMORY);
-  const Bytes whole = reply.payload.rest();
-  const auto trailer = Reader(whole.last(sizeof(Trailer))).get<Trailer>();
-  reply.payload = Reader(whole.first(whole.size() - sizeof trailer));
+  Reply reply;
+  Trailer trailer;
+  using namespace std::chrono_literals;
+  for (auto waited = 0ms;; waited += 10ms) {
+    reply = connection.call(Api::kCuda, static_cast<uint16_t>(command.op), command.bytes());
+    const Bytes whole = reply.payload.rest();
+    trailer = Reader(whole.last(sizeof(Trailer))).get<Trailer>();
+    reply.payload = Reader(whole.first(whole.size() - sizeof trailer));
+    if (trailer.is_worth_retrying == 0 || waited > 1min) break;
+    std::this_thread::sleep_for(5ms);
+  }
   if (trailer.size != 0) addresses.claim(trailer.start, trailer.size);
   // From now on every call gets the error at once.
   if (is_sticky(reply.status)) ++epochs.everything;

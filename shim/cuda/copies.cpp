@@ -126,11 +126,14 @@ struct Side {
     if (bytes.size() == 0 || (type == CU_MEMORYTYPE_HOST ? number_of(host) : device) == 0) return Memory::kDevice;
     const Memory found = memory_of({number_of(bytes.start), type == CU_MEMORYTYPE_DEVICE}, bytes.extent());
     // The driver sees only the staging, so it cannot check these.
-    if (needs_staging(found)) {
-      require((box.Height == 1 && box.Depth == 1) || x + box.WidthInBytes <= pitch);
-      require(box.Depth == 1 || y + box.Height <= height);
-    }
+    if (needs_staging(found)) check_pitches(box);
     return found;
+  }
+
+  void check_pitches(const CUDA_MEMCPY3D_PEER& box) const {
+    if (type == CU_MEMORYTYPE_ARRAY) return;
+    require((box.Height == 1 && box.Depth == 1) || x + box.WidthInBytes <= pitch);
+    require(box.Depth == 1 || y + box.Height <= height);
   }
 
   CUmemorytype& type;
@@ -172,6 +175,11 @@ std::vector<Piece> pieces_of(const BoxCopy& copy, bool is_upload) {
       pieces.push_back(piece_of(copy, is_upload, row, std::min(most_rows, box.Height - row), slice,
                                 std::min(most_slices, box.Depth - slice)));
     }
+  }
+  if (pieces.size() > 1) {
+    // The driver would not check them for a piece of one row or slice.
+    CUDA_MEMCPY3D_PEER whole = box;
+    (is_upload ? Side::target(whole) : Side::source(whole)).check_pitches(whole);
   }
   std::swap(pieces.front(), pieces.back());
   return pieces;

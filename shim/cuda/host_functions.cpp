@@ -41,6 +41,7 @@ void HostFunctions::add(Function function, const std::function<void(uint32_t gat
   age_of_gate_[gate] = ++added_;
   functions_[added_] = {gate, std::make_shared<Function>(std::move(function))};
   lock.unlock();
+  has_functions_.notify_one();
   try {
     send(gate);
   } catch (const std::exception&) {
@@ -83,6 +84,11 @@ std::optional<HostFunctions::Entry> HostFunctions::oldest_with_news() {
   return std::nullopt;
 }
 
+void HostFunctions::await_functions() {
+  std::unique_lock lock(mutex_);
+  has_functions_.wait(lock, [&] { return !functions_.empty(); });
+}
+
 void HostFunctions::serve() {
   try {
     for (uint32_t handled = 0;;) {
@@ -91,6 +97,7 @@ void HostFunctions::serve() {
       if (!next) {
         handled = news;
         if (sleep_on(board_->bell, kLivenessPeriod, [&] { return board_->news != news; })) continue;
+        await_functions();
         Client::get().connection.channel().check_alive();
         call_those_that_failed(std::nullopt);
         continue;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <condition_variable>
 #include <functional>
 #include <map>
 #include <optional>
@@ -37,10 +38,12 @@ class HostFunctions {
   void open();
   void remove(uint32_t gate);
   std::optional<Entry> oldest_with_news();
+  void await_functions();
   void serve();
   void call_those_that_failed(std::optional<CUresult> with);
 
   std::mutex mutex_;
+  std::condition_variable has_functions_;
   Block memory_;
   HostCallBoard* board_ = nullptr;
   uint64_t added_ = 0;

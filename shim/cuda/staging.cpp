@@ -25,14 +25,32 @@ struct Uploads {
     const std::lock_guard lock(mutex);
     // Streams finish in any order. Looking at all only when they have doubled keeps the cost constant for each.
     if (pending.size() > next_sweep) {
-      std::erase_if(pending, [](const auto& earlier) { return earlier.done.is_done(); });
+      std::erase_if(pending, [&](const auto& earlier) {
+        const bool is_done = earlier.done.is_done();
+        if (is_done) bytes -= earlier.block.ref().size;
+        return is_done;
+      });
       next_sweep = 2 * pending.size();
     }
+    bytes += upload.block.ref().size;
     pending.push_back(std::move(upload));
+  }
+
+  // A bare driver also makes a pageable copy wait once its own staging is full.
+  void make_room() {
+    constexpr size_t kMostBytes = size_t{256} << 20;
+    for (std::unique_lock lock(mutex); bytes > kMostBytes; lock.lock()) {
+      const InFlight oldest = std::move(pending.front());
+      pending.pop_front();
+      bytes -= oldest.block.ref().size;
+      lock.unlock();
+      Client::get().connection.await(oldest.done);
+    }
   }
 
   std::mutex mutex;
   std::deque<InFlight> pending;
+  size_t bytes = 0;
   size_t next_sweep = 0;
 };
 
@@ -79,6 +97,7 @@ void copy_in_stream(CUstream stream, const std::vector<Piece>& pieces, bool is_u
 
 void upload(CUstream stream, const std::vector<Piece>& pieces, Timing timing) {
   if (timing == Timing::kInStream) return copy_in_stream(stream, pieces, true);
+  per_process<Uploads>().make_room();
   Window window;
   for (const Piece& piece : pieces) {
     if (window.pieces.size() == kPiecesInFlight) {

@@ -31,8 +31,14 @@ bool Client::has_connected() { return per_process<ClientSlot>().client != nullpt
 Reply Client::exchange(const Command& command) {
   log::performance("{} takes a round trip", kOpNames[static_cast<size_t>(command.op)]);
   Reply reply = connection.call(Api::kLevelZero, static_cast<uint16_t>(command.op), command.bytes());
-  require(reply.status != kServiceFailure, ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY);
+  if (reply.status == kDeviceLost) explain_loss();
   return reply;
+}
+
+void Client::explain_loss() {
+  if (has_explained_loss_.exchange(true)) return;
+  log::error("{}; new processes get a fresh worker, and CAL_GROUP keeps clients apart",
+             call(Op::kDescribeFault).payload.get_text());
 }
 
 ze_result_t Client::submit(const Command& command, std::optional<Shape> shape) {
@@ -67,8 +73,10 @@ ze_result_t Client::conclude(ze_result_t status, bool has_output) {
     fflush(stdout);
   }
   const std::optional<DeferredError> error = connection.take_deferred_error();
+  if (status == kDeviceLost || (error && error->status == kDeviceLost)) explain_loss();
   if (!error) return status;
-  log::warning("an earlier {} has failed with error {:#x}", kOpNames.at(error->op), error->status);
+  if (error->status != kDeviceLost)
+    log::warning("an earlier {} has failed with error {:#x}", kOpNames.at(error->op), error->status);
   return static_cast<ze_result_t>(error->status);
 }
 

@@ -54,6 +54,9 @@ class Client {
   Objects objects;
 
  private:
+  void explain_loss();
+
+  std::atomic<bool> has_explained_loss_{false};
   std::mutex output_mutex_;
   std::atomic<bool> waits_for_turns_{true};
 };

@@ -121,7 +121,12 @@ ze_result_t manual::zeCommandListAppendMemoryFill(ze_command_list_handle_t list,
     return forward::zeCommandListAppendMemoryFill(list, to, pattern, pattern_size, size, signal, count, waits);
   require(pattern != nullptr, ZE_RESULT_ERROR_INVALID_NULL_POINTER);
   require(std::has_single_bit(pattern_size) && pattern_size <= kMostElements, ZE_RESULT_ERROR_INVALID_SIZE);
-  return append_on_host(list, {signal, count, waits},
+  // The driver fills the first repeat, and so gives its verdict on the pattern.
+  const HostRegion first = HostRegion::linear(to, std::min(size, pattern_size));
+  check(append_download(list, first, false, {nullptr, count, waits}, [&](void* staged, size_t, size_t part, Ordering) {
+    return forward::zeCommandListAppendMemoryFill(list, staged, pattern, pattern_size, part, nullptr, 0, nullptr);
+  }));
+  return append_on_host(list, {signal, 0, nullptr},
                         [to, size, kept = std::vector(offset(pattern, 0), offset(pattern, pattern_size))] {
                           for (size_t at = 0; at < size; at += kept.size())
                             std::memcpy(offset(to, at), kept.data(), std::min(kept.size(), size - at));

@@ -1,3 +1,4 @@
+#include "protocol/level_zero/image_layout.h"
 #include "shim/level_zero/forms.h"
 #include "shim/level_zero/host_steps.h"
 #include "shim/level_zero/memory.h"
@@ -5,36 +6,14 @@
 namespace calrun::shim::level_zero {
 namespace {
 
-size_t pixel_size(ze_image_format_layout_t layout) {
-  // By the layout's number, up to the first that is a video format.
-  constexpr std::array<size_t, 14> kSizes = {1, 2, 4, 2, 4, 4, 8, 8, 16, 4, 4, 2, 2, 2};
-  if (static_cast<size_t>(layout) >= kSizes.size())
-    refuse("a copy between ordinary memory and an image in a video or three-channel format");
-  return kSizes[layout];
-}
-
-ze_image_region_t whole_of(const ze_image_desc_t& image) {
-  const auto width = static_cast<uint32_t>(image.width);
-  switch (image.type) {
-    case ZE_IMAGE_TYPE_1DARRAY:
-      return {0, 0, 0, width, image.arraylevels, 1};
-    case ZE_IMAGE_TYPE_2D:
-      return {0, 0, 0, width, image.height, 1};
-    case ZE_IMAGE_TYPE_2DARRAY:
-      return {0, 0, 0, width, image.height, image.arraylevels};
-    case ZE_IMAGE_TYPE_3D:
-      return {0, 0, 0, width, image.height, image.depth};
-    default:
-      return {0, 0, 0, width, 1, 1};
-  }
-}
-
 // A pitch of zero means no gaps.
 HostRegion pixels_at(const void* start, ze_image_handle_t handle, const ze_image_region_t* region, size_t row_pitch,
                      size_t slice_pitch) {
   const ze_image_desc_t& image = Client::get().objects.get(handle).image;
   const ze_image_region_t part = region != nullptr ? *region : whole_of(image);
-  HostRegion pixels = HostRegion::linear(start, part.width * pixel_size(image.format.layout));
+  const std::optional<size_t> pixel = pixel_size(image.format.layout);
+  if (!pixel) refuse("a copy between ordinary memory and an image in a video or three-channel format");
+  HostRegion pixels = HostRegion::linear(start, part.width * *pixel);
   pixels.rows = std::max(part.height, 1U);
   pixels.slices = std::max(part.depth, 1U);
   pixels.row_pitch = row_pitch != 0 ? row_pitch : pixels.row_bytes;

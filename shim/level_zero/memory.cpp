@@ -70,7 +70,7 @@ void* Memory::allocate_on_host(ze_driver_handle_t driver, size_t size, size_t al
   return start;
 }
 
-void Memory::add_on_device(const void* start, size_t size) {
+void Memory::add_on_device(const void* start, size_t size, bool is_reservation) {
   // Intel's are beyond any that a process can have.
   if (number_of(start) >> 56 == 0) addresses_.claim(number_of(start), size);
   const std::lock_guard lock(mutex_);
@@ -79,6 +79,7 @@ void Memory::add_on_device(const void* start, size_t size) {
     ++known->uses;
   } else {
     allocations_.add({{number_of(start), size}, {}});
+    if (is_reservation) allocations_.find(number_of(start))->is_reservation = true;
   }
 }
 
@@ -104,8 +105,12 @@ bool Memory::is_reachable(const void* start, size_t size) {
   // It has been freed, and staging it would fault.
   require(allocation ||
           (number_of(start) >> 56 == 0 && addresses_.owner_of(number_of(start)) != AddressSpace::Owner::kWorker));
-  // The driver checks its own allocations, which may go on in the next reservation.
-  require(!allocation || !allocation->is_on_host() || size <= allocation->start + allocation->size - number_of(start));
+  // Here, so that a copy in pieces fails before any of them is appended. A reservation may go on in the next.
+  for (auto part = allocation; part && size > part->start + part->size - number_of(start);) {
+    require(part->is_reservation);
+    part = find(reinterpret_cast<const void*>(part->start + part->size));
+    require(part.has_value());
+  }
   return allocation.has_value();
 }
 
@@ -197,7 +202,7 @@ ze_result_t manual::zeMemCloseIpcHandle(ze_context_handle_t context, const void*
 
 ze_result_t manual::zeVirtualMemReserve(ze_context_handle_t context, const void* wish, size_t size, void** start) {
   check(forward::zeVirtualMemReserve(context, wish, size, start));
-  Memory::get().add_on_device(*start, size);
+  Memory::get().add_on_device(*start, size, true);
   return ZE_RESULT_SUCCESS;
 }
 

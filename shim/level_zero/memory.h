@@ -20,6 +20,7 @@ struct Allocation {
   uint64_t id = 0;
   // It ends when this many frees or closes have come.
   size_t uses = 1;
+  bool is_reservation = false;
 };
 
 // Any thread may use it.
@@ -29,7 +30,7 @@ class Memory {
 
   void* allocate_on_host(ze_driver_handle_t driver, size_t size, size_t alignment, ze_memory_type_t type,
                          ze_device_handle_t device);
-  void add_on_device(const void* start, size_t size);
+  void add_on_device(const void* start, size_t size, bool is_reservation = false);
   void release(const void* start);
   std::optional<Allocation> find(const void* address);
   // False for ordinary memory. Throws if these bytes run past the end of an allocation.

@@ -61,9 +61,7 @@ cl_device_id Client::root_device(Name name) const {
 
 Reply Client::exchange(Op op, Bytes payload) {
   log::performance("{} takes a round trip", kOpNames[static_cast<size_t>(op)]);
-  Reply reply = connection_.call(Api::kOpenCl, static_cast<uint16_t>(op), payload);
-  if (reply.status == kServiceFailure) reply.status = CL_OUT_OF_HOST_MEMORY;
-  return reply;
+  return connection_.call(Api::kOpenCl, static_cast<uint16_t>(op), payload);
 }
 
 void Client::report_deferred_error() {
@@ -71,7 +69,7 @@ void Client::report_deferred_error() {
   if (!error) return;
   log::warning("an earlier call ({}) failed with error {} after it had returned; CAL_ASYNC_CALLS=0 shows which",
                kOpNames.at(error->op), error->status);
-  throw Failure(error->status == kServiceFailure ? CL_OUT_OF_HOST_MEMORY : error->status);
+  throw Failure(error->status);
 }
 
 void Client::reject_inherited(cl_int status) {

@@ -225,6 +225,10 @@ cl_int manual::clGetMemObjectInfo(cl_mem memobj, cl_mem_info param_name, size_t 
       const bool shadowed = (flags & CL_MEM_USE_HOST_PTR) != 0;
       return target.give(shadowed ? (flags & ~kHostMemoryFlags) | (memobj->flags & kHostMemoryFlags) : flags);
     }
+    case CL_MEM_USES_SVM_POINTER:
+      // The driver knows only the slab that the allocation is carved from.
+      info<cl_bool>(query, memobj, param_name);
+      return target.give(cl_bool{memobj->owner->svm().contains(memobj->host_pointer) ? 1U : 0U});
     case CL_MEM_SIZE:
       // Libraries ask this before every launch.
       if (!memobj->image && memobj->size != 0) return target.give(memobj->size);

@@ -42,15 +42,14 @@ bool SharedVirtualMemory::contains(const void* start, size_t size) {
 Place SharedVirtualMemory::add_segment(size_t size) {
   Client& client = *context_->owner;
   // The driver's address may be taken here. The worker keeps such allocations meanwhile, so the next is elsewhere.
-  constexpr int kMostTries = 32;
-  for (int tries = 1;; ++tries) {
+  for (size_t tries = 1;; ++tries) {
     const auto address = client.call(Op::kReserveSvm, context_->name, size).payload.get<uintptr_t>();
     try {
       const Place start = client.connection().segments().add(size, reinterpret_cast<void*>(address));
       client.call(Op::kShareSvm, BlockRef{start.segment, 0, size});
       return start;
     } catch (const Error& error) {
-      if (tries == kMostTries) throw;
+      if (tries == kMostSvmTries) throw;
       log::debug("trying another address for shared virtual memory: {}", error.what());
     }
   }

@@ -85,6 +85,12 @@ TEST_F(Svm, ABufferOverItIsTheSameMemory) {
   ok(launch(add, 64));
   ok(clFinish(queue));
   EXPECT_EQ(data[63], 7);
+  const auto uses_svm = [](cl_mem memory) {
+    return info<cl_bool>(clGetMemObjectInfo, memory, CL_MEM_USES_SVM_POINTER);
+  };
+  EXPECT_TRUE(uses_svm(buffer));
+  EXPECT_TRUE(uses_svm(make_buffer(256, CL_MEM_USE_HOST_PTR, allocate(64))));
+  EXPECT_FALSE(uses_svm(make_buffer(256, CL_MEM_ALLOC_HOST_PTR)));
 }
 
 TEST_F(Svm, AQueuedFreeCallsTheApplicationsFunctionInItsTurn) {

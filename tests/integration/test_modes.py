@@ -106,9 +106,9 @@ def test_the_socket_of_a_killed_service_is_replaced(shell, service):
 def test_quit_lets_clients_finish_and_takes_no_new_ones(shell, service):
     client = service.start_computing()
     quitting = shell.start("calrun", "-q")
-    eventually(lambda: not shell.files())
-    assert "no service runs" in shell.run(*joined("vector-add")).stderr
+    eventually(lambda: "told to quit" in shell.run(*joined("vector-add")).stderr)
     assert quitting.poll() is None
+    assert [listed["pid"] for listed in service.worker()["clients"]] == [client.pid]
     shell.stop_file.touch()
     assert [process.wait(PATIENCE) for process in (client, quitting, service.process)] == [0, 0, 0]
 

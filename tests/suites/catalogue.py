@@ -61,13 +61,13 @@ def cts_tests(build: Path) -> Iterator[Test]:
     for program in programs:
         usage = subprocess.run([program, "-h"], capture_output=True, text=True, check=False).stdout
         suite = f"CTS {program.name.removeprefix('test_')}"
-        # Both kinds of usage text end with the tests' names, one on each indented line.
-        listing = re.search(r"(\n\t\w+)+\s*\Z", usage)
-        if listing is None:
+        # Every kind of usage text has the tests' names in a block, one on each indented line.
+        listings = re.findall(r"(?:^\t\w+\n)+", usage, re.MULTILINE)
+        if not listings:
             sys.exit(f"{program} does not list its tests")
         # Every format would take hours.
-        sample = ["CL_RGBA"] if "images" in program.parts and "cl_get_info" not in program.name else []
-        for name in listing[0].split():
+        sample = ["CL_RGBA", "CL_UNORM_INT8"] if "images" in program.parts else []
+        for name in max(listings, key=len).split():
             yield Test(suite, name, [str(program), name, *sample], read_cts, program.parent)
 
 

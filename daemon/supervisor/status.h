@@ -1,0 +1,11 @@
+#pragma once
+
+#include "daemon/supervisor/peer.h"
+
+namespace calrun::supervisor {
+
+// As JSON text. Its fields are a promise to users: docs/usage.md lists them.
+std::string describe_service(const std::string& socket_path, const std::list<WorkerProcess>& workers,
+                             const Peers& peers);
+
+}  // namespace calrun::supervisor

@@ -1,0 +1,64 @@
+#include "daemon/supervisor/workers.h"
+
+#include <algorithm>
+
+#include "protocol/log.h"
+
+namespace calrun::supervisor {
+namespace {
+
+// Idle workers stay so that the next client finds the driver warm, but each holds a context.
+constexpr size_t kMostIdleWorkers = 4;
+
+bool takes_clients(const WorkerProcess& worker) {
+  return !worker.is_stopping() && !worker.counters().is_spent && !Workers::is_stuck(worker) &&
+         worker.sessions() < limits::kClients;
+}
+
+}  // namespace
+
+bool Workers::is_stuck(const WorkerProcess& worker, std::optional<pid_t> on_client) {
+  const auto departure = worker.oldest_departure(on_client);
+  return departure && Clock::now() - *departure >= kPatience;
+}
+
+WorkerProcess* Workers::choose(const Hello& key, Clock::time_point arrival) {
+  const auto found = std::find_if(workers_.begin(), workers_.end(), [&](const WorkerProcess& worker) {
+    return worker.key() == key && takes_clients(worker);
+  });
+  if (found != workers_.end()) {
+    workers_.splice(workers_.begin(), workers_, found);
+    const auto departure = found->oldest_departure();
+    return departure && *departure <= arrival ? nullptr : &*found;
+  }
+  const auto is_busy = [](const WorkerProcess& worker) { return worker.clients() != 0; };
+  if (static_cast<size_t>(std::count_if(workers_.begin(), workers_.end(), is_busy)) >= limits::kWorkers) {
+    throw Error(text("it has {} workers, which is its limit; use fewer values of CAL_GROUP and of drivers' variables",
+                     limits::kWorkers));
+  }
+  return &workers_.emplace_front(loop_, key, listener_);
+}
+
+void Workers::retire_unwanted() {
+  size_t idle = 0;
+  for (WorkerProcess& worker : workers_) {
+    if (worker.clients() != 0 || worker.is_stopping()) continue;
+    if (is_stuck(worker)) log::info("ending worker {}: the work of a client that has gone does not end", worker.pid());
+    if (!takes_clients(worker) || ++idle > kMostIdleWorkers) worker.stop();
+  }
+}
+
+void Workers::reap(const std::function<void(const WorkerProcess&, const std::string&)>& lost) {
+  workers_.remove_if([&](WorkerProcess& worker) {
+    const std::optional<std::string> cause = worker.reap();
+    if (cause && !worker.is_stopping()) lost(worker, *cause);
+    return cause.has_value();
+  });
+}
+
+bool Workers::has_departures() const {
+  return std::any_of(workers_.begin(), workers_.end(),
+                     [](const WorkerProcess& worker) { return worker.sessions() != worker.clients(); });
+}
+
+}  // namespace calrun::supervisor
