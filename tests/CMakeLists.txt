@@ -4,6 +4,23 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 # Test macros take the optimiser long, and gain nothing from it.
 set(quick_to_compile -O0)
 
+add_library(inner_service STATIC support/inner_service.cpp)
+target_link_libraries(inner_service PUBLIC calrun_worker_core calrun_shim_core)
+add_executable(unit-tests unit/ring_test.cpp unit/session_test.cpp unit/settings_test.cpp unit/worker_test.cpp)
+target_link_libraries(unit-tests PRIVATE inner_service GTest::gtest_main)
+target_compile_options(unit-tests PRIVATE ${quick_to_compile})
+add_test(NAME unit COMMAND unit-tests)
+if(CALRUN_CUDA AND CALRUN_LEVEL_ZERO)
+  add_subdirectory(fuzz)
+endif()
+if(CAL_COMPILE_SANITIZER)
+  return()
+endif()
+
+add_executable(rogue clients/rogue.cpp)
+target_link_libraries(rogue PRIVATE calrun_shim_core calrun_protocol_opencl)
+target_compile_options(rogue PRIVATE ${quick_to_compile})
+
 add_library(test_support STATIC support/compute.cpp)
 target_link_libraries(test_support PUBLIC ${OPENCL_LOADER} ${CMAKE_DL_LIBS} Threads::Threads)
 
@@ -13,11 +30,6 @@ add_executable(bench-client bench/client.cpp)
 foreach(client vector-add scenario bench-client)
   target_link_libraries(${client} PRIVATE test_support)
 endforeach()
-
-add_executable(unit-tests unit/ring_test.cpp unit/settings_test.cpp unit/worker_test.cpp)
-target_link_libraries(unit-tests PRIVATE calrun_worker_core GTest::gtest_main)
-target_compile_options(unit-tests PRIVATE ${quick_to_compile})
-add_test(NAME unit COMMAND unit-tests)
 
 add_executable(api-tests
   api/contexts_test.cpp api/events_test.cpp api/extensions_test.cpp api/images_test.cpp api/kernels_test.cpp api/maps_test.cpp
@@ -50,6 +62,9 @@ if(CALRUN_CUDA)
   add_subdirectory(cuda)
   add_subdirectory(hardware)
 endif()
+add_subdirectory(property)
+add_subdirectory(soak)
+add_subdirectory(scale)
 
 # The system's Python, because that is where the pytest and PyOpenCL packages are.
 file(GLOB python_tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.py)

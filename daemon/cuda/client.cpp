@@ -18,20 +18,27 @@ Client::~Client() {
   for (const auto& context : contexts_) finish_work(*context, true);
   if (!contexts_.empty()) make_current(contexts_.front()->real.get());
   for (const auto& [start, size] : mappings) driver().cuMemUnmap(start, size);
-  free_memory_of_graphs();
+  const bool had_memory_of_graphs = free_memory_of_graphs();
   ranges.clear();
   ledger.clear();
+  for (const auto& context : contexts_) {
+    if (had_memory_of_graphs)
+      machine.release_later(context->real,
+                            [device = context->device.handle] { driver().cuDeviceGraphMemTrim(device); });
+  }
   board.reset();
   make_current(nullptr);
 }
 
 // The driver keeps what a graph has allocated also when the graph is gone. Freeing what is not allocated just fails.
-void Client::free_memory_of_graphs() {
-  if (contexts_.empty()) return;
+bool Client::free_memory_of_graphs() {
+  bool any = false;
   ranges.for_each([&](const Range& range) {
-    if (range.kind != Range::kOfGraph) return;
+    if (range.kind != Range::kOfGraph || contexts_.empty()) return;
+    any = true;
     machine.release_later(contexts_.front()->real, [start = range.start] { driver().cuMemFree_v2(start); });
   });
+  return any;
 }
 
 int32_t Client::execute(uint16_t op, Request& request) {

@@ -88,7 +88,7 @@ class Client : public ApiSession {
  private:
   void abandon_capture(const Stream& origin);
   void finish_work(Context& context, bool has_gone = false);
-  void free_memory_of_graphs();
+  bool free_memory_of_graphs();
 
   std::vector<std::unique_ptr<Context>> contexts_;
   std::unordered_map<CUcontext, Context*> context_names_;

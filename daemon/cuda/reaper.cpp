@@ -5,9 +5,12 @@
 
 namespace calrun::worker::cuda {
 
+Reaper::Reaper() {
+  run_in_background([this] { work(); });
+}
+
 void Reaper::add(std::function<void()> release) {
   const std::lock_guard lock(mutex_);
-  if (added_ == 0) run_in_background([this] { work(); });
   releases_.push_back(std::move(release));
   ++added_;
   changed_.notify_all();
@@ -19,13 +22,13 @@ bool Reaper::drain(std::chrono::milliseconds patience) {
 }
 
 void Reaper::work() {
-  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-  driver().cuThreadExchangeStreamCaptureMode(&mode);
   for (std::unique_lock lock(mutex_);;) {
     changed_.wait(lock, [&] { return !releases_.empty(); });
     std::function<void()> release = std::move(releases_.front());
     releases_.pop_front();
     lock.unlock();
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    driver().cuThreadExchangeStreamCaptureMode(&mode);
     std::exchange(release, nullptr)();
     lock.lock();
     ++released_;

@@ -11,6 +11,8 @@ namespace calrun::worker::cuda {
 // that waiting on a thread of its own. Any thread may use it, and it is never destroyed.
 class Reaper {
  public:
+  Reaper();
+
   void add(std::function<void()> release);
   // Waits until all that was added before has been released. False if the time runs out.
   bool drain(std::chrono::milliseconds patience);

@@ -3,13 +3,39 @@
 import ctypes
 import os
 import sys
+import threading
 
 
 class Failed(Exception):
     """A call of the API has failed with this code."""
 
 
+def outcome_of(action):
+    try:
+        return action()
+    except Failed as failure:
+        return f"error {failure}"
+
+
+def in_child(action, raw=False):
+    """What it gives in a copy of this process, made by the C library's fork or by the system call alone."""
+    reading, writing = os.pipe()
+    clone, child_ended = {"x86_64": 56, "aarch64": 220}[os.uname().machine], 17
+    child = ctypes.PyDLL(None).syscall(clone, *map(ctypes.c_long, [child_ended, 0, 0, 0, 0])) if raw else os.fork()
+    if child == 0:
+        os.write(writing, str(outcome_of(action)).encode())
+        ctypes.PyDLL(None).exit(0)
+    os.close(writing)
+    os.waitpid(child, 0)
+    return os.read(reading, 100).decode()
+
+
+def in_background(action):
+    threading.Thread(target=action, daemon=True).start()
+
+
 def serve(names):
+    names |= {"os": os, "outcome_of": outcome_of, "in_child": in_child, "in_background": in_background}
     with open(int(os.environ["ANSWERS"]), "w", buffering=1) as answers:
         for line in sys.stdin:
             try:

@@ -86,6 +86,45 @@ def computes():
     return read(memory, 64) == [os.getpid() + 1] * 64
 
 
+def wait():
+    cu("CtxSynchronize")
+
+
+def on_host(size):
+    return get("MemAllocHost_v2", size)
+
+
+def on_device(size):
+    return get("MemAlloc_v2", size)
+
+
+def counter():
+    """What adds one to it on the device, and what reads it."""
+    address, context = pinned_flag(), get("CtxGetCurrent")
+    function = c_uint64(get("ModuleGetFunction", load("basic.fatbin"), b"increment"))
+    kept.extend(values := [c_uint64(address), c_int(1)])
+    pointers = (c_void_p * 2)(*map(ctypes.addressof, values))
+    return (lambda: cu("CtxSetCurrent", context) or cu("LaunchKernel", function, 1, 1, 1, 1, 1, 1, 0, 0, pointers, 0),
+            lambda: wait() or c_int.from_address(address).value)
+
+
+def hold():
+    """Starts a kernel that runs until the result is called."""
+    launch(load("basic.fatbin"), "wait_for_flag", flag := pinned_flag())
+    return lambda: poke(flag, 1)
+
+
+def write_wildly():
+    launch(load("basic.fatbin"), "store", 8)
+
+
+def without_optional_outputs():
+    memory, module, size = c_uint64(on_device(4)), c_uint64(load("basic.fatbin")), byref(c_size_t())
+    return [driver.cuMemGetAddressRange_v2(None, size, memory), driver.cuMemGetAddressRange_v2(None, None, memory),
+            driver.cuModuleGetGlobal_v2(None, size, module, b"counter"), driver.cuCtxGetStreamPriorityRange(None, None),
+            driver.cuDeviceGetCount(None), driver.cuCtxPopCurrent_v2(None)]
+
+
 def free_memory():
     free = c_size_t()
     cu("MemGetInfo_v2", byref(free), byref(c_size_t()))

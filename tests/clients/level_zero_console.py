@@ -114,6 +114,47 @@ def computes():
     return read(memory) == os.getpid()
 
 
+def wait():
+    ze("CommandQueueSynchronize", queue, FOREVER)
+
+
+def zeroed():
+    ctypes.memset(address := on_host(8), 0, 8)
+    return address
+
+
+def counter():
+    """What adds one to it on the device, and what reads it."""
+    kernel, address, commands = load("basic.spv", "increment"), zeroed(), immediate_list()
+
+    def read_counter():
+        ze("CommandListAppendBarrier", commands, done := new_event(), 0, 0)
+        ze("EventHostSynchronize", done, FOREVER)
+        return c_int.from_address(address).value
+
+    return lambda: launch(commands, kernel, c_uint64(address)), read_counter
+
+
+def hold():
+    """Starts a kernel that runs until the result is called."""
+    launch(commands := new_list(), load("basic.spv", "wait_for_flag"), c_uint64(flag := zeroed()))
+    submit(commands)
+    return lambda: ctypes.memset(flag, 1, 1) and None
+
+
+def write_wildly():
+    c_uint64.from_address(table := zeroed()).value = 8
+    launch(commands := new_list(), load("basic.spv", "follow"), c_uint64(table), c_uint64(on_device()))
+    submit(commands)
+
+
+def without_optional_outputs():
+    own, memory = c_uint64(context), c_uint64(on_device())
+    return [loader.zeMemGetAddressRange(own, memory, None, None), loader.zeDriverGet(None, None),
+            loader.zeMemGetAllocProperties(own, memory, described(0x17), None),
+            loader.zeDeviceGetSubDevices(c_uint64(device), byref(c_uint32()), None)]
+
+
 def is_ready(kind, handle):
     return getattr(loader, f"ze{kind}QueryStatus")(c_uint64(handle)) == 0
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from support.apis import holdings_of, resident_megabytes
 from support.harness import BUILD, PATIENCE, eventually, joined, read_line
 
 PLATFORM_NOT_FOUND = -1001
@@ -113,17 +114,6 @@ def test_a_stranger_is_refused_with_the_reason_and_the_next_client_works(shell, 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can be another user")
 def test_another_user_is_refused(shell, service):
     assert b"user 65534 is not user 0" in connect_and_send(shell, b"anything", user=65534)
-
-
-def holdings_of(worker):
-    process = Path(f"/proc/{worker}")
-    shared = [line for line in (process / "maps").read_text().splitlines() if "memfd:" in line]
-    return {"descriptors": len(os.listdir(process / "fd")), "threads": len(os.listdir(process / "task")),
-            "shared mappings": len(shared)}
-
-
-def resident_megabytes(worker):
-    return int(Path(f"/proc/{worker}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") >> 20
 
 
 @pytest.mark.parametrize("scenario", ["churn", "hold-user-event"])

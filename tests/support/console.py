@@ -12,11 +12,11 @@ from support.harness import BUILD, PATIENCE, SOURCE, joined
 class Console:
     """Calling it evaluates an expression in that program of tests/clients. A failed call gives 'error CODE'."""
 
-    def __init__(self, shell, program, env, bare):
+    def __init__(self, shell, program, env, bare, prefix=()):
         self.answers, writing = os.pipe()
         command = sys.executable, "-B", SOURCE / "tests/clients" / program, BUILD / "tests/kernels"
-        self.process = shell.start(*(command if bare else joined(*command)), stderr=subprocess.PIPE, pass_fds=[writing],
-                                   env=env | {"ANSWERS": writing})
+        self.process = shell.start(*prefix, *(command if bare else joined(*command)), stderr=subprocess.PIPE,
+                                   pass_fds=[writing], env=env | {"ANSWERS": writing})
         os.close(writing)
 
     def send(self, expression):

@@ -49,6 +49,30 @@ TEST_F(Ring, CarriesCommandsInOrderWhileBothSidesSleepAtEveryChance) {
   EXPECT_EQ(intact, kCommands);
 }
 
+// Each side rings just as the other is going to sleep, at a distance that varies. Nothing else would wake that one.
+TEST(Doorbells, LoseNoWakeUp) {
+  constexpr uint32_t kTurns = 100000;
+  std::atomic<uint32_t> turn{0};
+  std::atomic<bool> is_lost{false};
+  std::array<Doorbell, 2> bells{};
+  const auto play = [&](uint32_t side) {
+    for (uint32_t own = side; own < kTurns && !is_lost; own += 2) {
+      const auto has_come = [&] { return turn.load() == own; };
+      // Spinning for a while keeps the sides on two cores and close together.
+      for (uint32_t spins = own % 499; spins != 0 && !has_come();) --spins;
+      while (!has_come() && !is_lost)
+        is_lost = !sleep_on(bells.at(side), std::chrono::seconds(20), has_come) || is_lost;
+      for (uint32_t pause = own % 251; pause != 0 && has_come();) --pause;
+      turn.store(own + 1);
+      ring(bells.at(1 - side));
+    }
+  };
+  std::thread other(play, 1);
+  play(0);
+  other.join();
+  EXPECT_FALSE(is_lost);
+}
+
 TEST_F(Ring, RejectsAWildWritePosition) {
   layout->written = kRingBytes + 8;
   EXPECT_THROW(consumer.pop(), ProtocolError);

@@ -5,6 +5,7 @@
 #include "daemon/worker/handle_table.h"
 #include "daemon/worker/segments.h"
 #include "protocol/error.h"
+#include "protocol/limits.h"
 
 namespace calrun::worker {
 namespace {
@@ -79,6 +80,19 @@ TEST(Segments, ResolveOnlyBlocksWithinThemAndOutliveTheirDetachment) {
   const Block block = segments.resolve({1, 4095, 1});
   segments.detach(1);
   EXPECT_EQ(block.bytes[0], std::byte{0});
+}
+
+TEST(Segments, CountAgainstTheLimitsForAsLongAsTheyAreMapped) {
+  Segments segments;
+  EXPECT_THROW(segments.attach(1, create_sealed_file("test", limits::kSegmentBytes + 4096)), Error);
+  const Descriptor page = create_sealed_file("test", 4096);
+  for (uint64_t segment = 1; segment <= limits::kSegments; ++segment) segments.attach(segment, page);
+  Block in_use = segments.resolve({1, 0, 1});
+  segments.detach(1);
+  EXPECT_THROW(segments.attach(1, page), Error);
+  EXPECT_NO_THROW(Segments().attach(1, page));
+  in_use = {};
+  EXPECT_NO_THROW(segments.attach(1, page));
 }
 
 TEST(Segments, RefuseAFileThatCouldShrink) {

@@ -1,0 +1,172 @@
+// Each input is one client's commands. They go through a real session and backend, to PoCL or a test driver.
+
+#include <algorithm>
+
+#include "daemon/cuda/backend.h"
+#include "daemon/level_zero/backend.h"
+#include "daemon/opencl/backend.h"
+#include "generated/cuda/ops.h"
+#include "generated/level_zero/ops.h"
+#include "protocol/cuda/api.h"
+#include "protocol/fields.h"
+#include "protocol/level_zero/wire_types.h"
+#include "protocol/opencl/messages.h"
+#include "tests/fuzz/targets.h"
+#include "tests/support/inner_service.h"
+
+namespace calrun::fuzz {
+namespace {
+
+using MakeBackend = std::unique_ptr<worker::Backend> (*)(WorkerCounters&, worker::PrintDesk&);
+
+struct Worker {
+  explicit Worker(MakeBackend make) : backend(make(counters, print_desk)) {}
+
+  WorkerCounters counters{};
+  worker::PrintDesk print_desk;
+  std::unique_ptr<worker::Backend> backend;
+  test::InnerService service{*backend, counters};
+};
+
+class Player {
+ public:
+  explicit Player(MakeBackend make) : worker_(worker_of(make)), connection_(worker_.service.connect()) {}
+  Player(const Player&) = delete;
+  Player& operator=(const Player&) = delete;
+  ~Player() {
+    block_ = {};
+    connection_.reset();
+    insist(worker_.service.await_release());
+  }
+
+  // For making some objects first. Returns the word of the reply that is at this position.
+  template <class Op, class... Fields>
+  uint64_t prepare(size_t position, Op op, const Fields&... fields) {
+    Writer payload;
+    put(payload, fields...);
+    const shim::Reply reply = connection_->call(worker_.backend->api(), static_cast<uint16_t>(op), payload.bytes());
+    insist(reply.status == 0);
+    if (position == 0) return 0;
+    return known_.emplace_back(Reader(reply.payload.rest().subspan(8 * position)).get<uint64_t>());
+  }
+  void know(uint64_t word) { known_.push_back(word); }
+
+  // Random bytes would seldom make a handle or a length, so the input says what kind of word comes next.
+  void play(Bytes input, size_t ops, std::optional<uint64_t> first_word = std::nullopt) {
+    input_ = input;
+    try {
+      while (!input_.empty()) {
+        const unsigned low = take();
+        const auto op = static_cast<uint16_t>((low | take() << 8U) % (ops + 1));
+        Writer payload;
+        if (first_word) payload.put(*first_word);
+        for (unsigned words = take() % 48; words != 0; --words) put_words(payload);
+        // Most commands ignore what follows them, so this spares the fuzzer finding each one's length.
+        for (int spare = 0; spare < 32; ++spare) payload.put(uint64_t{0});
+        connection_->post(worker_.backend->api(), op, payload.bytes());
+      }
+      connection_->call(Api::kCore, static_cast<uint16_t>(CoreOp::kDetachSegment), bytes_of(UINT64_MAX));
+    } catch (const shim::Disconnected&) {
+      // It was dropped.
+    }
+  }
+
+ private:
+  static Worker& worker_of(MakeBackend make) {
+    static Worker& only = *new Worker(make);
+    return only;
+  }
+
+  unsigned take() {
+    if (input_.empty()) return 0;
+    return std::to_integer<unsigned>(std::exchange(input_, input_.subspan(1)).front());
+  }
+
+  void put_words(Writer& payload) {
+    const unsigned choice = take();
+    const uint64_t number = choice / 8;
+    switch (choice % 8) {
+      case 0:
+      case 1:
+        return payload.put(number * (choice % 8 == 0 ? 1 : 8));
+      case 2:
+      case 3:
+        return payload.put(known_[number % known_.size()]);
+      case 4:
+        return payload.put(Name{static_cast<uint32_t>(number), 1});
+      case 5:
+        return payload.put(~number);
+      case 6:
+        return payload.put(block_.ref());
+      default:
+        for (unsigned byte = 0; byte < 8; ++byte) word_[byte] = byte <= number % 8 ? take() : 0;
+        return payload.put(word_);
+    }
+  }
+
+  Worker& worker_;
+  std::unique_ptr<shim::Connection> connection_;
+  shim::Block block_{connection_->staging(), 4096};
+  std::vector<uint64_t> known_;
+  std::array<uint8_t, 8> word_{};
+  Bytes input_;
+};
+
+}  // namespace
+
+void opencl_commands(Bytes input) {
+  using opencl::Op;
+  const auto name = [](uint32_t index) { return Name{index, 1}; };
+  const std::array<Name, 0> none{};
+  Player player(worker::opencl::make_backend);
+  player.prepare(0, Op::kEnumerate);
+  player.prepare(0, Op::kCreateContext, name(3), name(1), none, std::vector{name(2)});
+  player.prepare(0, Op::clCreateCommandQueue, name(4), name(3), name(2), cl_command_queue_properties{0});
+  player.prepare(0, Op::kCreateBuffer, opencl::NewMemory{name(5), name(3), 0, 0, {}}, kNullArray, size_t{256});
+  player.prepare(0, Op::kCreateUserEvent, name(6), name(3));
+  for (uint32_t index = 2; index <= 6; ++index) player.know(uint64_t{1} << 32 | index);
+  player.play(input, opencl::kOpNames.size());
+}
+
+void cuda_commands(Bytes input) {
+  using cuda::Op;
+  const uint64_t context = 8;
+  const uint8_t wanted = 1;
+  Player player(worker::cuda::make_backend);
+  player.prepare(0, Op::kInit, context, kNullArray, kNullArray, 0);
+  player.prepare(0, Op::kOpenContext, context, context, 0);
+  player.know(context);
+  player.prepare(1, Op::cuMemAlloc_v2, context, size_t{256}, wanted);
+  player.prepare(1, Op::cuStreamCreateWithPriority, context, 0, 0, wanted);
+  player.prepare(1, Op::cuEventCreate, context, 0, wanted);
+  player.prepare(1, Op::cuGraphCreate, context, 0, wanted);
+  player.play(input, cuda::kOpNames.size(), context);
+}
+
+void level_zero_commands(Bytes input) {
+  using level_zero::Op;
+  const uint8_t given = 1;
+  const size_t no_links = 0;
+  const std::array<std::byte, 0> blank{};
+  const std::vector<uint32_t> one = {1};
+  Player player(worker::level_zero::make_backend);
+  player.prepare(0, Op::kInit, 0, 0, level_zero::ClientSettings{}, kNullArray, kNullArray, kNullArray);
+  const uint64_t driver = player.prepare(3, Op::zeDriverGet, given, one, given, blank);
+  const uint64_t device = player.prepare(3, Op::zeDeviceGet, driver, given, one, given, blank);
+  const auto described = []<class Description>(Description description, ze_structure_type_t type) {
+    description.stype = type;
+    return std::vector{description};
+  };
+  const uint64_t context =
+      player.prepare(1, Op::zeContextCreate, driver, given,
+                     described(ze_context_desc_t{}, ZE_STRUCTURE_TYPE_CONTEXT_DESC), no_links, given, blank);
+  player.prepare(1, Op::zeMemAllocDevice, context, size_t{256}, size_t{0}, device, given,
+                 described(ze_device_mem_alloc_desc_t{}, ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC), no_links, given,
+                 blank);
+  const auto queue = described(ze_command_queue_desc_t{}, ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC);
+  for (const Op op : {Op::zeCommandQueueCreate, Op::zeCommandListCreateImmediate})
+    player.prepare(1, op, context, device, given, queue, no_links, given, blank);
+  player.play(input, level_zero::kOpNames.size());
+}
+
+}  // namespace calrun::fuzz
