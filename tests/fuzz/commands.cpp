@@ -158,8 +158,8 @@ void level_zero_commands(Bytes input) {
     return std::vector{description};
   };
   const uint64_t context =
-      player.prepare(1, Op::zeContextCreate, driver, given,
-                     described(ze_context_desc_t{}, ZE_STRUCTURE_TYPE_CONTEXT_DESC), no_links, given, blank);
+      player.prepare(1, Op::zeContextCreateEx, driver, 0, given,
+                     described(ze_context_desc_t{}, ZE_STRUCTURE_TYPE_CONTEXT_DESC), no_links, 0, blank, given, blank);
   player.prepare(1, Op::zeMemAllocDevice, context, size_t{256}, size_t{0}, device, given,
                  described(ze_device_mem_alloc_desc_t{}, ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC), no_links, given,
                  blank);
