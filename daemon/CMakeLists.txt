@@ -6,21 +6,22 @@ add_library(calrun_daemon_common STATIC common/programs.cpp common/start_lock.cp
 target_link_libraries(calrun_daemon_common PUBLIC calrun_protocol)
 
 add_executable(calrun
-  launcher/apis.cpp launcher/command_line.cpp launcher/main.cpp launcher/run_command.cpp launcher/service_control.cpp
-  launcher/service_start.cpp launcher/shell_script.cpp)
+  launcher/apis.cpp launcher/call_reports.cpp launcher/command_line.cpp launcher/doctor.cpp launcher/main.cpp
+  launcher/metrics.cpp launcher/observer.cpp launcher/run_command.cpp launcher/service_control.cpp
+  launcher/service_start.cpp launcher/shell_script.cpp launcher/status_text.cpp launcher/top.cpp)
 target_link_libraries(calrun PRIVATE calrun_daemon_common CLI11::CLI11 nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 add_dependencies(calrun generate_opencl)
 set_target_properties(calrun PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CALRUN_BIN})
 
 add_executable(calrun-supervisor
   supervisor/holders.cpp supervisor/main.cpp supervisor/processes.cpp supervisor/service.cpp supervisor/status.cpp
-  supervisor/watch.cpp supervisor/worker_process.cpp supervisor/workers.cpp)
+  supervisor/watch.cpp supervisor/worker_process.cpp supervisor/workers.cpp supervisor/workloads.cpp)
 target_link_libraries(calrun-supervisor PRIVATE calrun_daemon_common nlohmann_json::nlohmann_json)
 
 add_library(calrun_worker_core STATIC
   worker/backend.cpp worker/backlog.cpp worker/client_link.cpp worker/driver_library.cpp worker/handle_table.cpp
-  worker/lifeline.cpp worker/print_desk.cpp worker/reception.cpp worker/segments.cpp worker/session.cpp
-  worker/working_directory.cpp)
+  worker/lifeline.cpp worker/memory_cache.cpp worker/print_desk.cpp worker/reception.cpp worker/roster.cpp
+  worker/segments.cpp worker/session.cpp worker/tenant.cpp worker/turns.cpp worker/working_directory.cpp)
 target_link_libraries(calrun_worker_core PUBLIC calrun_daemon_common)
 
 add_library(calrun_worker_opencl STATIC
@@ -33,8 +34,15 @@ add_dependencies(calrun_worker_opencl generate_opencl)
 
 add_executable(calrun-worker worker_main.cpp)
 target_link_libraries(calrun-worker PRIVATE calrun_worker_opencl)
+if(CAL_COMPILE_USE_NVTX)
+  target_compile_definitions(calrun-worker PRIVATE CALRUN_NVTX)
+endif()
+
+add_executable(calrun-probe probe/main.cpp probe/opencl.cpp)
+target_link_libraries(calrun-probe PRIVATE calrun_protocol ${CMAKE_DL_LIBS})
 
 if(CALRUN_CUDA)
+  target_sources(calrun-probe PRIVATE probe/cuda.cpp)
   # Static, so that the worker runs on a host that lacks them.
   find_library(ZSTD_ARCHIVE libzstd.a REQUIRED)
   find_library(LZ4_ARCHIVE liblz4.a REQUIRED)
@@ -55,6 +63,7 @@ if(CALRUN_CUDA)
 endif()
 
 if(CALRUN_LEVEL_ZERO)
+  target_sources(calrun-probe PRIVATE probe/level_zero.cpp)
   set(generated ${PROJECT_BINARY_DIR}/generated/level_zero)
   set_source_files_properties(${generated}/handlers.cpp PROPERTIES GENERATED TRUE SKIP_UNITY_BUILD_INCLUSION ON)
   add_library(calrun_worker_level_zero STATIC
@@ -68,9 +77,9 @@ if(CALRUN_LEVEL_ZERO)
   add_dependencies(calrun generate_level_zero)
 endif()
 
-set_target_properties(calrun-supervisor calrun-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CALRUN_LIB})
-# All three start under the command's library path. And a driver may bring a newer libstdc++ of its own, as Intel's CPU
+set_target_properties(calrun-supervisor calrun-worker calrun-probe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CALRUN_LIB})
+# All start under the command's library path. And a driver may bring a newer libstdc++ of its own, as Intel's CPU
 # runtime does, which cannot be loaded once the system's is.
-foreach(program calrun calrun-supervisor calrun-worker)
+foreach(program calrun calrun-supervisor calrun-worker calrun-probe)
   target_link_options(${program} PRIVATE -static-libstdc++ -static-libgcc LINKER:--exclude-libs,ALL)
 endforeach()

@@ -7,6 +7,9 @@
 #include "daemon/worker/reception.h"
 #include "protocol/log.h"
 
+#ifdef CALRUN_NVTX
+#include "daemon/worker/nvtx_ranges.h"
+#endif
 #ifdef CALRUN_CUDA
 #include "daemon/cuda/backend.h"
 #endif
@@ -40,16 +43,25 @@ int main(int count, char** arguments) {
   mallopt(M_MMAP_THRESHOLD, 128 << 10);
   // Every way out is _exit: sessions may still be inside a driver, whose destructors must not run under them.
   std::unique_ptr<SharedMemory> counters;
+  std::unique_ptr<SharedMemory> accounts;
+  std::unique_ptr<worker::Site> site;
   std::unique_ptr<worker::PrintDesk> print_desk;
   std::unique_ptr<worker::Backend> backend;
   try {
-    log::configure(read_settings(current_environment()), "worker");
+    const Settings settings = read_settings(current_environment());
+    log::configure(settings, "worker");
     counters = std::make_unique<SharedMemory>(Descriptor(kInheritedCounters), sizeof(WorkerCounters));
+    accounts = std::make_unique<SharedMemory>(Descriptor(kInheritedAccounts), sizeof(Accounts));
+    site = std::make_unique<worker::Site>(counters->as<WorkerCounters>(), accounts->as<Accounts>(),
+                                          settings.memory_cache.bytes);
+#ifdef CALRUN_NVTX
+    site->mark_command = worker::open_nvtx_range;
+#endif
     print_desk = std::make_unique<worker::PrintDesk>();
     backend = worker::backend_named(count > 1 ? arguments[1] : "", counters->as<WorkerCounters>(), *print_desk);
     // Drivers run linkers and the like.
     fcntl(kInheritedSocket, F_SETFD, FD_CLOEXEC);
-    worker::receive_clients(Descriptor(kInheritedSocket), *backend, counters->as<WorkerCounters>());
+    worker::receive_clients(Descriptor(kInheritedSocket), *backend, *site);
   } catch (const std::exception& error) {
     log::critical("{}", error.what());
     _exit(EXIT_FAILURE);

@@ -52,9 +52,12 @@ add_custom_command(
 
 set_source_files_properties(${PROJECT_BINARY_DIR}/generated/version.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 add_library(calrun_protocol STATIC
-  control.cpp endpoint.cpp environment.cpp log.cpp ring.cpp settings.cpp shared_memory.cpp text.cpp waiting.cpp wire.cpp
+  control.cpp endpoint.cpp environment.cpp files.cpp job.cpp log.cpp options.cpp ring.cpp settings.cpp shared_memory.cpp
+  text.cpp waiting.cpp wire.cpp
   ${PROJECT_BINARY_DIR}/generated/version.cpp)
-target_link_libraries(calrun_protocol PUBLIC Boost::headers Threads::Threads)
+target_link_libraries(calrun_protocol PUBLIC Boost::headers Threads::Threads PRIVATE nlohmann_json::nlohmann_json)
+set_source_files_properties(options.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+target_compile_definitions(calrun_protocol PRIVATE CALRUN_DEDICATED_STREAMS="$<BOOL:${CAL_COMPILE_ASYNC}>")
 target_include_directories(calrun_protocol SYSTEM
   PUBLIC $<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>
   PRIVATE $<TARGET_PROPERTY:spdlog::spdlog,INTERFACE_INCLUDE_DIRECTORIES>)

@@ -22,6 +22,9 @@ enum class CoreOp : uint16_t {
 
 // The status of a call that the service could not carry out. Any reply is the text of why. No API uses this value.
 inline constexpr int32_t kServiceFailure = INT32_MIN;
+// A client's terms cannot be met, for now or for good. The reply is the text of why.
+inline constexpr int32_t kNoDeviceYet = INT32_MIN + 1;
+inline constexpr int32_t kNoDevice = INT32_MIN + 2;
 
 // An object, as named by the client that created it. Index 0 is the null handle.
 struct Name {

@@ -54,9 +54,11 @@ ucred credentials_of(int socket) {
 }  // namespace
 
 void Hello::encode(Writer& writer) const {
-  writer.put(api);
-  writer.put_array(group);
-  for (const auto& [name, value] : driver_settings) {
+  writer.put(key.api);
+  writer.put_array(key.group);
+  writer.put(terms);
+  writer.put_array(workload);
+  for (const auto& [name, value] : key.driver_settings) {
     writer.put_array(name);
     writer.put_array(value);
   }
@@ -65,12 +67,18 @@ void Hello::encode(Writer& writer) const {
 Hello Hello::decode(Bytes payload) {
   Reader reader(payload);
   Hello hello;
-  hello.api = reader.get<Api>();
-  if (hello.api == Api::kCore || hello.api >= Api::kCount) throw ProtocolError("unknown API");
-  hello.group = reader.get_text();
+  hello.key.api = reader.get<Api>();
+  if (hello.key.api == Api::kCore || hello.key.api >= Api::kCount) throw ProtocolError("unknown API");
+  hello.key.group = reader.get_text();
+  const Terms& terms = hello.terms = reader.get<Terms>();
+  const bool is_share = terms.memory_limit.percent >= 0 && terms.memory_limit.percent <= 100;
+  if (!is_share || terms.priority > Priority::kHigh || terms.use_gpu > UseGpu::kWait ||
+      terms.devices > DeviceChoice::kAuto)
+    throw ProtocolError("unknown terms");
+  hello.workload = reader.get_text();
   while (!reader.empty()) {
     const std::string name(reader.get_text());
-    hello.driver_settings[name] = reader.get_text();
+    hello.key.driver_settings[name] = reader.get_text();
   }
   return hello;
 }

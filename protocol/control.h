@@ -14,6 +14,7 @@
 #include "protocol/commands.h"
 #include "protocol/descriptor.h"
 #include "protocol/environment.h"
+#include "protocol/terms.h"
 #include "protocol/waiting.h"
 #include "protocol/wire.h"
 
@@ -39,6 +40,8 @@ enum class MessageKind : uint64_t {
   kSegment,  // From a client, with a staging segment attached.
   // From a worker, which also sends kRefused with a seat before the text
   kReleased,  // A seat whose session has ended.
+  // To a launcher that traces
+  kCallLog,  // With a CallLog attached.
 };
 
 struct Message {
@@ -50,10 +53,18 @@ struct Message {
 };
 
 // What chooses a client's worker.
-struct Hello {
+struct WorkerKey {
   Api api{};
   std::string group;
   Environment driver_settings;
+
+  bool operator==(const WorkerKey&) const = default;
+};
+
+struct Hello {
+  WorkerKey key;
+  Terms terms;
+  std::string workload;
 
   bool operator==(const Hello&) const = default;
   void encode(Writer& writer) const;

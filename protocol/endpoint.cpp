@@ -53,7 +53,10 @@ std::string host_name() {
   constexpr size_t kLongest = 48;
   utsname system{};
   uname(&system);
-  return std::string(static_cast<char*>(system.nodename)).substr(0, kLongest);
+  const std::string name = static_cast<char*>(system.nodename);
+  if (name.size() <= kLongest) return name;
+  // Long names may differ only in their ends.
+  return text("{}-{:016x}", name.substr(0, kLongest - 17), std::hash<std::string>()(name));
 }
 
 std::string runtime_socket_path(const Environment& environment, const std::string& name) {

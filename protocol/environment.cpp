@@ -57,6 +57,8 @@ constexpr auto kDriverVariables = std::to_array<const char*>({
     "CUDA_BINARY_LOADER_THREAD_COUNT",
     "CUDA_MPS_*",
     "CAL_CUDA_DRIVER",
+    // The worker's own
+    "CAL_MEMORY_CACHE",
     // Test drivers
     "CAL_TEST_*",
 });

@@ -14,6 +14,8 @@ using Environment = std::map<std::string, std::string, std::less<>>;
 
 // Marks the processes of one `calrun CMD`, so that its service can find them.
 inline constexpr const char* kWorkloadVariable = "CAL_INTERNAL_WORKLOAD";
+// The name of the workload whose memory limit a process is under. Nested calruns keep it, and a job's ranks share it.
+inline constexpr const char* kAccountVariable = "CAL_INTERNAL_ACCOUNT";
 // Set in a worker, where a shim that the loader finds anyway must stay out of the way.
 inline constexpr const char* kInsideWorkerVariable = "CAL_INTERNAL_WORKER";
 

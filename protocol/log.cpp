@@ -4,8 +4,6 @@
 #include <spdlog/pattern_formatter.h>
 #include <spdlog/sinks/stdout_sinks.h>
 
-#include <algorithm>
-
 namespace calrun::log {
 namespace {
 
@@ -38,15 +36,10 @@ void write(Verbosity level, const std::string& line) {
   if (configuration.name != nullptr) pattern += text(" {}", configuration.name);
   pattern += text(": {}: %v", name_of(level));
 
-  // Paths and command names come from outside, and must not forge lines or drive the terminal.
-  std::string plain = line;
-  std::replace_if(
-      plain.begin(), plain.end(), [](unsigned char c) { return c < ' ' || c == 0x7f; }, '?');
-
   // A logger for each line: it holds no lock across a fork, and outlives no static destructor.
   spdlog::logger logger("", std::make_shared<spdlog::sinks::stderr_sink_st>());
   logger.set_pattern(pattern);
-  logger.log(spdlog::level::info, spdlog::string_view_t(plain));
+  logger.log(spdlog::level::info, spdlog::string_view_t(printable(line)));
 }
 
 }  // namespace calrun::log

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
+#include <cmath>
 #include <numeric>
 
 #include "protocol/error.h"
@@ -34,6 +36,22 @@ constexpr auto kTable = std::to_array<Setting>({
     {"CAL_USE_COPY_ROUND_ROBIN", kBoolean, "0", "client", "Spread Level Zero clients over a device's copy engines",
      &Settings::spread_copies},
     {kGroupVariable, kText, "", "client", "Clients of different groups get different workers", &Settings::group},
+    {"CAL_MEMORY_LIMIT", kAmount, "", "client", "Device memory for the whole workload, all its processes together",
+     &Settings::memory_limit},
+    {"CAL_PRIORITY", kPriority, "normal", "client", "The share of a device under contention", &Settings::priority},
+    {"CAL_USE_GPU", kUseGpu, "optional", "client",
+     "Fail without a GPU; offer CPUs only; use what there is; or wait until a GPU is free and has room",
+     &Settings::use_gpu},
+    {"CAL_DEVICE", kDevices, "all", "client", "auto gives each client the one device with most free memory",
+     &Settings::devices},
+    {"CAL_MEMORY_CACHE", kSize, "256M", "client", "The most freed device memory that a worker keeps for reuse",
+     &Settings::memory_cache},
+    {"CAL_DEDICATED_STREAMS", kBoolean, CALRUN_DEDICATED_STREAMS, "client",
+     "Large staged copies run on a stream of their own, and not on the client's", &Settings::dedicated_streams},
+    {"CAL_EVENT_SYNC", kText, "", "client",
+     "1 orders those streams by a wait on the host, and any other value by a wait on the device",
+     &Settings::event_sync},
+    {kOptionsVariable, kText, "", "client", "Runtime options, as a JSON object", &Settings::runtime_options},
     {"CAL_DRIVER_ENV", kText, "", "client", "Further variables that the driver reads, separated by commas",
      &Settings::driver_variables},
     {"CAL_ASYNC_CALLS", kBoolean, "1", "client", "0 makes every call wait for its result", &Settings::async_calls},
@@ -51,39 +69,66 @@ constexpr auto kTable = std::to_array<Setting>({
 // Test drivers, the build and calrun's own bookkeeping.
 constexpr std::array<const char*, 3> kForeignFamilies = {"CAL_TEST_*", "CAL_COMPILE_*", "CAL_INTERNAL_*"};
 
-[[noreturn]] void reject(const Setting& setting, std::string_view value) {
-  throw Error(text("{}='{}' is not valid; it takes {}", setting.name, value, accepted_values(setting.type)));
+std::vector<std::string> choices_of(SettingType type) {
+  if (type == kVerbosity) return {kVerbosityNames.begin(), kVerbosityNames.end()};
+  if (type == kPriority) return {kPriorityNames.begin(), kPriorityNames.end()};
+  if (type == kUseGpu) return {"yes", "no", "optional", "wait"};
+  return {"all", "auto"};
 }
 
-bool parse_boolean(const Setting& setting, std::string_view value) {
-  const std::string word = lower_case(value);
-  if (word == "1" || word == "on" || word == "true" || word == "yes") return true;
-  if (word == "0" || word == "off" || word == "false" || word == "no") return false;
-  reject(setting, value);
-}
-
-Verbosity parse_verbosity(const Setting& setting, std::string_view value) {
-  const auto* found = std::find(kVerbosityNames.begin(), kVerbosityNames.end(), lower_case(value));
-  if (found == kVerbosityNames.end()) reject(setting, value);
-  return static_cast<Verbosity>(found - kVerbosityNames.begin());
+std::optional<Amount> parse_amount(std::string_view value, bool takes_percent) {
+  if (parse_boolean(value) == false) return Amount();
+  double number = 0;
+  const auto [rest, error] = std::from_chars(value.begin(), value.end(), number, std::chars_format::fixed);
+  if (error != std::errc() || !(number >= 0)) return std::nullopt;
+  const std::string unit = lower_case(trim({rest, value.end()}));
+  if (unit == "%")
+    return takes_percent && number > 0 && number <= 100 ? std::optional(Amount{0, number}) : std::nullopt;
+  const size_t power = unit.empty() ? std::string::npos : std::string_view("kmgt").find(unit.front());
+  const std::string ending = power == std::string::npos ? unit : unit.substr(1);
+  if (power != std::string::npos) number = std::ldexp(number, 10 * static_cast<int>(power + 1));
+  const bool is_known = ending.empty() || ending == "b" || (ending == "ib" && power != std::string::npos);
+  // Whoever writes 4 or 0.5 does not mean bytes.
+  if (!is_known || number >= 0x1p62 || (number != 0 && number < 1024)) return std::nullopt;
+  return Amount{static_cast<uint64_t>(number)};
 }
 
 template <class Value>
-void store(const Setting& setting, Settings& settings, Value value) {
-  if (const auto* member = std::get_if<Value Settings::*>(&setting.target)) settings.*(*member) = std::move(value);
+bool store(const Setting& setting, Settings& settings, std::optional<Value> value) {
+  const auto* member = std::get_if<Value Settings::*>(&setting.target);
+  if (member != nullptr && value) settings.*(*member) = std::move(*value);
+  return value.has_value();
 }
 
-void assign(const Setting& setting, std::string_view value, Settings& settings) {
+template <class Choice>
+std::optional<Choice> parse_choice(SettingType type, std::string_view value) {
+  const std::vector<std::string> choices = choices_of(type);
+  const auto found = std::find(choices.begin(), choices.end(), lower_case(value));
+  return found != choices.end() ? std::optional(static_cast<Choice>(found - choices.begin())) : std::nullopt;
+}
+
+// False for a bad value.
+bool assign(const Setting& setting, std::string_view value, Settings& settings) {
   switch (setting.type) {
     case kBoolean:
-      return store(setting, settings, parse_boolean(setting, value));
-    case kVerbosity:
-      return store(setting, settings, parse_verbosity(setting, value));
+      return store(setting, settings, parse_boolean(value));
     case kText:
-      return store(setting, settings, std::string(value));
+      return store(setting, settings, std::optional(std::string(value)));
+    case kAmount:
+    case kSize:
+      return value.empty() || store(setting, settings, parse_amount(value, setting.type == kAmount));
+    case kVerbosity:
+      return store(setting, settings, parse_choice<Verbosity>(setting.type, value));
+    case kPriority:
+      return store(setting, settings, parse_choice<Priority>(setting.type, value));
+    case kUseGpu:
+      return store(setting, settings, parse_choice<UseGpu>(setting.type, value));
+    case kDevices:
+      return store(setting, settings, parse_choice<DeviceChoice>(setting.type, value));
     case kCount:
-      if (!parse_unsigned(value)) reject(setting, value);
+      break;
   }
+  return parse_unsigned(value).has_value();
 }
 
 size_t edit_distance(std::string_view from, std::string_view to) {
@@ -101,9 +146,9 @@ size_t edit_distance(std::string_view from, std::string_view to) {
 }
 
 const Setting& nearest_setting(std::string_view name) {
-  return *std::min_element(kTable.begin(), kTable.end(), [&](const Setting& a, const Setting& b) {
-    return edit_distance(name, a.name) < edit_distance(name, b.name);
-  });
+  std::array<std::string_view, kTable.size()> names;
+  std::transform(kTable.begin(), kTable.end(), names.begin(), std::mem_fn(&Setting::name));
+  return kTable.at(std::find(names.begin(), names.end(), nearest_name(name, names)) - names.begin());
 }
 
 }  // namespace
@@ -118,21 +163,45 @@ std::string accepted_values(SettingType type) {
       return "1/0, on/off, true/false or yes/no";
     case kCount:
       return "a whole number";
-    case kVerbosity:
-      return join({kVerbosityNames.begin(), kVerbosityNames.end()}, ", ");
+    case kAmount:
+      return "a size such as 512M or 4G, or a share such as 25%";
+    case kSize:
+      return "0, or a size such as 512M or 4G";
     case kText:
-      break;
+      return "text";
+    default:
+      return join(choices_of(type), ", ");
   }
-  return "text";
+}
+
+std::optional<bool> parse_boolean(std::string_view word) {
+  const std::string lower = lower_case(word);
+  if (lower == "1" || lower == "on" || lower == "true" || lower == "yes") return true;
+  if (lower == "0" || lower == "off" || lower == "false" || lower == "no") return false;
+  return std::nullopt;
+}
+
+std::string_view nearest_name(std::string_view name, std::span<const std::string_view> known) {
+  return *std::min_element(known.begin(), known.end(), [&](std::string_view a, std::string_view b) {
+    return edit_distance(name, a) < edit_distance(name, b);
+  });
 }
 
 Settings read_settings(const Environment& environment) {
   Settings settings;
   for (const Setting& setting : kTable) {
     const std::string_view value = trim(value_of(environment, setting.name));
-    assign(setting, value.empty() ? setting.default_value : value, settings);
+    if (!assign(setting, value.empty() ? setting.default_value : value, settings))
+      throw Error(text("{}='{}' is not valid; it takes {}", setting.name, value, accepted_values(setting.type)));
   }
   return settings;
+}
+
+void check_flag(std::string_view flag, std::string_view setting_name, std::string_view value) {
+  const Setting& setting = nearest_setting(setting_name);
+  Settings unused;
+  if ((setting.type != kText && trim(value).empty()) || !assign(setting, trim(value), unused))
+    throw Error(text("{} '{}' is not valid; it takes {}", flag, value, accepted_values(setting.type)));
 }
 
 void report_unused_settings(const Environment& environment) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -8,6 +9,7 @@
 #include <vector>
 
 #include "protocol/environment.h"
+#include "protocol/terms.h"
 
 namespace calrun {
 
@@ -22,6 +24,13 @@ struct Settings {
   std::string driver_variables;
   std::string cuda_driver;
   std::string level_zero_driver;
+  std::string runtime_options;
+  std::string event_sync;
+  Amount memory_limit;
+  Amount memory_cache;
+  Priority priority = Priority::kNormal;
+  UseGpu use_gpu = UseGpu::kOptional;
+  DeviceChoice devices = DeviceChoice::kAll;
   Verbosity verbosity = Verbosity::kWarning;
   bool enable_opencl = false;
   bool enable_cuda = false;
@@ -34,9 +43,10 @@ struct Settings {
   bool append_timestamp = false;
   bool use_logger_name = false;
   bool custom_platform_name = false;
+  bool dedicated_streams = false;
 };
 
-enum class SettingType : uint8_t { kBoolean, kCount, kText, kVerbosity };
+enum class SettingType : uint8_t { kBoolean, kCount, kText, kAmount, kSize, kVerbosity, kPriority, kUseGpu, kDevices };
 
 struct Setting {
   std::string_view name;
@@ -45,17 +55,27 @@ struct Setting {
   std::string_view scope;
   std::string_view help;
   // monostate: accepted for the sake of existing scripts, and without effect.
-  std::variant<std::monostate, bool Settings::*, std::string Settings::*, Verbosity Settings::*> target;
+  std::variant<std::monostate, bool Settings::*, std::string Settings::*, Amount Settings::*, Verbosity Settings::*,
+               Priority Settings::*, UseGpu Settings::*, DeviceChoice Settings::*>
+      target;
 };
 
 inline constexpr const char* kSocketVariable = "CAL_LISTENER_SOCKET_PATH";
 inline constexpr const char* kGroupVariable = "CAL_GROUP";
+inline constexpr const char* kOptionsVariable = "CAL_RUNTIME_OPTIONS";
 
 std::span<const Setting> settings_table();
 std::string accepted_values(SettingType type);
 
+std::optional<bool> parse_boolean(std::string_view word);
+// The one of `known` that the fewest edits turn `name` into.
+std::string_view nearest_name(std::string_view name, std::span<const std::string_view> known);
+
 // Throws Error for a bad value, naming it and what is accepted. An empty value counts as unset.
 Settings read_settings(const Environment& environment);
+
+// Likewise, for a setting's value that a flag of this name gave.
+void check_flag(std::string_view flag, std::string_view setting_name, std::string_view value);
 
 // Warns of unknown CAL_* variables, and notes those that have no effect.
 void report_unused_settings(const Environment& environment);

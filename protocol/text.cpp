@@ -4,6 +4,7 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <boost/nowide/utf/utf.hpp>
 #include <charconv>
 
 namespace calrun {
@@ -50,6 +51,29 @@ std::optional<uint64_t> parse_unsigned(std::string_view digits) {
   const auto [end, error] = std::from_chars(digits.data(), last, value);
   if (error != std::errc{} || end != last) return std::nullopt;
   return value;
+}
+
+std::string printable(std::string_view untrusted) {
+  std::string plain;
+  const char* const end = untrusted.data() + untrusted.size();
+  for (const char* next = untrusted.data(); next != end;) {
+    const char* start = next;
+    const auto letter = boost::nowide::utf::utf_traits<char>::decode(next, end);
+    const bool is_broken = letter == boost::nowide::utf::illegal || letter == boost::nowide::utf::incomplete;
+    const bool is_control = letter < ' ' || (letter >= 0x7f && letter <= 0x9f);
+    const bool reorders = (letter >= 0x2028 && letter <= 0x202e) || (letter >= 0x2066 && letter <= 0x2069);
+    if (is_broken) next = start + 1;
+    plain += is_broken || is_control || reorders ? std::string_view("?") : std::string_view(start, next);
+  }
+  return plain;
+}
+
+std::string describe_bytes(uint64_t bytes) {
+  if (bytes < 1024) return text("{} B", bytes);
+  auto size = static_cast<double>(bytes) / 1024;
+  std::string_view units = "KMGTPE";
+  for (; size >= 1024; size /= 1024) units.remove_prefix(1);
+  return text("{:.1f} {}iB", size, units.front());
 }
 
 bool matches_glob(const char* pattern, const std::string& name) { return fnmatch(pattern, name.c_str(), 0) == 0; }

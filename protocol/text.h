@@ -24,6 +24,10 @@ std::string join(const std::vector<std::string>& pieces, std::string_view separa
 std::string_view trim(std::string_view value);
 std::string lower_case(std::string_view value);
 std::optional<uint64_t> parse_unsigned(std::string_view digits);
+// For text from outside: what could drive a terminal, forge a line or break UTF-8 becomes '?'.
+std::string printable(std::string_view untrusted);
+// Such as "1.5 GiB".
+std::string describe_bytes(uint64_t bytes);
 bool matches_glob(const char* pattern, const std::string& name);
 
 }  // namespace calrun

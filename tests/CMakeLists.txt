@@ -6,7 +6,8 @@ set(quick_to_compile -O0)
 
 add_library(inner_service STATIC support/inner_service.cpp)
 target_link_libraries(inner_service PUBLIC calrun_worker_core calrun_shim_core)
-add_executable(unit-tests unit/ring_test.cpp unit/session_test.cpp unit/settings_test.cpp unit/worker_test.cpp)
+add_executable(unit-tests unit/ring_test.cpp unit/session_test.cpp unit/settings_test.cpp unit/tenant_test.cpp
+               unit/worker_test.cpp)
 target_link_libraries(unit-tests PRIVATE inner_service GTest::gtest_main)
 target_compile_options(unit-tests PRIVATE ${quick_to_compile})
 add_test(NAME unit COMMAND unit-tests)
@@ -20,6 +21,18 @@ endif()
 add_executable(rogue clients/rogue.cpp)
 target_link_libraries(rogue PRIVATE calrun_shim_core calrun_protocol_opencl)
 target_compile_options(rogue PRIVATE ${quick_to_compile})
+
+add_library(failing_layer MODULE drivers/failing_layer.cpp)
+set_target_properties(failing_layer PROPERTIES CXX_VISIBILITY_PRESET default)
+if(CALRUN_CUDA)
+  add_library(nvtx_listener MODULE drivers/nvtx_listener.cpp)
+  set_target_properties(nvtx_listener PROPERTIES CXX_VISIBILITY_PRESET default)
+  # The worker as CAL_COMPILE_USE_NVTX makes it.
+  add_executable(worker-with-nvtx ${PROJECT_SOURCE_DIR}/daemon/worker_main.cpp)
+  target_link_libraries(worker-with-nvtx PRIVATE $<TARGET_PROPERTY:calrun-worker,LINK_LIBRARIES>)
+  target_compile_definitions(worker-with-nvtx PRIVATE CALRUN_NVTX)
+  target_compile_options(worker-with-nvtx PRIVATE ${quick_to_compile})
+endif()
 
 add_library(test_support STATIC support/compute.cpp)
 target_link_libraries(test_support PUBLIC ${OPENCL_LOADER} ${CMAKE_DL_LIBS} Threads::Threads)

@@ -23,20 +23,28 @@ StartLock::StartLock(const std::string& socket_path) : path_(socket_path + ".loc
   }
 }
 
-void remove_dead_sockets(const std::string& own_socket) {
-  const std::filesystem::path directory = std::filesystem::path(own_socket).parent_path();
-  if (directory.filename() != text("calrun-{}", geteuid())) return;
+std::vector<std::string> on_demand_sockets_beside(const std::string& socket) {
+  const std::filesystem::path directory = std::filesystem::path(socket).parent_path();
+  std::vector<std::string> sockets;
+  if (directory.filename() != text("calrun-{}", geteuid())) return sockets;
   // To this host, another's socket in a shared directory looks dead.
   const std::string suffix = "." + host_name();
+  std::error_code unreadable;
+  for (const auto& entry : std::filesystem::directory_iterator(directory, unreadable)) {
+    const std::string name = entry.path().filename();
+    const bool is_on_demand = name.starts_with("run-") || name.starts_with("shared-");
+    if (is_on_demand && name.substr(std::min(name.find('.'), name.size())) == suffix && entry.path() != socket)
+      sockets.push_back(entry.path());
+  }
+  return sockets;
+}
+
+void remove_dead_sockets(const std::string& own_socket) {
   try {
-    for (const auto& entry : std::filesystem::directory_iterator(directory)) {
-      const std::string name = entry.path().filename();
-      const bool is_on_demand = name.starts_with("run-") || name.starts_with("shared-");
-      if (!is_on_demand || name.substr(std::min(name.find('.'), name.size())) != suffix || entry.path() == own_socket)
-        continue;
-      if (is_listened_at(entry.path())) continue;
-      const StartLock lock(entry.path());
-      if (!is_listened_at(entry.path())) unlink(entry.path().c_str());
+    for (const std::string& socket : on_demand_sockets_beside(own_socket)) {
+      if (is_listened_at(socket)) continue;
+      const StartLock lock(socket);
+      if (!is_listened_at(socket)) unlink(socket.c_str());
     }
   } catch (const std::exception& error) {
     log::debug("dead sockets may stay: {}", error.what());

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "protocol/descriptor.h"
 
@@ -20,6 +21,8 @@ class StartLock {
   Descriptor file_;
 };
 
+// This host's, whether their services live or not.
+std::vector<std::string> on_demand_sockets_beside(const std::string& socket);
 // A service that gets SIGKILL leaves its socket. This removes those of on-demand services that lie beside `own_socket`.
 void remove_dead_sockets(const std::string& own_socket);
 

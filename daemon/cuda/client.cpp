@@ -8,8 +8,8 @@
 
 namespace calrun::worker::cuda {
 
-Client::Client(Machine& its_machine, std::shared_ptr<ClientLink> its_link)
-    : machine(its_machine), link(std::move(its_link)) {}
+Client::Client(Machine& its_machine, std::shared_ptr<ClientLink> its_link, Tenant& its_tenant)
+    : machine(its_machine), link(std::move(its_link)), tenant(its_tenant) {}
 
 Client::~Client() {
   if (board) board->abandon();
@@ -17,7 +17,7 @@ Client::~Client() {
   // Kernels of one context may use the memory of another.
   for (const auto& context : contexts_) finish_work(*context, true);
   if (!contexts_.empty()) make_current(contexts_.front()->real.get());
-  for (const auto& [start, size] : mappings) driver().cuMemUnmap(start, size);
+  for (const auto& [start, mapping] : mappings) driver().cuMemUnmap(start, mapping.size);
   const bool had_memory_of_graphs = free_memory_of_graphs();
   ranges.clear();
   ledger.clear();
@@ -64,6 +64,7 @@ int32_t Client::execute(uint16_t op, Request& request) {
     status = CUDA_ERROR_CONTEXT_IS_DESTROYED;
   }
   note(status);
+  if (status == CUDA_ERROR_OUT_OF_MEMORY && tenant.site.cache.release_all()) is_memory_on_its_way_ = true;
   // One thread's flood of commands must not keep another's wait from ending.
   constexpr uint32_t kCommandsBetweenPolls = 32;
   if (++commands_ % kCommandsBetweenPolls == 0) watcher.poll();
@@ -112,6 +113,7 @@ CUdevice Client::ordinal_of(CUdevice real) const {
 void Client::open_context(CUcontext handle, Device& device) {
   if (handle == nullptr || context_names_.contains(handle)) throw ProtocolError("a new context's handle is taken");
   Context& made = *contexts_.emplace_back(std::make_unique<Context>(handle, device, link));
+  tenant.use(device.shared());
   context_names_[handle] = &made;
   ledger.add(key_of(made), {});
 }

@@ -12,7 +12,7 @@ namespace calrun::worker::cuda {
 // All that one client has in CUDA.
 class Client : public ApiSession {
  public:
-  Client(Machine& its_machine, std::shared_ptr<ClientLink> its_link);
+  Client(Machine& its_machine, std::shared_ptr<ClientLink> its_link, Tenant& its_tenant);
   ~Client() override;
 
   int32_t execute(uint16_t op, Request& request) override;
@@ -44,6 +44,8 @@ class Client : public ApiSession {
   Stream& enqueue_on(CUstream handle_untrusted);
   // Calls `action` when all that the stream has now is done.
   void after(const std::shared_ptr<Stream>& stream, bool is_urgent, Watcher::Action action);
+  // Says whether that is so.
+  std::function<bool()> fence(const std::shared_ptr<Stream>& stream);
   // The stream goes when its work is done. Until then the others stay ordered after it.
   void retire(const std::shared_ptr<Stream>& stream);
 
@@ -56,8 +58,13 @@ class Client : public ApiSession {
   CUresult with_all_memory(const Allocate& allocate) {
     const CUresult status = allocate();
     if (status != CUDA_ERROR_OUT_OF_MEMORY) return status;
+    tenant.site.cache.release_all();
     is_memory_on_its_way_ = !machine.reaper.drain(std::chrono::milliseconds(5));
     return allocate();
+  }
+
+  Tenant::Charge charge(const Device& device, size_t size) {
+    return tenant.charge(device.shared(), size, CUDA_ERROR_OUT_OF_MEMORY);
   }
 
   // Call it with every status that the client is told.
@@ -67,6 +74,7 @@ class Client : public ApiSession {
   const uint64_t id = next_id();
   Machine& machine;
   const std::shared_ptr<ClientLink> link;
+  Tenant& tenant;
   std::vector<Device*> devices;
   ClientText text;
   Ledger ledger;
@@ -82,8 +90,12 @@ class Client : public ApiSession {
     CUmemoryPool chosen = nullptr;
   };
   std::map<const Device*, Pools> pools;
-  // Of virtual memory: the size at each start.
-  std::map<CUdeviceptr, size_t> mappings;
+  // Of virtual memory, by start. The memory lasts as long as it is mapped.
+  struct Mapping {
+    size_t size;
+    Tenant::Charge charge;
+  };
+  std::map<CUdeviceptr, Mapping> mappings;
 
  private:
   void abandon_capture(const Stream& origin);

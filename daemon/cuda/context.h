@@ -37,6 +37,8 @@ struct Stream {
   const Role role;
   CUstream real = nullptr;
   Activity activity;
+  // For staged copies. It is made on first use.
+  std::unique_ptr<Stream> dedicated;
   // Counts of commands.
   uint64_t submitted = 0;
   uint64_t finished = 0;

@@ -5,13 +5,27 @@
 #include "daemon/cuda/forms.h"
 
 namespace calrun::worker::cuda {
+namespace {
+
+CUresult copy_on_dedicated_stream(const LinearCopy& copy, Stream& clients) {
+  if (!clients.dedicated) clients.dedicated = std::make_unique<Stream>(clients.context, Stream::kNonBlocking, 0);
+  if (copy.lane == LinearCopy::kDedicatedAfterClients) clients.dedicated->wait_for(clients);
+  check(driver().cuMemcpyAsync(copy.to, copy.from, copy.size, clients.dedicated->real));
+  clients.wait_for(*clients.dedicated);
+  return CUDA_SUCCESS;
+}
+
+}  // namespace
 
 int32_t handlers::on_copy(Client& client, Request& request) {
   const auto copy = request.in.get<LinearCopy>();
   const Bytes inline_source = request.in.get_array();
   client.ranges.check(copy.to, std::max(copy.size, copy.reach_to));
   if (inline_source.data() == nullptr) client.ranges.check(copy.from, std::max(copy.size, copy.reach_from));
-  const Stream& stream = client.enqueue_on(copy.stream);
+  Stream& stream = client.enqueue_on(copy.stream);
+  client.tenant.record.bytes_moved.add(copy.size);
+  if (inline_source.data() == nullptr && copy.lane != LinearCopy::kClients && !stream.is_capturing())
+    return copy_on_dedicated_stream(copy, stream);
   if (inline_source.data() == nullptr) return driver().cuMemcpyAsync(copy.to, copy.from, copy.size, stream.real);
   // The driver takes the bytes of a small pageable source at the call, but a capture would keep the pointer.
   require(inline_source.size() == copy.size);
@@ -26,6 +40,7 @@ int32_t handlers::on_copy_box(Client& client, Request& request) {
   if (copy.form == BoxCopy::k2D) require(box.Depth == 1 && box.srcZ == 0 && box.dstZ == 0);
   translate_in(client, box);
   CUstream stream = client.enqueue_on(copy.stream).real;
+  client.tenant.record.bytes_moved.add(box.WidthInBytes * box.Height * box.Depth);
   if (copy.form == BoxCopy::k3DPeer) return driver().cuMemcpy3DPeerAsync(&box, stream);
   if (copy.form != BoxCopy::k2D) {
     const auto plain = std::bit_cast<CUDA_MEMCPY3D>(box);

@@ -45,12 +45,21 @@ int32_t handlers::on_get_driver(Client& /*client*/, Request& request) {
 
 int32_t handlers::on_init(Client& client, Request& request) {
   const char* mask = request.in.get_string();
-  client.devices = client.machine.devices_for(mask, request.in.get_string());
+  std::vector<Device*> visible = client.machine.devices_for(mask, request.in.get_string());
+  std::vector<SharedDevice*> given;
+  given.reserve(visible.size());
+  for (Device* device : visible) given.push_back(&device->enrol_in(client.tenant.site.roster));
+  given = client.tenant.admit(given);
+  const size_t hidden = std::erase_if(visible, [&](const Device* device) {
+    return std::find(given.begin(), given.end(), &device->shared()) == given.end();
+  });
+  require(!visible.empty(), CUDA_ERROR_NO_DEVICE);
+  client.devices = std::move(visible);
   if (request.in.get<uint8_t>() != 0) client.text.keep_driver_log();
   // The client's threads all come through this one, so no client's capture may restrict it.
   CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
   check(driver().cuThreadExchangeStreamCaptureMode(&mode));
-  put(request.out, static_cast<int>(client.devices.size()));
+  put(request.out, static_cast<int>(client.devices.size()), hidden);
   return CUDA_SUCCESS;
 }
 
@@ -82,6 +91,12 @@ int32_t handlers::on_destroy(Client& client, Request& request) {
 CUresult served::cuDeviceGet(Client& client, CUdevice* device, int ordinal) {
   client.device(ordinal);
   given(device) = ordinal;
+  return CUDA_SUCCESS;
+}
+
+CUresult served::cuDeviceTotalMem_v2(Client& client, size_t* bytes, CUdevice dev) {
+  check(driver().cuDeviceTotalMem_v2(bytes, client.device(dev).handle));
+  *bytes = client.tenant.total_within_limit(*bytes);
   return CUDA_SUCCESS;
 }
 

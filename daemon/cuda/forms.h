@@ -122,15 +122,40 @@ class Create : public Call {
  public:
   using Call::Call;
 
+  template <class Type>
+  Array<Type> get_array(size_t count) {
+    Array<Type> array = Call::get_array<Type>(count);
+    [[maybe_unused]] const Raw<Type>* first = array;
+    if constexpr (std::is_same_v<Type, CUDA_ARRAY3D_DESCRIPTOR>) {
+      if (first != nullptr) bytes_ = bytes_of_array(*first);
+    } else if constexpr (std::is_same_v<Type, CUDA_ARRAY_DESCRIPTOR>) {
+      if (first != nullptr)
+        bytes_ = bytes_of_array({first->Width, first->Height, 0, first->Format, first->NumChannels, 0});
+    }
+    return array;
+  }
+  template <class Type>
+  Array<Type> get_output(size_t count) {
+    has_levels_ = std::is_same_v<Type, CUmipmappedArray>;
+    return Call::get_output<Type>(count);
+  }
+
   template <class Function>
   CUresult run(const Function& function) {
+    if (bytes_ != 0) charge_ = client_.charge(client_.context().device, bytes_ + (has_levels_ ? bytes_ / 3 : 0));
     return status_ = client_.with_all_memory(function);
   }
   template <class Kind>
   void put_output(Array<Kind>& made) {
-    if (status_ == CUDA_SUCCESS && made.count == 1) own<Kind>(client_, made.elements.front());
+    if (status_ == CUDA_SUCCESS && made.count == 1) own<Kind>(client_, made.elements.front(), charge_);
     Served::put_output(made);
   }
+
+ private:
+  // Of an array.
+  size_t bytes_ = 0;
+  bool has_levels_ = false;
+  Tenant::Charge charge_;
 };
 
 // Its stream gets one more command.

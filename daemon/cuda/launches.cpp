@@ -29,7 +29,12 @@ void collect_output_after(Client& client, const std::shared_ptr<Stream>& stream,
 template <class Launch>
 CUresult run_kernels(Client& client, CUstream handle, CodeTraits traits, const Launch& launch) {
   const std::shared_ptr<Stream> stream = client.stream(handle);
-  if (stream->is_capturing()) client.traits_of_graphs.include(std::exchange(traits, {}));
+  if (stream->is_capturing()) {
+    client.traits_of_graphs.include(std::exchange(traits, {}));
+  } else {
+    client.tenant.record.launches.add();
+    client.tenant.turns.before_launch(stream->context.device.shared().contention, [&] { return client.fence(stream); });
+  }
   const bool has_turn = traits.may_print && take_turn_to_print(client);
   try {
     client.enqueue_on(handle);

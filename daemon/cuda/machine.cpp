@@ -1,6 +1,7 @@
 #include "daemon/cuda/machine.h"
 
 #include "daemon/cuda/client_text.h"
+#include "protocol/cuda/device_names.h"
 #include "protocol/log.h"
 
 namespace calrun::worker::cuda {
@@ -9,12 +10,7 @@ namespace {
 constexpr int kOldestDriver = 12040;
 
 DeviceIdentity identity_of(CUdevice device) {
-  DeviceIdentity identity{"GPU-", {}};
-  const CUuuid uuid = ask(driver().cuDeviceGetUuid_v2, device);
-  for (size_t i = 0; i < sizeof uuid.bytes; ++i) {
-    const bool starts_group = i == 4 || i == 6 || i == 8 || i == 10;
-    identity.name += text("{}{:02x}", starts_group ? "-" : "", static_cast<uint8_t>(uuid.bytes[i]));
-  }
+  DeviceIdentity identity{name_of_gpu(ask(driver().cuDeviceGetUuid_v2, device)), {}};
   std::array<char, 32> bus_id{};
   check(driver().cuDeviceGetPCIBusId(bus_id.data(), bus_id.size() - 1, device));
   identity.bus_id = bus_id.data();
@@ -33,14 +29,42 @@ Device::Device(CUdevice real, WorkerCounters& counters)
       architecture(ask(driver().cuDeviceGetAttribute, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, real)),
       counters_(counters) {}
 
+SharedDevice& Device::enrol_in(Roster& roster) {
+  const auto ask_free_memory = [this]() -> std::optional<uint64_t> {
+    try {
+      const RealContext context = hold_context();
+      const Current current(context.get());
+      size_t total = 0;
+      return ask(driver().cuMemGetInfo_v2, &total);
+    } catch (const Failure& failure) {
+      return failure.status == CUDA_ERROR_OUT_OF_MEMORY ? std::optional<uint64_t>(0) : std::nullopt;
+    }
+  };
+  shared_ = &roster.enrol(this, [&] {
+    std::array<char, 128> name{};
+    check(driver().cuDeviceGetName(name.data(), name.size() - 1, handle));
+    const int mode = ask(driver().cuDeviceGetAttribute, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, handle);
+    return DeviceFacts{name.data(),
+                       DeviceFacts::kGpu,
+                       ask(driver().cuDeviceTotalMem_v2, handle),
+                       identity_of(handle).bus_id,
+                       name_of_compute_mode(mode),
+                       ask_free_memory};
+  });
+  return shared();
+}
+
+bool Device::is_exclusive() const {
+  return ask(driver().cuDeviceGetAttribute, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, handle) ==
+         CU_COMPUTEMODE_EXCLUSIVE_PROCESS;
+}
+
 RealContext Device::hold_context() {
   const std::lock_guard lock(mutex_);
   if (RealContext held = context_.lock()) return held;
-  const bool is_exclusive =
-      ask(driver().cuDeviceGetAttribute, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, handle) == CU_COMPUTEMODE_EXCLUSIVE_PROCESS;
   CUcontext real = nullptr;
   const CUresult status = driver().cuDevicePrimaryCtxRetain(&real, handle);
-  if (is_exclusive && (status == CUDA_ERROR_DEVICE_UNAVAILABLE || status == CUDA_ERROR_INVALID_DEVICE)) {
+  if ((status == CUDA_ERROR_DEVICE_UNAVAILABLE || status == CUDA_ERROR_INVALID_DEVICE) && is_exclusive()) {
     throw Explained(status,
                     text("{} is in exclusive-process mode, and another process or worker holds it; clients share "
                          "a worker if their CAL_GROUP and driver variables are equal (see calrun --status)",
@@ -49,7 +73,7 @@ RealContext Device::hold_context() {
   check(status);
   ++counters_.contexts_created;
   RealContext held(real, [device = handle](CUcontext) { driver().cuDevicePrimaryCtxRelease_v2(device); });
-  if (!is_exclusive) kept_ = held;
+  if (!is_exclusive()) kept_ = held;
   context_ = held;
   first_limits_.clear();
   return held;

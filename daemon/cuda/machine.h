@@ -11,6 +11,7 @@
 #include "daemon/cuda/driver.h"
 #include "daemon/cuda/reaper.h"
 #include "daemon/worker/print_desk.h"
+#include "daemon/worker/roster.h"
 
 namespace calrun::worker::cuda {
 
@@ -24,6 +25,11 @@ class Device {
  public:
   Device(CUdevice real, WorkerCounters& counters);
 
+  SharedDevice& enrol_in(Roster& roster);
+  // Once it is enrolled, as every device of a client's is.
+  SharedDevice& shared() const { return *shared_; }
+  bool is_exclusive() const;
+
   RealContext hold_context();
   // These need the device's context to be current.
   // What a client that has set nothing sees.
@@ -36,6 +42,7 @@ class Device {
 
  private:
   WorkerCounters& counters_;
+  std::atomic<SharedDevice*> shared_{nullptr};
   std::mutex mutex_;
   std::weak_ptr<CUctx_st> context_;
   // Keeps the context warm between clients, unless that would lock others out.

@@ -7,10 +7,34 @@
 namespace calrun::worker::cuda {
 namespace {
 
-void own_allocation(Client& client, CUdeviceptr start, size_t size) {
+Range allocated_range(Client& client, CUdeviceptr start, size_t size, std::shared_ptr<void> hold = nullptr) {
   Context& context = client.context();
-  const auto hold = released_later(client.machine, context.real, [start] { driver().cuMemFree_v2(start); });
-  client.ranges.add({Range::kAllocated, start, size, hold, Client::key_of(context), &context.device});
+  if (!hold) hold = released_later(client.machine, context.real, [start] { driver().cuMemFree_v2(start); });
+  return {Range::kAllocated, start, size, hold, Client::key_of(context), &context.device};
+}
+
+bool clear_memory(const RealContext& context, CUdeviceptr start, size_t size) {
+  const Current current(context.get());
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  check(driver().cuThreadExchangeStreamCaptureMode(&mode));
+  CUstream stream = ask(driver().cuStreamCreateWithPriority, CU_STREAM_NON_BLOCKING, 0);
+  const bool is_clear = driver().cuMemsetD8Async(start, 0, size, stream) == CUDA_SUCCESS &&
+                        driver().cuStreamSynchronize(stream) == CUDA_SUCCESS;
+  driver().cuStreamDestroy_v2(stream);
+  return is_clear;
+}
+
+void offer_to_cache(Client& client, const Range& range) {
+  bool is_idle = range.is_reusable && client.tenant.site.cache.wants(range.size);
+  client.for_each_context([&](const Context& context) {
+    for (const auto& stream : context.streams()) is_idle = is_idle && !stream->is_busy();
+  });
+  // A piece keeps the context, and so would keep other processes off such a device.
+  if (!is_idle || range.device->is_exclusive()) return;
+  const auto clear = [context = range.device->hold_context(), start = range.start, size = range.size] {
+    return clear_memory(context, start, size);
+  };
+  client.tenant.cache({&range.device->shared(), range.size}, {range.start, range.hold, clear, nullptr, range.uses});
 }
 
 // Memory from a pool, which is freed without a wait. It outlives the context in which it was allocated.
@@ -47,6 +71,8 @@ CUmemoryPool current_pool(Client& client, const Device& device) {
 void translate_attribute(Client& client, const Range& range, CUpointer_attribute attribute, AttributeValue& value) {
   if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL) {
     value[0] = static_cast<uint32_t>(client.ordinal_of(static_cast<CUdevice>(value[0])));
+  } else if (attribute == CU_POINTER_ATTRIBUTE_BUFFER_ID) {
+    value[0] += range.uses << kBitsOfDriversIds;
   } else if (attribute == CU_POINTER_ATTRIBUTE_CONTEXT && value[0] != 0) {
     auto* context = reinterpret_cast<CUcontext>(value[0]);
     translate_out(client, context);
@@ -67,15 +93,31 @@ std::shared_ptr<void> released_later(Machine& machine, RealContext context, std:
 }
 
 CUresult served::cuMemAlloc_v2(Client& client, CUdeviceptr* start, size_t size) {
-  check(client.with_all_memory([&] { return driver().cuMemAlloc_v2(start, size); }));
-  if (size != 0) own_allocation(client, *start, size);
+  if (start == nullptr || size == 0 || !client.has_current_context()) return driver().cuMemAlloc_v2(start, size);
+  const Device& device = client.context().device;
+  Tenant::Charge charge = client.charge(device, size);
+  const std::optional<MemoryCache::Piece> piece = client.tenant.take_cached({&device.shared(), size});
+  if (piece) {
+    // This gives the context's sticky error, as an allocation would.
+    check(driver().cuMemGetAddressRange_v2(start, nullptr, piece->handle));
+  } else {
+    check(client.with_all_memory([&] { return driver().cuMemAlloc_v2(start, size); }));
+  }
+  Range range = allocated_range(client, *start, size, piece ? piece->hold : nullptr);
+  range.charge = std::move(charge);
+  range.is_reusable = true;
+  range.uses = piece ? piece->uses : 0;
+  client.ranges.add(std::move(range));
   return CUDA_SUCCESS;
 }
 
 CUresult served::cuMemAllocPitch_v2(Client& client, CUdeviceptr* start, size_t* pitch, size_t width, size_t height,
                                     unsigned element) {
   check(client.with_all_memory([&] { return driver().cuMemAllocPitch_v2(start, pitch, width, height, element); }));
-  if (*start != 0) own_allocation(client, *start, *pitch * height);
+  if (*start == 0) return CUDA_SUCCESS;
+  Range range = allocated_range(client, *start, *pitch * height);
+  range.charge = client.charge(*range.device, range.size);
+  client.ranges.add(std::move(range));
   return CUDA_SUCCESS;
 }
 
@@ -84,6 +126,7 @@ CUresult served::cuMemFree_v2(Client& client, CUdeviceptr start) {
   const Range& range = client.ranges.starting_at(start, {Range::kAllocated, Range::kPooled, Range::kOfGraph});
   // The addresses stay the graph's, for its next launch.
   if (range.kind == Range::kOfGraph) return driver().cuMemFree_v2(start);
+  offer_to_cache(client, range);
   client.ranges.erase(start);
   return CUDA_SUCCESS;
 }
@@ -91,19 +134,27 @@ CUresult served::cuMemFree_v2(Client& client, CUdeviceptr start) {
 CUresult served::cuMemGetInfo_v2(Client& client, size_t* free, size_t* total) {
   // What was freed counts once the reaper is through with it, unless a neighbour's long kernel holds that up.
   client.machine.reaper.drain(std::chrono::milliseconds(100));
-  return driver().cuMemGetInfo_v2(free, total);
+  size_t bytes_free = 0;
+  size_t bytes_in_all = 0;
+  check(driver().cuMemGetInfo_v2(free != nullptr ? &bytes_free : nullptr, total != nullptr ? &bytes_in_all : nullptr));
+  set_if_given(free,
+               client.tenant.free_within_limit(bytes_free + client.context().device.shared().record.cached_memory));
+  set_if_given(total, client.tenant.total_within_limit(bytes_in_all));
+  return CUDA_SUCCESS;
 }
 
 CUresult served::cuMemAllocFromPoolAsync(Client& client, CUdeviceptr* start, size_t size, CUmemoryPool pool,
                                          CUstream handle) {
   to_driver<CUmemoryPool>(client, pool);
   const Stream& stream = client.enqueue_on(handle);
+  Range range{.kind = stream.is_capturing() ? Range::kOfGraph : Range::kPooled,
+              .start = 0,
+              .size = size,
+              .charge = client.charge(stream.context.device, size)};
   check(client.with_all_memory([&] { return driver().cuMemAllocFromPoolAsync(start, size, pool, stream.real); }));
-  if (stream.is_capturing()) {
-    client.ranges.add({Range::kOfGraph, *start, size});
-  } else {
-    client.ranges.add({Range::kPooled, *start, size, std::make_shared<PooledMemory>(stream.context.real, *start)});
-  }
+  range.start = *start;
+  if (range.kind == Range::kPooled) range.hold = std::make_shared<PooledMemory>(stream.context.real, *start);
+  client.ranges.add(std::move(range));
   return CUDA_SUCCESS;
 }
 

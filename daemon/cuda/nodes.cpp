@@ -150,6 +150,10 @@ int32_t handlers::on_add_node(Client& client, Request& request) {
     params.type = CU_GRAPH_NODE_TYPE_GRAPH;
     params.graph.graph = host_call.get();
   }
+  Tenant::Charge charge;
+  if (params.type == CU_GRAPH_NODE_TYPE_MEM_ALLOC &&
+      params.alloc.poolProps.location.type == CU_MEM_LOCATION_TYPE_DEVICE)
+    charge = client.charge(client.device(client.ordinal_of(params.alloc.poolProps.location.id)), params.alloc.bytesize);
   CUgraphNode made = ask(driver().cuGraphAddNode_v2, graph, before.data(), edges, before.size(), &params);
 
   const Ledger::Key key = Ledger::key_of<CUgraphNode>(made);
@@ -159,7 +163,8 @@ int32_t handlers::on_add_node(Client& client, Request& request) {
     client.ledger.get(Ledger::key_of<CUgraph>(params.graph.graph)).release = nullptr;
     client.ledger.set_parent(Ledger::key_of<CUgraph>(params.graph.graph), key);
   } else if (params.type == CU_GRAPH_NODE_TYPE_MEM_ALLOC) {
-    client.ranges.add({Range::kOfGraph, params.alloc.dptr, params.alloc.bytesize});
+    client.ranges.add(
+        {.kind = Range::kOfGraph, .start = params.alloc.dptr, .size = params.alloc.bytesize, .charge = charge});
     put(request.out, params.alloc.dptr);
   } else if (params.type == CU_GRAPH_NODE_TYPE_CONDITIONAL) {
     const std::span bodies(params.conditional.phGraph_out, params.conditional.size);

@@ -4,6 +4,7 @@
 
 #include "daemon/cuda/ledger.h"
 #include "daemon/cuda/machine.h"
+#include "daemon/worker/tenant.h"
 #include "protocol/range_map.h"
 
 namespace calrun::worker::cuda {
@@ -21,6 +22,10 @@ struct Range {
   Device* device = nullptr;
   // How often the client has opened its IPC handle.
   size_t opened = 0;
+  Tenant::Charge charge = {};
+  // It has nothing to it but its size, so it may go to the cache. `uses` counts how often it has come from there.
+  bool is_reusable = false;
+  uint64_t uses = 0;
 };
 
 // The addresses that one client may name in a call. Any other could be a neighbour's, or the worker's own memory.
@@ -34,6 +39,9 @@ class Ranges {
   Range& starting_at(CUdeviceptr address_untrusted, std::initializer_list<Range::Kind> kinds);
   // Throws CUDA_ERROR_INVALID_VALUE unless all these bytes are the client's.
   void check(CUdeviceptr address_untrusted, size_t size_untrusted);
+  void forbid_reuse(CUdeviceptr address_untrusted) {
+    if (Range* range = find(address_untrusted)) range->is_reusable = false;
+  }
   void erase(CUdeviceptr start) { ranges_.erase(start); }
   void erase_owned_by(Ledger::Key owner);
   size_t size() const { return ranges_.size(); }

@@ -35,6 +35,7 @@ CUresult served::cuIpcGetMemHandle(Client& client, CUipcMemHandle* handle, CUdev
   const Range* range = client.ranges.find(address);
   require(range != nullptr && range->kind == Range::kAllocated);
   check(driver().cuIpcGetMemHandle(handle, address));
+  client.ranges.forbid_reuse(address);
   client.machine.exports.add(bytes_of(*handle), {range->hold, client.id, range->device, range->start, range->size});
   return CUDA_SUCCESS;
 }

@@ -75,11 +75,7 @@ const std::shared_ptr<Stream>& Client::stream(CUstream handle_untrusted) {
 
 Stream& Client::enqueue_on(CUstream handle_untrusted) {
   const std::shared_ptr<Stream> target = stream(handle_untrusted);
-  if (backlog.wants_sample() && !target->is_capturing()) {
-    const auto is_done = std::make_shared<bool>(false);
-    after(target, false, [is_done](CUresult /*status*/) { *is_done = true; });
-    backlog.follow([is_done] { return *is_done; });
-  }
+  if (backlog.wants_sample() && !target->is_capturing()) backlog.follow(fence(target));
   target->context.prepare(*target);
   return *target;
 }
@@ -91,6 +87,15 @@ void Client::after(const std::shared_ptr<Stream>& stream, bool is_urgent, Watche
                   note(status);
                   action(status);
                 });
+}
+
+std::function<bool()> Client::fence(const std::shared_ptr<Stream>& stream) {
+  const auto is_done = std::make_shared<bool>(false);
+  after(stream, false, [is_done](CUresult /*status*/) { *is_done = true; });
+  return [this, is_done] {
+    if (!*is_done) watcher.poll();
+    return *is_done;
+  };
 }
 
 void Client::retire(const std::shared_ptr<Stream>& stream) {
@@ -123,6 +128,7 @@ int32_t handlers::on_await(Client& client, Request& request) {
   const auto wait = request.in.get<Wait>();
   const auto handle = request.in.get<uint64_t>();
   const auto payment = std::make_shared<Payment>(client, request.in.get<Ticket>());
+  if (wait != Wait::kStaging) client.tenant.record.waits.add();
   try {
     start_wait(client, wait, handle, payment);
   } catch (const Failure& failure) {

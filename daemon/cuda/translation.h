@@ -64,10 +64,14 @@ std::vector<Raw<Type>> all_for_driver(Client& client, std::span<const Raw<Type>>
   return translated;
 }
 
+// Without the driver's padding. A compressed or video format counts as one byte for each channel.
+size_t bytes_of_array(const CUDA_ARRAY3D_DESCRIPTOR& array);
+
 // Makes a handle that the driver has just created the client's own.
 template <class Kind>
-void own(Client& client, Raw<Kind> handle) {
+void own(Client& client, Raw<Kind> handle, Tenant::Charge charge = nullptr) {
   Ledger::Entry entry;
+  entry.state = std::move(charge);
   if constexpr (std::is_same_v<Kind, CUarray> || std::is_same_v<Kind, CUmipmappedArray>) {
     entry.release = [&machine = client.machine, context = client.context().real, handle] {
       machine.release_later(context, [handle] {

@@ -3,16 +3,21 @@
 namespace calrun::worker::cuda {
 namespace {
 
-// The ledger's state for a physical allocation is how many references the client has.
-void own_reference(Client& client, CUmemGenericAllocationHandle handle) {
+// The ledger's state for a physical allocation.
+struct References {
+  size_t count;
+  Tenant::Charge charge;
+};
+
+void own_reference(Client& client, CUmemGenericAllocationHandle handle, Tenant::Charge charge) {
   const Ledger::Key key = Ledger::key_of<Physical>(handle);
   if (const Ledger::Entry* known = client.ledger.find(key)) {
-    ++known->as<size_t>();
+    ++known->as<References>().count;
     return;
   }
-  const auto references = std::make_shared<size_t>(1);
+  const auto references = std::make_shared<References>(References{1, std::move(charge)});
   const auto release = [handle, references] {
-    for (; *references != 0; --*references) driver().cuMemRelease(handle);
+    for (; references->count != 0; --references->count) driver().cuMemRelease(handle);
     return CUDA_SUCCESS;
   };
   client.ledger.add(key, {{}, release, references});
@@ -48,14 +53,16 @@ CUresult served::cuMemAddressFree(Client& client, CUdeviceptr start, size_t size
 CUresult served::cuMemCreate(Client& client, CUmemGenericAllocationHandle* handle, size_t size,
                              const CUmemAllocationProp* wanted, unsigned long long flags) {
   const auto properties = for_driver<CUmemAllocationProp>(client, given(wanted));
+  const bool is_on_device = wanted->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
+  Tenant::Charge charge = is_on_device ? client.charge(client.device(wanted->location.id), size) : nullptr;
   check(client.with_all_memory([&] { return driver().cuMemCreate(handle, size, &properties, flags); }));
-  own_reference(client, *handle);
+  own_reference(client, *handle, std::move(charge));
   return CUDA_SUCCESS;
 }
 
 CUresult served::cuMemRelease(Client& client, CUmemGenericAllocationHandle handle) {
   const Ledger::Key key = Ledger::key_of<Physical>(handle);
-  auto& references = client.ledger.get(key).as<size_t>();
+  auto& references = client.ledger.get(key).as<References>().count;
   check(driver().cuMemRelease(handle));
   if (--references == 0) client.ledger.forget(key);
   return CUDA_SUCCESS;
@@ -64,7 +71,8 @@ CUresult served::cuMemRelease(Client& client, CUmemGenericAllocationHandle handl
 CUresult served::cuMemRetainAllocationHandle(Client& client, CUmemGenericAllocationHandle* handle, void* address) {
   require_reserved(client, number_of(address), 1);
   check(driver().cuMemRetainAllocationHandle(handle, address));
-  own_reference(client, *handle);
+  const auto above = client.mappings.upper_bound(number_of(address));
+  own_reference(client, *handle, above != client.mappings.begin() ? std::prev(above)->second.charge : nullptr);
   return CUDA_SUCCESS;
 }
 
@@ -72,7 +80,7 @@ CUresult served::cuMemMap(Client& client, CUdeviceptr start, size_t size, size_t
                           CUmemGenericAllocationHandle handle, unsigned long long flags) {
   require_reserved(client, start, size);
   check(driver().cuMemMap(start, size, offset, for_driver<Physical>(client, handle), flags));
-  client.mappings[start] = size;
+  client.mappings[start] = {size, client.ledger.get(Ledger::key_of<Physical>(handle)).as<References>().charge};
   return CUDA_SUCCESS;
 }
 

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <array>
 
 #include "generated/opencl/refused.h"
@@ -43,6 +44,19 @@ std::span<const BuiltApi> built_apis() {
 #endif
   };
   return kApis;
+}
+
+std::vector<Api> wanted_apis(const Settings& settings) {
+  std::vector<Api> apis;
+  for (const BuiltApi& built : built_apis()) {
+    if (built.is_wanted(settings)) apis.push_back(built.api);
+  }
+  return apis;
+}
+
+bool is_built(const std::string& name) {
+  const auto all = built_apis();
+  return std::any_of(all.begin(), all.end(), [&](const BuiltApi& built) { return name_of(built.api) == name; });
 }
 
 const BuiltApi& built_api(const std::string& name) {

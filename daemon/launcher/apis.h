@@ -19,6 +19,8 @@ struct BuiltApi {
 };
 
 std::span<const BuiltApi> built_apis();
+std::vector<Api> wanted_apis(const Settings& settings);
+bool is_built(const std::string& name);
 // Throws Error if it is not built.
 const BuiltApi& built_api(const std::string& name);
 

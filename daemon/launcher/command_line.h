@@ -1,19 +1,42 @@
 #pragma once
 
-#include <optional>
 #include <string>
+
+#include "protocol/environment.h"
 
 namespace calrun::launcher {
 
 struct CommandLine {
-  enum class Action { kRun, kServe, kQuit, kEvict, kStatus, kListRefused, kPrintEnvironment, kPrint };
+  enum class Action {
+    kRun,
+    kServe,
+    kQuit,
+    kEvict,
+    kStatus,
+    kTop,
+    kMetrics,
+    kDoctor,
+    kHas,
+    kListRefused,
+    kPrintEnvironment,
+    kPrint
+  };
+
+  // The same for all ranks of a job that run this command.
+  uint64_t identity_in(const Environment& environment) const;
 
   Action action = Action::kServe;
-  // The API of kListRefused, the choice of kPrintEnvironment, or the text of kPrint.
+  // The API of kListRefused or kHas, the choice of kPrintEnvironment, or the text of kPrint.
   std::string argument;
   // The null-terminated rest of argv.
   char** command = nullptr;
-  std::optional<std::string> group;
+  // The settings that flags give the command.
+  Environment variables;
+  // Empty if not given.
+  std::string options_file;
+  std::string trace_file;
+  bool summary = false;
+  int idle_seconds = 0;
   bool shared = false;
   bool json = false;
   bool force = false;

@@ -1,14 +1,19 @@
 #include <algorithm>
 #include <cstdio>
 #include <filesystem>
+#include <nlohmann/json.hpp>
 
 #include "daemon/common/programs.h"
 #include "daemon/launcher/apis.h"
 #include "daemon/launcher/command_line.h"
+#include "daemon/launcher/doctor.h"
+#include "daemon/launcher/metrics.h"
 #include "daemon/launcher/run_command.h"
 #include "daemon/launcher/service_control.h"
 #include "daemon/launcher/service_start.h"
 #include "daemon/launcher/shell_script.h"
+#include "daemon/launcher/status_text.h"
+#include "daemon/launcher/top.h"
 #include "protocol/endpoint.h"
 #include "protocol/error.h"
 #include "protocol/log.h"
@@ -47,6 +52,7 @@ int act(const CommandLine& line) {
   using enum CommandLine::Action;
   // Help and the undo must work also when a setting is wrong.
   if (line.action == kPrint) return print(line.argument);
+  if (line.action == kHas) return is_built(line.argument) ? 0 : 1;
   const Environment environment = current_environment();
   if (line.action == kPrintEnvironment && line.argument == "undo") {
     return print(shell_script_for(environment, without_shims(environment)));
@@ -59,7 +65,7 @@ int act(const CommandLine& line) {
   const auto socket_path = [&] { return service_socket_path(environment, settings.socket_path); };
   switch (line.action) {
     case kRun:
-      return run_command(line, settings, libraries);
+      return run_command(line, libraries);
     case kQuit:
       quit_service(socket_path(), line.force);
       return 0;
@@ -67,14 +73,22 @@ int act(const CommandLine& line) {
       evict_client(socket_path(), line.process);
       return 0;
     case kStatus:
-      return print(service_status(socket_path(), line.json));
+      return print(line.json ? service_status(socket_path()).dump(2, ' ', true) + "\n"
+                             : describe_status(service_status(socket_path())));
+    case kTop:
+      show_top(socket_path());
+      return 0;
+    case kMetrics:
+      return print(describe_metrics(service_status(socket_path())));
+    case kDoctor:
+      return run_doctor(settings, libraries) ? 0 : 1;
     case kListRefused:
       return print(refused_entry_points(line.argument));
     case kPrintEnvironment:
       return print(shell_script_for(
           environment, with_shims(environment, libraries, apis_after_sourcing(line.argument, environment, settings))));
     default:
-      become_service({socket_path(), libraries, environment});
+      become_service({socket_path(), libraries, environment}, line.idle_seconds);
   }
 }
 

@@ -2,15 +2,18 @@
 
 #include <unistd.h>
 
-#include <array>
 #include <cstdlib>
 #include <filesystem>
 
 #include "daemon/launcher/apis.h"
+#include "daemon/launcher/doctor.h"
+#include "daemon/launcher/observer.h"
 #include "daemon/launcher/service_start.h"
 #include "protocol/endpoint.h"
 #include "protocol/error.h"
+#include "protocol/files.h"
 #include "protocol/log.h"
+#include "protocol/options.h"
 #include "protocol/waiting.h"
 
 namespace calrun::launcher {
@@ -19,15 +22,15 @@ namespace {
 constexpr int kCannotExecute = 126;
 constexpr int kNotFound = 127;
 
-// The same for all ranks of a job, and different between jobs.
-constexpr auto kJobVariables = std::to_array<const char*>(
-    {"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "SLURM_JOB_ID", "SLURM_STEP_ID", "PBS_JOBID", "LSB_JOBID"});
+std::string read_options_file(const std::string& path) {
+  constexpr size_t kLargest = size_t{1} << 20;
+  const std::optional<std::string> contents = read_file(path, kLargest);
+  if (!contents) throw_errno(text("cannot read the options in {}", path));
+  return options_as_json(parse_options(*contents, path));
+}
 
 std::string shared_service_name(const CommandLine& line, const Environment& environment) {
-  std::string identity;
-  for (const char* name : kJobVariables) identity.append(value_of(environment, name)).push_back('\0');
-  for (char** word = line.command; *word != nullptr; ++word) identity.append(*word).push_back('\0');
-  return text("shared-{:016x}", std::hash<std::string>()(identity));
+  return text("shared-{:016x}", line.identity_in(environment));
 }
 
 std::string choose_socket(const CommandLine& line, const Settings& settings, const Environment& environment,
@@ -49,20 +52,26 @@ void adopt_environment(const Environment& current, const Environment& wanted) {
 
 }  // namespace
 
-int run_command(const CommandLine& line, const Settings& settings, const std::string& library_directory) {
+int run_command(const CommandLine& line, const std::string& library_directory) {
   const Environment current = current_environment();
   Environment wanted = without_shims(current);
-  if (line.group) wanted[kGroupVariable] = *line.group;
-  std::vector<Api> apis;
-  for (const BuiltApi& built : built_apis()) {
-    if (built.is_wanted(settings)) apis.push_back(built.api);
-  }
-  if (!apis.empty()) {
-    const std::string workload = text("{}-{:x}", getpid(), Clock::now().time_since_epoch().count());
+  for (const auto& [name, value] : line.variables) wanted[name] = value;
+  if (!line.options_file.empty()) wanted[kOptionsFileVariable] = read_options_file(line.options_file);
+  resolve_options(wanted);
+  const Settings settings = read_settings(wanted);
+  if (settings.use_gpu == UseGpu::kYes || settings.use_gpu == UseGpu::kWait)
+    require_gpu(settings, wanted, library_directory);
+
+  const std::string workload = text("{}-{:x}", getpid(), Clock::now().time_since_epoch().count());
+  if (line.summary || !line.trace_file.empty()) observe_child(line, workload, wanted);
+  if (const std::vector<Api> apis = wanted_apis(settings); !apis.empty()) {
     const std::string socket_path = choose_socket(line, settings, current, workload);
     wanted = with_shims(std::move(wanted), library_directory, apis);
     wanted[kSocketVariable] = socket_path;
     wanted[kWorkloadVariable] = workload;
+    // A nested calrun stays under the outer limit, unless it is given one of its own.
+    if (!wanted.contains(kAccountVariable) || line.variables.contains("CAL_MEMORY_LIMIT"))
+      wanted[kAccountVariable] = line.shared ? shared_service_name(line, current) : "run-" + workload;
     hold_service({socket_path, library_directory, current}, workload, line.shared);
   }
   adopt_environment(current, wanted);

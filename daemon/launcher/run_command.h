@@ -3,12 +3,11 @@
 #include <string>
 
 #include "daemon/launcher/command_line.h"
-#include "protocol/settings.h"
 
 namespace calrun::launcher {
 
 // Sees to a service and then replaces this process with the command, as env does: the command keeps our process id,
 // terminal, descriptors and signal dispositions. Returns 126 or 127 if it cannot be run.
-int run_command(const CommandLine& line, const Settings& settings, const std::string& library_directory);
+int run_command(const CommandLine& line, const std::string& library_directory);
 
 }  // namespace calrun::launcher

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "daemon/common/start_lock.h"
 #include "protocol/control.h"
 #include "protocol/endpoint.h"
 #include "protocol/log.h"
@@ -17,26 +18,18 @@ struct Answer {
   Message message;
 };
 
+// A job's own service is not the one that a shell outside the job asks by default.
+std::string describe_others(const std::string& path) {
+  std::vector<std::string> others = on_demand_sockets_beside(path);
+  std::erase_if(others, std::not_fn(is_listened_at));
+  return others.empty() ? "" : text("; to ask a job's service, set {} to {}", kSocketVariable, join(others, " or "));
+}
+
 Answer ask(const std::string& path, MessageKind kind, Bytes payload = {}) {
   Descriptor socket = connect_to(path);
   std::optional<Message> message = socket ? ask_service(socket.get(), path, kind, payload) : std::nullopt;
-  if (!message) throw Error(text("no service runs at {}", path));
+  if (!message) throw Error(text("no service runs at {}{}", path, describe_others(path)));
   return {std::move(socket), std::move(*message)};
-}
-
-// dump() escapes whatever a client put in its names, so nothing reaches the terminal but text.
-std::string describe_worker(const json& worker) {
-  std::string lines =
-      text("worker {} ({}): {} real context(s) created, {} client(s)\n", worker.at("pid").dump(),
-           worker.at("api").get<std::string>(), worker.at("contexts_created").dump(), worker.at("clients").size());
-  if (worker.at("state") != "serving")
-    lines += text("  {}: takes no new clients\n", worker.at("state").get<std::string>());
-  if (!worker.at("group").get<std::string>().empty()) lines += text("  group {}\n", worker.at("group").dump());
-  if (!worker.at("driver_settings").empty()) lines += text("  with {}\n", worker.at("driver_settings").dump());
-  for (const json& client : worker.at("clients")) {
-    lines += text("  client {} {}\n", client.at("pid").dump(), client.at("command").dump());
-  }
-  return lines;
 }
 
 }  // namespace
@@ -56,13 +49,9 @@ void evict_client(const std::string& socket_path, int process) {
   if (!warning.empty()) log::warning("{}", warning);
 }
 
-std::string service_status(const std::string& socket_path, bool as_json) {
+json service_status(const std::string& socket_path) {
   const SharedMemory file(ask(socket_path, MessageKind::kStatus).message.attachment);
-  const json status = json::parse(std::string_view(&file.as<char>(), file.bytes().size()));
-  if (as_json) return status.dump(2) + "\n";
-  std::string lines = text("service {} at {}\n", status.at("pid").dump(), status.at("socket").get<std::string>());
-  for (const json& worker : status.at("workers")) lines += describe_worker(worker);
-  return lines;
+  return json::parse(std::string_view(&file.as<char>(), file.bytes().size()));
 }
 
 }  // namespace calrun::launcher

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <nlohmann/json_fwd.hpp>
 #include <string>
 
 namespace calrun::launcher {
@@ -9,6 +10,6 @@ void quit_service(const std::string& socket_path, bool at_once);
 // Returns when what it held has been reclaimed, or warns that it cannot be.
 void evict_client(const std::string& socket_path, int process);
 
-std::string service_status(const std::string& socket_path, bool as_json);
+nlohmann::json service_status(const std::string& socket_path);
 
 }  // namespace calrun::launcher

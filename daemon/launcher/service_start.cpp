@@ -1,7 +1,9 @@
 #include "daemon/launcher/service_start.h"
 
 #include <sched.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 
 #include "daemon/common/programs.h"
@@ -51,6 +53,21 @@ std::string supervisor_of(const ServiceStart& start) {
   _exit(EXIT_FAILURE);
 }
 
+// As sd_listen_fds(3) has it. Returns the path.
+std::optional<std::string> take_activation_socket(Environment& environment) {
+  if (value_of(environment, "LISTEN_PID") != std::to_string(getpid())) return std::nullopt;
+  int type = 0;
+  socklen_t size = sizeof type;
+  getsockopt(kInheritedSocket, SOL_SOCKET, SO_TYPE, &type, &size);
+  sockaddr_un address{};
+  size = sizeof address - 1;
+  getsockname(kInheritedSocket, reinterpret_cast<sockaddr*>(&address), &size);
+  if (value_of(environment, "LISTEN_FDS") != "1" || type != SOCK_SEQPACKET || address.sun_family != AF_UNIX)
+    throw Error("socket activation must pass one Unix socket, made with ListenSequentialPacket=");
+  std::erase_if(environment, [](const auto& variable) { return variable.first.starts_with("LISTEN_"); });
+  return static_cast<const char*>(address.sun_path);
+}
+
 void allow_every_core() {
   cpu_set_t cores;
   std::memset(&cores, 0xff, sizeof cores);
@@ -89,7 +106,8 @@ void hold_service(const ServiceStart& start, const std::string& workload, bool s
   for (int tries = 0; tries < kMostTries; ++tries) {
     const Claim claim = connect_or_listen(start.socket_path);
     if (claim.listener) {
-      return spawn_detached(start, claim.listener, {supervisor, start.socket_path, std::to_string(getpid()), workload},
+      return spawn_detached(start, claim.listener,
+                            {supervisor, start.socket_path, "held", std::to_string(getpid()), workload},
                             serves_siblings);
     }
     if (ask_service(claim.connection.get(), start.socket_path, MessageKind::kHold, request.bytes())) return;
@@ -97,11 +115,16 @@ void hold_service(const ServiceStart& start, const std::string& workload, bool s
   throw Error(text("whatever listens at {} keeps hanging up; stop it or use another socket", start.socket_path));
 }
 
-void become_service(const ServiceStart& start) {
+void become_service(ServiceStart start, int idle_seconds) {
   const std::string supervisor = supervisor_of(start);
+  const std::string idle = std::to_string(idle_seconds);
+  if (const std::optional<std::string> path = take_activation_socket(start.environment)) {
+    start.socket_path = *path;
+    exec_supervisor(start, kInheritedSocket, {supervisor, *path, "persistent", idle, "lent"});
+  }
   const Claim claim = connect_or_listen(start.socket_path);
   if (!claim.listener) throw Error(text("a service already runs at {}; `calrun -q` stops it", start.socket_path));
-  exec_supervisor(start, claim.listener.get(), {supervisor, start.socket_path});
+  exec_supervisor(start, claim.listener.get(), {supervisor, start.socket_path, "persistent", idle, "own"});
 }
 
 }  // namespace calrun::launcher

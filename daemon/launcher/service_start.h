@@ -17,7 +17,8 @@ struct ServiceStart {
 // `serves_siblings`: other ranks will use it too, so it must not keep this rank's binding to cores.
 void hold_service(const ServiceStart& start, const std::string& workload, bool serves_siblings);
 
-// Turns this process into the supervisor of a service that runs until it is told to quit.
-[[noreturn]] void become_service(const ServiceStart& start);
+// Turns this process into the supervisor of a service that runs until it is told to quit, or has been idle for that
+// long, if it is not 0. It takes over a socket that systemd passes.
+[[noreturn]] void become_service(ServiceStart start, int idle_seconds);
 
 }  // namespace calrun::launcher

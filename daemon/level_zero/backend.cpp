@@ -11,7 +11,7 @@ std::unique_ptr<Backend> make_backend(WorkerCounters& counters, PrintDesk& print
   if (!chosen.empty()) setenv("ZE_ENABLE_ALT_DRIVERS", chosen.c_str(), 1);
   // Every client's view can be made from this one.
   if (getenv("ZE_AFFINITY_MASK") == nullptr) setenv(kHierarchy, "COMPOSITE", 1);
-  return std::make_unique<SimpleBackend<Api::kLevelZero, Machine, Client>>(counters, print_desk);
+  return std::make_unique<SimpleBackend<Api::kLevelZero, Machine, Client, kOpNames>>(counters, print_desk);
 }
 
 int count_devices() {

@@ -57,22 +57,32 @@ void Client::finish_work() {
 void Client::free_memory() {
   ranges.erase_if([](const Range& range) {
     auto* start = reinterpret_cast<void*>(range.start);
-    if (range.kind == Range::kAllocated || range.kind == Range::kPinned) driver().zeMemFree(range.real_context, start);
+    if (range.kind == Range::kPinned) driver().zeMemFree(range.real_context, start);
     if (range.kind == Range::kReserved) driver().zeVirtualMemFree(range.real_context, start, range.size);
     for (size_t i = 0; i < range.opened; ++i) driver().zeMemCloseIpcHandle(range.real_context, start);
     return true;
   });
 }
 
+int32_t Client::try_command(uint16_t op, Request& request) {
+  try {
+    return handle(op, *this, request);
+  } catch (const Failure& failure) {
+    request.out.clear();
+    return failure.status;
+  }
+}
+
 int32_t Client::execute(uint16_t op, Request& request) {
   if (const auto refusal = check_object_limit(ledger.size() + ranges.size(), op < kOpNames.size() ? kOpNames[op] : ""))
     throw Error(*refusal);
-  int32_t status = ZE_RESULT_SUCCESS;
-  try {
-    status = handle(op, *this, request);
-  } catch (const Failure& failure) {
-    status = failure.status;
+  const Reader arguments = request.in;
+  int32_t status = try_command(op, request);
+  const bool has_paid_tickets = static_cast<Op>(op) == Op::kExecute || static_cast<Op>(op) == Op::kHostStep;
+  if (status == ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY && tenant.site.cache.release_all() && !has_paid_tickets) {
+    request.in = arguments;
     request.out.clear();
+    status = try_command(op, request);
   }
   if (status == kDeviceLost) machine.note_fault();
   if (status != ZE_RESULT_SUCCESS && !request.reply.ticket) {
@@ -92,14 +102,27 @@ void Client::note_command(ze_command_list_handle_t handle_untrusted) {
   if (!target.is_immediate) {
     require(++target.recorded <= limits::kObjects, ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY);
   } else {
-    if (backlog.wants_sample()) {
-      backlog.follow([held = std::weak_ptr(list(handle_untrusted)), mark = target.mark()] {
+    const auto make_fence = [&] {
+      return [held = std::weak_ptr(list(handle_untrusted)), mark = target.mark()] {
         return held.expired() || held.lock()->has_passed(mark) != ZE_RESULT_NOT_READY;
-      });
-    }
+      };
+    };
+    if (backlog.wants_sample()) backlog.follow(make_fence());
+    await_turn(*target.device, make_fence);
     target.activity.launch();
   }
   target.has_unmarked_commands = true;
+}
+
+void Client::note_work(ze_command_list_handle_t handle_untrusted, uint64_t launches, uint64_t bytes) {
+  List& target = ledger.state_of<List>(handle_untrusted);
+  if (target.is_immediate) {
+    tenant.record.launches.add(launches);
+    tenant.record.bytes_moved.add(bytes);
+  } else {
+    target.launches += launches;
+    target.bytes += bytes;
+  }
 }
 
 int32_t handlers::on_describe_fault(Client& client, Request& request) {

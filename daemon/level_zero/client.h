@@ -17,10 +17,15 @@ struct Range {
   uint64_t start;
   size_t size;
   ze_context_handle_t real_context = nullptr;
-  // Keeps a pinned segment mapped.
-  std::shared_ptr<void> segment = {};
+  // Keeps a pinned segment mapped, or frees device memory.
+  std::shared_ptr<void> hold = {};
   // How often the client has opened its IPC handle.
   size_t opened = 0;
+  Tenant::Charge charge = {};
+  // If it may go to the cache, and how often it has come from there.
+  std::optional<MemoryCache::Class> reusable_as = {};
+  ze_device_handle_t device = nullptr;
+  uint64_t uses = 0;
 };
 
 // The ledger's state for an event pool, and for each of its events.
@@ -31,8 +36,10 @@ struct PoolFacts {
 };
 
 struct QueueFacts {
-  QueueFacts(uint32_t its_index, std::shared_ptr<ClientLink> link) : index(its_index), activity(std::move(link)) {}
+  QueueFacts(SharedDevice& its_device, uint32_t its_index, std::shared_ptr<ClientLink> link)
+      : device(its_device), index(its_index), activity(std::move(link)) {}
 
+  SharedDevice& device;
   // As the client knows it.
   uint32_t index;
   Activity activity;
@@ -41,8 +48,8 @@ struct QueueFacts {
 // All that one client has in Level Zero.
 class Client : public ApiSession {
  public:
-  Client(Machine& its_machine, std::shared_ptr<ClientLink> its_link)
-      : machine(its_machine), link(std::move(its_link)) {}
+  Client(Machine& its_machine, std::shared_ptr<ClientLink> its_link, Tenant& its_tenant)
+      : machine(its_machine), link(std::move(its_link)), tenant(its_tenant) {}
   ~Client() override;
 
   int32_t execute(uint16_t op, Request& request) override;
@@ -64,6 +71,17 @@ class Client : public ApiSession {
   void check_timestamps(const void* start_untrusted, uint32_t count, const size_t* offsets);
   // Before each command that is appended.
   void note_command(ze_command_list_handle_t handle_untrusted);
+  // For the status. A regular list's count each time that it is executed.
+  void note_work(ze_command_list_handle_t handle_untrusted, uint64_t launches, uint64_t bytes);
+  template <class MakeFence>
+  void await_turn(SharedDevice& device, const MakeFence& make_fence) {
+    tenant.turns.before_launch(device.contention,
+                               [&] { return closed_gates == 0 ? Turns::Fence(make_fence()) : nullptr; });
+  }
+  SharedDevice& shared_device(ze_device_handle_t device);
+  Tenant::Charge charge(ze_device_handle_t device, size_t size) {
+    return tenant.charge(shared_device(device), size, ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY);
+  }
   // The range of this kind that starts here.
   Range& range_at(const void* start_untrusted, Range::Kind kind);
   // Tells the client of a completion, and whether kernel output is waiting.
@@ -72,6 +90,7 @@ class Client : public ApiSession {
 
   Machine& machine;
   const std::shared_ptr<ClientLink> link;
+  Tenant& tenant;
   View view;
   ClientSettings settings{};
   Ledger ledger;
@@ -83,9 +102,12 @@ class Client : public ApiSession {
   // How far the client's queue indices are turned, in each group of engines.
   std::map<std::pair<ze_device_handle_t, uint32_t>, uint32_t> turns;
   size_t turns_to_print = 0;
+  // Host steps that have been submitted, and that the client has yet to carry out.
+  size_t closed_gates = 0;
   std::vector<std::byte> output;
 
  private:
+  int32_t try_command(uint16_t op, Request& request);
   void finish_work();
   void free_memory();
 

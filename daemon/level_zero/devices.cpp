@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "daemon/level_zero/forms.h"
+#include "protocol/text.h"
 
 namespace calrun::worker::level_zero {
 namespace {
@@ -19,8 +20,34 @@ ze_result_t give(Client& client, const std::vector<Handle>& all, uint32_t* count
   return ZE_RESULT_SUCCESS;
 }
 
-// A tile that the client sees as a root device is no sub-device to it.
+DeviceFacts facts_of(ze_device_handle_t device) {
+  auto properties = tagged<ze_device_properties_t>(ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES);
+  check(driver().zeDeviceGetProperties(device, &properties));
+  DeviceFacts facts{static_cast<const char*>(properties.name),
+                    properties.type == ZE_DEVICE_TYPE_GPU   ? DeviceFacts::kGpu
+                    : properties.type == ZE_DEVICE_TYPE_CPU ? DeviceFacts::kCpu
+                                                            : DeviceFacts::kOther,
+                    0};
+  if ((properties.flags & ZE_DEVICE_PROPERTY_FLAG_SUBDEVICE) != 0)
+    facts.name += text(", tile {}", properties.subdeviceId);
+  const auto blank = tagged<ze_device_memory_properties_t>(ZE_STRUCTURE_TYPE_DEVICE_MEMORY_PROPERTIES);
+  for (const auto& memory : ask_all(blank, driver().zeDeviceGetMemoryProperties, device))
+    facts.total_memory += memory.totalSize;
+  return facts;
+}
+
+void apply_terms(Client& client, View& view) {
+  std::vector<SharedDevice*> given;
+  for (const View::Root& root : view.roots) given.push_back(&client.shared_device(root.handle));
+  given = client.tenant.admit(given);
+  std::erase_if(view.roots, [&](const View::Root& root) {
+    return std::find(given.begin(), given.end(), &client.shared_device(root.handle)) == given.end();
+  });
+}
+
 void present(const Client& client, ze_device_handle_t device, ze_device_properties_t& properties) {
+  properties.maxMemAllocSize = client.tenant.total_within_limit(properties.maxMemAllocSize);
+  // A tile that the client sees as a root device is no sub-device to it.
   const View::Root* root = client.view.find(device);
   if (root == nullptr || root->card == nullptr || client.view.is_combined) return;
   properties.flags &= ~ze_device_property_flags_t{ZE_DEVICE_PROPERTY_FLAG_SUBDEVICE};
@@ -37,6 +64,10 @@ ze_result_t start_sysman([[maybe_unused]] uint32_t flags) {
 
 }  // namespace
 
+SharedDevice& Client::shared_device(ze_device_handle_t device) {
+  return tenant.site.roster.enrol(device, [&] { return facts_of(device); });
+}
+
 int32_t handlers::on_init(Client& client, Request& request) {
   const auto flags = request.in.get<uint32_t>();
   if (request.in.get<uint8_t>() != 0) return start_sysman(flags);
@@ -45,6 +76,7 @@ int32_t handlers::on_init(Client& client, Request& request) {
   const char* hierarchy = request.in.get_string();
   try {
     View view = client.machine.view_for(flags, mask, hierarchy, request.in.get_string());
+    apply_terms(client, view);
     require(!view.roots.empty(), ZE_RESULT_ERROR_UNINITIALIZED);
     // A later call may ask for other kinds of driver as well.
     for (const View::Root& root : view.roots) {
@@ -118,6 +150,25 @@ ze_result_t served::zeDeviceGetProperties(Client& client, ze_device_handle_t dev
                                           ze_device_properties_t* properties) {
   check(driver().zeDeviceGetProperties(for_driver(client, device), properties));
   present(client, device, *properties);
+  return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t served::zeDeviceGetMemoryProperties(Client& client, ze_device_handle_t device, uint32_t* count,
+                                                ze_device_memory_properties_t* memories) {
+  const uint32_t room = memories != nullptr ? *count : 0;
+  check(driver().zeDeviceGetMemoryProperties(for_driver(client, device), count, memories));
+  // Programs add them up.
+  const uint64_t share = client.tenant.total_within_limit(UINT64_MAX) / std::max(*count, 1U);
+  for (auto& memory : std::span(memories, std::min(room, *count))) memory.totalSize = std::min(memory.totalSize, share);
+  return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t served::zesMemoryGetState(Client& client, zes_mem_handle_t memory, zes_mem_state_t* state) {
+  // Its figure is to include what has been freed.
+  client.tenant.site.cache.release_all();
+  check(driver().zesMemoryGetState(for_driver(client, memory), state));
+  state->free = client.tenant.free_within_limit(state->free);
+  state->size = client.tenant.total_within_limit(state->size);
   return ZE_RESULT_SUCCESS;
 }
 

@@ -6,6 +6,7 @@
 
 #include "daemon/level_zero/client.h"
 #include "generated/level_zero/handlers.h"
+#include "protocol/level_zero/image_layout.h"
 
 namespace calrun::worker::level_zero {
 
@@ -198,6 +199,8 @@ class Create : public Call {
   Type get_value() {
     const Type value = Call::get_value<Type>();
     if constexpr (std::is_same_v<Type, ze_context_handle_t>) context_ = value;
+    if constexpr (std::is_same_v<Type, ze_device_handle_t>) device_ = value;
+    if constexpr (std::is_same_v<Type, ze_image_handle_t>) is_view_ = true;
     if constexpr (std::is_same_v<Type, ze_event_pool_handle_t>) state_ = client_.ledger.get(value).state;
     return value;
   }
@@ -205,9 +208,21 @@ class Create : public Call {
   Array<Type> get_array(size_t count) {
     Array<Type> array = Call::get_array<Type>(count);
     if constexpr (std::is_same_v<Type, ze_image_desc_t>) {
-      if (!array.values().empty()) state_ = std::make_shared<Type>(array.values().front());
+      for (const Type& image : array.values()) {
+        state_ = std::make_shared<Type>(image);
+        const ze_image_region_t whole = whole_of(image);
+        bytes_ = size_t{whole.width} * whole.height * whole.depth * pixel_size(image.format.layout).value_or(1);
+      }
+    } else if constexpr (std::is_same_v<Type, ze_physical_mem_desc_t>) {
+      for (const Type& memory : array.values()) bytes_ = memory.size;
     }
     return array;
+  }
+
+  template <class Function>
+  ze_result_t run(const Function& function) {
+    if (bytes_ != 0 && device_ != nullptr && !is_view_) charge_ = client_.charge(device_, bytes_);
+    return function();
   }
 
   template <class Handle>
@@ -219,15 +234,24 @@ class Create : public Call {
  private:
   void adopt(ze_event_handle_t event) { own(client_, event, driver().zeEventDestroy, state_); }
   void adopt(ze_fence_handle_t fence) { own(client_, fence, driver().zeFenceDestroy); }
-  void adopt(ze_image_handle_t image) { own(client_, image, driver().zeImageDestroy, state_); }
+  void adopt(ze_image_handle_t image) {
+    if (image != nullptr)
+      client_.ledger.own(image, {[image, charge = charge_] { driver().zeImageDestroy(image); }, state_});
+  }
   void adopt(ze_sampler_handle_t sampler) { own(client_, sampler, driver().zeSamplerDestroy); }
   void adopt(ze_module_build_log_handle_t log) { own(client_, log, driver().zeModuleBuildLogDestroy); }
   void adopt(ze_physical_mem_handle_t memory) {
     if (memory != nullptr)
-      client_.ledger.own(memory, {[context = context_, memory] { driver().zePhysicalMemDestroy(context, memory); }});
+      client_.ledger.own(memory,
+                         {[context = context_, memory] { driver().zePhysicalMemDestroy(context, memory); }, charge_});
   }
 
   ze_context_handle_t context_ = nullptr;
+  ze_device_handle_t device_ = nullptr;
+  // Of an image or physical memory.
+  size_t bytes_ = 0;
+  bool is_view_ = false;
+  Tenant::Charge charge_;
   // An event's pool, or an image's description.
   std::shared_ptr<void> state_;
 };

@@ -5,6 +5,7 @@
 
 #include "daemon/level_zero/driver.h"
 #include "daemon/worker/activity.h"
+#include "daemon/worker/roster.h"
 
 namespace calrun::worker::level_zero {
 
@@ -60,12 +61,16 @@ class List {
   // As the client knows them.
   ze_context_handle_t const context;
   Activity activity;
+  // Of an immediate list.
+  SharedDevice* device = nullptr;
   uint32_t index = 0;
   bool is_immediate = false;
   bool has_unmarked_commands = false;
   // In a regular list.
   size_t recorded = 0;
   size_t steps = 0;
+  uint64_t launches = 0;
+  uint64_t bytes = 0;
   // One for each step that has been submitted and not reached.
   std::deque<Ticket> due;
 

@@ -32,6 +32,16 @@ const void* own_or_unknown(Client& client, const void* address) {
   return client.ranges.find(number_of(address)) != nullptr ? address : &kOrdinary;
 }
 
+bool clear_memory(ze_context_handle_t context, ze_device_handle_t device, void* start, size_t size) {
+  auto description = tagged<ze_command_queue_desc_t>(ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC);
+  description.mode = ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS;
+  auto* list = ask<ze_command_list_handle_t>(driver().zeCommandListCreateImmediate, context, device, &description);
+  const uint8_t zero = 0;
+  const ze_result_t status = driver().zeCommandListAppendMemoryFill(list, start, &zero, 1, size, nullptr, 0, nullptr);
+  driver().zeCommandListDestroy(list);
+  return status == ZE_RESULT_SUCCESS;
+}
+
 }  // namespace
 
 int32_t handlers::on_pin(Client& client, Request& request) {
@@ -57,16 +67,41 @@ ze_result_t served::zeMemAllocDevice(Client& client, ze_context_handle_t context
                                      const ze_device_mem_alloc_desc_t* description, size_t size, size_t alignment,
                                      ze_device_handle_t device, void** start) {
   ze_context_handle_t real = for_driver(client, context);
-  check(driver().zeMemAllocDevice(real, description, size, alignment, for_driver(client, device), start));
-  client.ranges.add({Range::kAllocated, number_of(*start), size, real});
+  Range range{.kind = Range::kAllocated,
+              .start = 0,
+              .size = size,
+              .real_context = real,
+              .charge = client.charge(for_driver(client, device), size),
+              .device = device};
+  if (description->pNext == nullptr) {
+    range.reusable_as = {&client.shared_device(device),
+                         size,
+                         {number_of(real), alignment, uint64_t{description->ordinal} << 32 | description->flags}};
+  }
+  if (const auto piece = range.reusable_as ? client.tenant.take_cached(*range.reusable_as) : std::nullopt) {
+    *start = reinterpret_cast<void*>(piece->handle);
+    range.hold = piece->hold;
+    range.uses = piece->uses;
+  } else {
+    check(driver().zeMemAllocDevice(real, description, size, alignment, device, start));
+    range.hold = {*start, [real](void* memory) { driver().zeMemFree(real, memory); }};
+  }
+  range.start = number_of(*start);
+  client.ranges.add(std::move(range));
   return ZE_RESULT_SUCCESS;
 }
 
 // The shim has kept to the policy, because a wait here would be for every client's work.
 ze_result_t served::zeMemFreeExt(Client& client, ze_context_handle_t context,
                                  const ze_memory_free_ext_desc_t* /*policy*/, void* start) {
-  client.range_at(start, Range::kAllocated);
-  check(driver().zeMemFree(for_driver(client, context), start));
+  const Range& range = client.range_at(start, Range::kAllocated);
+  require(for_driver(client, context) == range.real_context);
+  if (range.reusable_as && client.tenant.site.cache.wants(range.size)) {
+    const auto clear = [real = range.real_context, device = range.device, start, size = range.size] {
+      return clear_memory(real, device, start, size);
+    };
+    client.tenant.cache(*range.reusable_as, {range.start, range.hold, clear, nullptr, range.uses});
+  }
   client.ranges.erase(number_of(start));
   return ZE_RESULT_SUCCESS;
 }
@@ -76,6 +111,7 @@ ze_result_t served::zeMemGetAllocProperties(Client& client, ze_context_handle_t 
   check(driver().zeMemGetAllocProperties(for_driver(client, context), own_or_unknown(client, address), properties,
                                          device));
   if (device != nullptr) client.ledger.borrow(*device);
+  if (const Range* range = client.ranges.find(number_of(address))) properties->id += range->uses << kBitsOfDriversIds;
   return ZE_RESULT_SUCCESS;
 }
 
@@ -88,6 +124,7 @@ ze_result_t served::zeMemGetIpcHandle(Client& client, ze_context_handle_t contex
                                       ze_ipc_mem_handle_t* handle) {
   check(driver().zeMemGetIpcHandle(for_driver(client, context), own_or_unknown(client, address), handle));
   client.machine.add_export(bytes_of(*handle));
+  if (Range* range = client.ranges.find(number_of(address))) range->reusable_as.reset();
   return ZE_RESULT_SUCCESS;
 }
 
@@ -141,7 +178,11 @@ ze_result_t served::zeVirtualMemMap(Client& client, ze_context_handle_t context,
   ze_context_handle_t real = for_driver(client, context);
   client.check_bytes(start, size);
   check(driver().zeVirtualMemMap(real, start, size, for_driver(client, memory), offset, access));
-  client.mappings.add({Range::kReserved, number_of(start), size, real});
+  client.mappings.add({.kind = Range::kReserved,
+                       .start = number_of(start),
+                       .size = size,
+                       .real_context = real,
+                       .charge = client.ledger.get(memory).state});
   return ZE_RESULT_SUCCESS;
 }
 

@@ -56,6 +56,7 @@ class OwedSteps {
     const bool is_watched = !list->due.empty();
     list->due.insert(list->due.end(), tickets_.begin(), tickets_.begin() + count);
     tickets_ = tickets_.subspan(count);
+    client_.closed_gates += count;
     if (count != 0 && !is_watched) watch_next_step(client_, list);
   }
 
@@ -70,7 +71,8 @@ ze_result_t served::zeCommandQueueCreate(Client& client, ze_context_handle_t con
                                          const ze_command_queue_desc_t* wanted, ze_command_queue_handle_t* made) {
   const ze_command_queue_desc_t description = real_description(client, device, *wanted);
   check(driver().zeCommandQueueCreate(for_driver(client, context), device, &description, made));
-  own(client, *made, driver().zeCommandQueueDestroy, std::make_shared<QueueFacts>(wanted->index, client.link));
+  own(client, *made, driver().zeCommandQueueDestroy,
+      std::make_shared<QueueFacts>(client.tenant.use(client.shared_device(device)), wanted->index, client.link));
   return ZE_RESULT_SUCCESS;
 }
 
@@ -87,6 +89,7 @@ ze_result_t served::zeCommandListCreateImmediate(Client& client, ze_context_hand
   const ze_command_queue_desc_t description = real_description(client, device, *wanted);
   check(driver().zeCommandListCreateImmediate(for_driver(client, context), device, &description, made));
   List& list = own_list(client, *made, context);
+  list.device = &client.tenant.use(client.shared_device(device));
   list.is_immediate = true;
   list.index = wanted->index;
   return ZE_RESULT_SUCCESS;
@@ -95,7 +98,7 @@ ze_result_t served::zeCommandListCreateImmediate(Client& client, ze_context_hand
 ze_result_t served::zeCommandListReset(Client& client, ze_command_list_handle_t handle) {
   List& list = *client.list(handle);
   check(driver().zeCommandListReset(handle));
-  list.steps = list.recorded = 0;
+  list.steps = list.recorded = list.launches = list.bytes = 0;
   return ZE_RESULT_SUCCESS;
 }
 
@@ -136,6 +139,7 @@ int32_t handlers::on_host_step(Client& client, Request& request) {
 
 int32_t handlers::on_open_gate(Client& client, Request& request) {
   client.list(request.in.get<ze_command_list_handle_t>())->open_gate();
+  if (client.closed_gates != 0) --client.closed_gates;
   client.watcher.expect_change();
   return ZE_RESULT_SUCCESS;
 }
@@ -145,11 +149,23 @@ int32_t handlers::on_execute(Client& client, Request& request) {
   auto* fence = request.in.get<ze_fence_handle_t>();
   const auto given_lists = request.in.get_array<ze_command_list_handle_t>();
   OwedSteps owed(client, request.in.get_array<Ticket>());
-  client.ledger.state_of<QueueFacts>(queue).activity.launch();
+  auto& facts = client.ledger.state_of<QueueFacts>(queue);
+  // It also waits for what is submitted later, which costs some overlap but no command of ours.
+  client.await_turn(facts.device, [&] {
+    return [queue, held = std::weak_ptr(client.ledger.get(queue).state)] {
+      return held.expired() || driver().zeCommandQueueSynchronize(queue, 0) != ZE_RESULT_NOT_READY;
+    };
+  });
+  facts.activity.launch();
   auto lists = all_for_driver(client, given_lists);
   require(!lists.empty(), ZE_RESULT_ERROR_INVALID_SIZE);
   check(driver().zeCommandQueueExecuteCommandLists(queue, lists.size(), lists.data(), for_driver(client, fence)));
-  for (ze_command_list_handle_t list : lists) owed.give_to(client.list(list), client.list(list)->steps);
+  for (ze_command_list_handle_t handle : lists) {
+    const auto list = client.list(handle);
+    owed.give_to(list, list->steps);
+    client.tenant.record.launches.add(list->launches);
+    client.tenant.record.bytes_moved.add(list->bytes);
+  }
   client.watcher.expect_change();
   return ZE_RESULT_SUCCESS;
 }

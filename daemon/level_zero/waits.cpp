@@ -55,6 +55,7 @@ int32_t handlers::on_await(Client& client, Request& request) {
   const auto wait = request.in.get<Wait>();
   auto* subject = request.in.get<void*>();
   const auto nanoseconds = request.in.get<uint64_t>();
+  if (nanoseconds != 0) client.tenant.record.waits.add();
   watch_for_client(client, Watcher::kWait, wait, subject, nanoseconds, request.in.get<Ticket>());
   return ZE_RESULT_SUCCESS;
 }

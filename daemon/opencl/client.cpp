@@ -6,18 +6,16 @@
 
 namespace calrun::worker::opencl {
 
-Client::Client(Platforms& platforms, PrintDesk& print_desk, std::shared_ptr<ClientLink> link)
-    : platforms_(platforms),
-      print_desk_(print_desk),
-      link_(std::move(link)),
-      watcher_(std::make_shared<Watcher>(link_)) {}
+Client::Client(Platforms& platforms, std::shared_ptr<ClientLink> link, Tenant& tenant)
+    : platforms_(platforms), tenant_(tenant), link_(std::move(link)), watcher_(std::make_shared<Watcher>(link_)) {}
 
 Client::~Client() {
   using namespace std::chrono_literals;
   user_events_.abandon();
-  print_desk_.leave(gated_printers_.get());
+  print_desk().leave(gated_printers_.get());
   // PoCL does not keep a sub-device alive for the commands that still run on it.
-  table_.for_each<Held<cl_command_queue>>([](const auto& queue) { driver().clFinish(queue.handle()); });
+  for (const auto& queue : std::exchange(queues_, {})) driver().clFinish(queue->owned.get());
+  ends_of_released_queues_.clear();
   table_.clear();
   user_events_.await_sheltered();
   // Pending transfers, and the commands of released queues, use the client's memory.
@@ -33,7 +31,7 @@ int32_t Client::execute(uint16_t op, Request& request) {
 
 void Client::poll() {
   watcher_->poll();
-  if (*gated_printers_ != 0) print_desk_.poll();
+  if (*gated_printers_ != 0) print_desk().poll();
 }
 
 void Client::follow(const Command& command) {
@@ -62,6 +60,7 @@ void Client::bind_deliveries() {
       bind(name, std::move(program));
     } else if (auto* held = find<cl_program>(name)) {
       held->owned = std::move(program);
+      tenant_.record.program_cache_hits.add();
     }
   }
 }
@@ -82,8 +81,19 @@ void Client::bind(Name name, Owned<cl_command_queue> queue) {
   const auto properties = info<cl_command_queue_properties>(query, queue.get(), CL_QUEUE_PROPERTIES);
   auto* context = info<cl_context>(query, queue.get(), CL_QUEUE_CONTEXT);
   const uint64_t lane = (properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE) != 0 ? 0 : ++serial_;
-  auto made = std::make_shared<const Queue>(Queue{std::move(queue), context, lane, std::make_shared<Activity>(link_)});
-  table_.bind(name, std::make_unique<Held<cl_command_queue>>(std::move(made)));
+  SharedDevice& device = tenant_.use(shared_device(info<cl_device_id>(query, queue.get(), CL_QUEUE_DEVICE)));
+  const auto made =
+      std::make_shared<const Queue>(Queue{std::move(queue), context, lane, std::make_shared<Activity>(link_), device});
+  table_.bind(name, std::make_unique<Held<cl_command_queue>>(made));
+  queues_.insert(made);
+}
+
+void Client::await_turn(const std::shared_ptr<const Queue>& queue) {
+  tenant_.record.launches.add();
+  tenant_.turns.before_launch(queue->device.contention, [&]() -> Turns::Fence {
+    if (may_hold_commands()) return nullptr;
+    return [marker = submit_marker(queue).event] { return status_of(marker.get()) <= CL_COMPLETE; };
+  });
 }
 
 void Client::bind(Name name, Command command) {
@@ -96,6 +106,8 @@ Command Client::submit_marker(const std::shared_ptr<const Queue>& queue) {
   });
   require_success(driver().clFlush(queue->owned.get()));
   marker.follows_all = true;
+  queue->marker = marker.event;
+  queue->has_unmarked_commands = false;
   return marker;
 }
 
@@ -107,10 +119,16 @@ void Client::release(Name name) {
     queue = held->queue;
   } else if (const auto* device = find<cl_device_id>(name)) {
     device_names_.erase(device->handle());
+  } else if (const auto* memory = find<cl_mem>(name)) {
+    offer_to_cache(*memory);
   }
   table_.erase(name);
+  if (!queue) return;
+  queues_.erase(queue);
   // Its commands go on, and the client's memory must outlast them.
-  if (queue) watcher_->watch(submit_marker(queue), {});
+  watcher_->watch(submit_marker(queue), {});
+  std::erase_if(ends_of_released_queues_, [](const auto& end) { return status_of(end.get()) <= CL_COMPLETE; });
+  ends_of_released_queues_.push_back(queue->marker);
 }
 
 int32_t handlers::on_release(Client& client, Request& request) {

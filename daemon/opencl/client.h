@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <unordered_map>
 
 #include "daemon/opencl/platforms.h"
@@ -17,7 +18,7 @@ class SvmSlab;
 // All that one client has in OpenCL.
 class Client : public ApiSession {
  public:
-  Client(Platforms& platforms, PrintDesk& print_desk, std::shared_ptr<ClientLink> link);
+  Client(Platforms& platforms, std::shared_ptr<ClientLink> link, Tenant& tenant);
   ~Client() override;
 
   int32_t execute(uint16_t op, Request& request) override;
@@ -26,7 +27,11 @@ class Client : public ApiSession {
   bool may_hold_commands() const override { return user_events_.wants_commands(); }
 
   Platforms& platforms() { return platforms_; }
-  PrintDesk& print_desk() { return print_desk_; }
+  PrintDesk& print_desk() { return platforms_.print_desk; }
+  Tenant& tenant() { return tenant_; }
+  // The root device behind a device, or behind a context's first.
+  SharedDevice& shared_device(cl_device_id device);
+  SharedDevice& shared_device(cl_context context);
   // How many of its kernels wait for a turn at the desk. The address is the client's id there.
   const std::shared_ptr<std::atomic<size_t>>& gated_printers() const { return gated_printers_; }
   // Addresses that were offered to the client. It takes the last.
@@ -34,6 +39,8 @@ class Client : public ApiSession {
   void add_svm(const std::shared_ptr<SvmSlab>& slab, std::span<std::byte> pages);
   // Throws CL_INVALID_VALUE unless these bytes are this client's SVM.
   void check_svm(const void* start_untrusted, size_t size = 0);
+  // By the address of each allocation, which the shim carves from that.
+  std::unordered_map<uint64_t, Tenant::Charge>& svm_charges() { return svm_charges_; }
   ClientLink& link() { return *link_; }
   Watcher& watcher() { return *watcher_; }
   UserEvents& user_events() { return user_events_; }
@@ -53,6 +60,7 @@ class Client : public ApiSession {
     return *held;
   }
   Name name_of(cl_device_id device) const;
+  bool sees(cl_device_id device) const { return device_names_.contains(device); }
 
   template <class Handle>
   void bind(Name name, Owned<Handle> object) {
@@ -60,8 +68,18 @@ class Client : public ApiSession {
   }
   void bind(Name name, Owned<cl_device_id> device);
   void bind(Name name, Owned<cl_command_queue> queue);
+  void bind(Name name, Owned<cl_mem> memory);
   void bind(Name name, Command command);
   void release(Name name);
+  // For a client whose driver objects may refer to memory that it has released.
+  void stop_reusing_memory() { may_reuse_memory_ = false; }
+  // Runs `attempt` again if it finds no memory and the cache had some.
+  template <class Attempt>
+  cl_int with_all_memory(const Attempt& attempt) {
+    const cl_int status = attempt();
+    const bool is_short = status <= CL_MEM_OBJECT_ALLOCATION_FAILURE && status >= CL_OUT_OF_HOST_MEMORY;
+    return is_short && tenant_.site.cache.release_all() ? attempt() : status;
+  }
 
   // Builds run on other threads, which may not touch the table. What they deliver is bound before the next command.
   struct Deliveries {
@@ -88,7 +106,9 @@ class Client : public ApiSession {
     const bool sheltered = user_events_.wants_commands();
     const bool is_sample = backlog.wants_sample();
     Command command;
-    require_success(enqueue(wants_event || sheltered || is_sample ? command.event.receiver() : nullptr));
+    queue->has_unmarked_commands = true;
+    cl_event* event = wants_event || sheltered || is_sample ? command.event.receiver() : nullptr;
+    require_success(with_all_memory([&] { return enqueue(event); }));
     if (!command.event) return command;
     command.queue = queue;
     command.position.sequence = ++serial_;
@@ -97,7 +117,8 @@ class Client : public ApiSession {
     if (is_sample) follow(command);
     return command;
   }
-  // Call it just before a kernel is submitted.
+  // Call the first before a kernel is submitted, and the second just before the driver gets it.
+  void await_turn(const std::shared_ptr<const Queue>& queue);
   void note_launch(const Queue& queue) const { queue.activity->launch(serial_ + 1); }
   // A flushed command that completes after all that the queue holds.
   Command submit_marker(const std::shared_ptr<const Queue>& queue);
@@ -110,10 +131,11 @@ class Client : public ApiSession {
   };
 
   void bind_deliveries();
+  void offer_to_cache(const Held<cl_mem>& memory);
   void follow(const Command& command);
 
   Platforms& platforms_;
-  PrintDesk& print_desk_;
+  Tenant& tenant_;
   std::shared_ptr<std::atomic<size_t>> gated_printers_ = std::make_shared<std::atomic<size_t>>(0);
   std::shared_ptr<ClientLink> link_;
   std::shared_ptr<Watcher> watcher_;
@@ -121,6 +143,10 @@ class Client : public ApiSession {
   HandleTable table_;
   std::vector<std::shared_ptr<SvmSlab>> reserved_svm_;
   RangeMap<SvmRange> svm_;
+  std::unordered_map<uint64_t, Tenant::Charge> svm_charges_;
+  std::set<std::shared_ptr<const Queue>> queues_;
+  std::vector<Owned<cl_event>> ends_of_released_queues_;
+  bool may_reuse_memory_ = true;
   std::unordered_map<cl_device_id, Name> device_names_;
   std::shared_ptr<Deliveries> deliveries_ = std::make_shared<Deliveries>();
   // Numbers commands and lanes alike.

@@ -1,10 +1,53 @@
+#include <algorithm>
+
 #include "daemon/opencl/forms.h"
+#include "protocol/text.h"
 
 namespace calrun::worker::opencl {
+namespace {
+
+DeviceFacts facts_of(cl_device_id device) {
+  const auto query = driver().clGetDeviceInfo;
+  const auto type = info<cl_device_type>(query, device, CL_DEVICE_TYPE);
+  cl_device_pci_bus_info_khr bus{};
+  const bool has_bus =
+      info_string(query, device, CL_DEVICE_EXTENSIONS).find("cl_khr_pci_bus_info") != std::string::npos &&
+      query(device, CL_DEVICE_PCI_BUS_INFO_KHR, sizeof bus, &bus, nullptr) == CL_SUCCESS;
+  return {
+      info_string(query, device, CL_DEVICE_NAME),
+      (type & CL_DEVICE_TYPE_GPU) != 0   ? DeviceFacts::kGpu
+      : (type & CL_DEVICE_TYPE_CPU) != 0 ? DeviceFacts::kCpu
+                                         : DeviceFacts::kOther,
+      info<cl_ulong>(query, device, CL_DEVICE_GLOBAL_MEM_SIZE),
+      has_bus ? text("{:04x}:{:02x}:{:02x}.{:x}", bus.pci_domain, bus.pci_bus, bus.pci_device, bus.pci_function) : ""};
+}
+
+}  // namespace
+
+SharedDevice& Client::shared_device(cl_device_id device) {
+  while (device != nullptr && !platforms_.is_root(device))
+    device = info<cl_device_id>(driver().clGetDeviceInfo, device, CL_DEVICE_PARENT_DEVICE);
+  return tenant_.site.roster.enrol(device, [&] { return facts_of(device); });
+}
+
+SharedDevice& Client::shared_device(cl_context context) {
+  return shared_device(info_array<cl_device_id>(driver().clGetContextInfo, context, CL_CONTEXT_DEVICES).at(0));
+}
 
 int32_t handlers::on_enumerate(Client& client, Request& request) {
-  uint32_t named = 0;
+  std::vector<SharedDevice*> all;
   for (const Platforms::Platform& platform : client.platforms().all()) {
+    for (cl_device_id device : platform.devices) all.push_back(&client.shared_device(device));
+  }
+  const std::vector<SharedDevice*> given = client.tenant().admit(all);
+  request.out.put(client.tenant().total_within_limit(UINT64_MAX));
+  uint32_t named = 0;
+  for (Platforms::Platform platform : client.platforms().all()) {
+    const size_t hidden = std::erase_if(platform.devices, [&](cl_device_id device) {
+      return std::find(given.begin(), given.end(), &client.shared_device(device)) == given.end();
+    });
+    // Programs take the first platform.
+    if (hidden != 0 && platform.devices.empty()) continue;
     client.bind(Name{++named, 1}, Owned(platform.id));
     for (cl_device_id device : platform.devices) client.bind(Name{++named, 1}, Owned<cl_device_id>::retained(device));
     request.out.put(platform.devices.size());
@@ -15,9 +58,22 @@ int32_t handlers::on_enumerate(Client& client, Request& request) {
 int32_t handlers::on_get_devices(Client& client, Request& request) {
   Call call(client, request);
   auto* platform = call.get_optional_handle<cl_platform_id>();
-  for (cl_device_id device : devices_of(platform, call.get_value<cl_device_type>())) {
-    request.out.put(client.name_of(device));
+  const auto type = call.get_value<cl_device_type>();
+  const auto seen_of = [&](cl_platform_id where, cl_device_type kind) {
+    std::vector<cl_device_id> devices = devices_of(where, kind);
+    const bool any_hidden = std::erase_if(devices, [&](cl_device_id device) { return !client.sees(device); }) != 0;
+    return std::pair(devices, any_hidden);
+  };
+  // The loader's default platform, and a platform's default device, may be hidden from this client.
+  const auto* first = client.find<cl_platform_id>(Name{1, 1});
+  if (platform == nullptr && first != nullptr && seen_of(nullptr, CL_DEVICE_TYPE_ALL).second)
+    platform = first->handle();
+  auto [devices, any_hidden] = seen_of(platform, type);
+  if (devices.empty() && any_hidden && type == CL_DEVICE_TYPE_DEFAULT) {
+    devices = seen_of(platform, CL_DEVICE_TYPE_ALL).first;
+    devices.resize(std::min<size_t>(devices.size(), 1));
   }
+  for (cl_device_id device : devices) request.out.put(client.name_of(device));
   return CL_SUCCESS;
 }
 

@@ -32,6 +32,7 @@ int32_t handlers::on_watch_event(Client& client, Request& request) {
     client.link().pay(watch.ticket, CL_OUT_OF_RESOURCES);
     return CL_SUCCESS;
   }
+  if (watch.is_awaited != 0) client.tenant().record.waits.add();
   const Command& command = event->command;
   const cl_int flushed = command.queue ? driver().clFlush(command.queue->owned.get()) : CL_SUCCESS;
   client.watcher().watch(command, {watch.ticket, static_cast<cl_int>(watch.trigger)});

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <thread>
 
 #include "daemon/opencl/forms.h"
@@ -32,6 +33,20 @@ class Creation {
         properties_(Call(client, request).get_properties<cl_mem_properties>()),
         host_(request.segments.resolve(order_.host)) {}
 
+  // For a buffer that has nothing to it but its size and access flags.
+  std::optional<MemoryCache::Class> cache_class(size_t size) const {
+    constexpr cl_mem_flags kAccess = CL_MEM_READ_WRITE | CL_MEM_READ_ONLY | CL_MEM_WRITE_ONLY | CL_MEM_HOST_READ_ONLY |
+                                     CL_MEM_HOST_WRITE_ONLY | CL_MEM_HOST_NO_ACCESS;
+    if (!client_.tenant().site.cache.wants(size) || (order_.flags & ~kAccess) != 0 || order_.with_properties != 0 ||
+        has_host_memory())
+      return std::nullopt;
+    auto* context = client_.get<cl_context>(order_.context).handle();
+    if (!client_.platforms().is_shared(context)) return std::nullopt;
+    return MemoryCache::Class{
+        &client_.shared_device(context), size, {reinterpret_cast<uintptr_t>(context), order_.flags}};
+  }
+
+  Name name() const { return order_.name; }
   bool has_host_memory() const { return host_.segment != nullptr; }
 
   // `rest` is what either function takes between the flags and the host pointer.
@@ -40,11 +55,14 @@ class Creation {
     if (has_host_memory() && host_.bytes.size() < host_bytes) throw ProtocolError("initial data is too short");
     auto* context = client_.get<cl_context>(order_.context).handle();
     void* host = host_.bytes.data();
-    cl_int status = CL_SUCCESS;
-    Owned memory(order_.with_properties != 0
-                     ? with_properties(context, properties_, order_.flags, rest..., host, &status)
-                     : plain(context, order_.flags, rest..., host, &status));
-    require_success(status);
+    Owned<cl_mem> memory;
+    require_success(client_.with_all_memory([&] {
+      cl_int status = CL_SUCCESS;
+      memory = Owned(order_.with_properties != 0
+                         ? with_properties(context, properties_, order_.flags, rest..., host, &status)
+                         : plain(context, order_.flags, rest..., host, &status));
+      return status;
+    }));
     if ((order_.flags & CL_MEM_USE_HOST_PTR) != 0) require_success(when_destroyed(memory.get(), [keep = host_] {}));
     client_.bind(order_.name, std::move(memory));
     return CL_SUCCESS;
@@ -57,12 +75,69 @@ class Creation {
   Block host_;
 };
 
+bool clear_buffer(cl_mem buffer, size_t size) {
+  auto* context = info<cl_context>(driver().clGetMemObjectInfo, buffer, CL_MEM_CONTEXT);
+  auto* device = info_array<cl_device_id>(driver().clGetContextInfo, context, CL_CONTEXT_DEVICES).at(0);
+  const Owned queue(driver().clCreateCommandQueue(context, device, 0, nullptr));
+  const cl_ulong zeros = 0;
+  const size_t unit = size % sizeof zeros == 0 ? sizeof zeros : 1;
+  Owned<cl_event> done;
+  return queue &&
+         driver().clEnqueueFillBuffer(queue.get(), buffer, &zeros, unit, 0, size, 0, nullptr, done.receiver()) ==
+             CL_SUCCESS &&
+         driver().clFinish(queue.get()) == CL_SUCCESS && status_of(done.get()) == CL_COMPLETE;
+}
+
 }  // namespace
+
+void Client::bind(Name name, Owned<cl_mem> memory) {
+  const auto query = driver().clGetMemObjectInfo;
+  auto held = std::make_unique<Held<cl_mem>>(std::move(memory));
+  cl_mem made = held->handle();
+  const bool is_view = info<cl_mem>(query, made, CL_MEM_ASSOCIATED_MEMOBJECT) != nullptr ||
+                       svm_.find(info<uintptr_t>(query, made, CL_MEM_HOST_PTR)) != nullptr;
+  if (!is_view) {
+    held->charge = tenant_.charge(shared_device(info<cl_context>(query, made, CL_MEM_CONTEXT)),
+                                  info<size_t>(query, made, CL_MEM_SIZE), CL_MEM_OBJECT_ALLOCATION_FAILURE);
+  }
+  table_.bind(name, std::move(held));
+}
+
+// Nothing says which commands use it, so it is idle once all that the client has queued so far is complete.
+void Client::offer_to_cache(const Held<cl_mem>& memory) {
+  constexpr size_t kMostQueues = 16;
+  if (!memory.reusable_as || !may_reuse_memory_ || queues_.size() > kMostQueues || may_hold_commands() ||
+      user_events_.any_failed())
+    return;
+  std::vector<Owned<cl_event>> ends = ends_of_released_queues_;
+  try {
+    for (const auto& queue : queues_) {
+      if (queue->has_unmarked_commands) submit_marker(queue);
+      if (queue->marker) ends.push_back(queue->marker);
+    }
+  } catch (const Failure&) {
+    return;
+  }
+  const auto is_idle = [ends = std::move(ends)] {
+    return std::all_of(ends.begin(), ends.end(), [](const auto& end) { return status_of(end.get()) == CL_COMPLETE; });
+  };
+  tenant_.cache(
+      *memory.reusable_as,
+      {reinterpret_cast<uintptr_t>(memory.handle()), std::make_shared<Owned<cl_mem>>(memory.owned),
+       [buffer = memory.handle(), size = memory.reusable_as->size] { return clear_buffer(buffer, size); }, is_idle});
+}
 
 int32_t handlers::on_create_buffer(Client& client, Request& request) {
   Creation creation(client, request);
   const auto size = request.in.get<size_t>();
-  return creation.run(size, driver().clCreateBuffer, driver().clCreateBufferWithProperties, size);
+  const std::optional<MemoryCache::Class> kind = creation.cache_class(size);
+  if (const auto piece = kind ? client.tenant().take_cached(*kind) : std::nullopt) {
+    client.bind(creation.name(), Owned<cl_mem>::retained(reinterpret_cast<cl_mem>(piece->handle)));
+  } else {
+    creation.run(size, driver().clCreateBuffer, driver().clCreateBufferWithProperties, size);
+  }
+  client.get<cl_mem>(creation.name()).reusable_as = kind;
+  return CL_SUCCESS;
 }
 
 int32_t handlers::on_create_image(Client& client, Request& request) {
@@ -77,7 +152,9 @@ int32_t handlers::on_create_image(Client& client, Request& request) {
 int32_t handlers::on_release_memory(Client& client, Request& request) {
   const auto name = request.in.get<Name>();
   const auto ticket = request.in.get<Ticket>();
-  const auto* memory = client.find<cl_mem>(name);
+  auto* memory = client.find<cl_mem>(name);
+  // The client is waiting for its end.
+  if (memory != nullptr) memory->reusable_as.reset();
   // If the driver destroys it within the release, the client must know that by the time of the reply.
   thread_local std::optional<uint32_t> being_released;
   const auto pay = [watcher = client.watcher().shared_from_this(), ticket, session = std::this_thread::get_id()] {

@@ -78,7 +78,7 @@ std::vector<cl_device_id> devices_of(cl_platform_id platform, cl_device_type typ
   return devices;
 }
 
-Platforms::Platforms(WorkerCounters& counters) : counters_(counters) {
+Platforms::Platforms(WorkerCounters& counters, PrintDesk& desk) : print_desk(desk), counters_(counters) {
   const BatchScheduling while_drivers_start;
   cl_uint count = 0;
   if (driver().clGetPlatformIDs(0, nullptr, &count) != CL_SUCCESS || count == 0) return;

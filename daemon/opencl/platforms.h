@@ -7,7 +7,8 @@
 
 #include "daemon/opencl/driver.h"
 #include "daemon/worker/build_cache.h"
-#include "protocol/shared_layout.h"
+#include "daemon/worker/print_desk.h"
+#include "protocol/worker_page.h"
 
 namespace calrun::worker::opencl {
 
@@ -22,7 +23,7 @@ class Platforms {
     std::vector<cl_device_id> devices;
   };
 
-  explicit Platforms(WorkerCounters& counters);
+  Platforms(WorkerCounters& counters, PrintDesk& desk);
 
   const std::vector<Platform>& all() const { return platforms_; }
 
@@ -35,14 +36,15 @@ class Platforms {
   // be everybody's. So the worker holds the newest ones itself.
   void keep_for_a_while(cl_device_id sub_device);
 
+  bool is_root(cl_device_id device) const;
   BuildCache<Owned<cl_program>>& programs() { return programs_; }
   // False for a context that is one client's own.
   bool is_shared(cl_context context);
 
+  PrintDesk& print_desk;
+
  private:
   using ContextKey = std::pair<std::vector<cl_device_id>, std::vector<cl_context_properties>>;
-
-  bool is_root(cl_device_id device) const;
 
   WorkerCounters& counters_;
   std::vector<Platform> platforms_;

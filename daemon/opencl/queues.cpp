@@ -44,6 +44,7 @@ int32_t handlers::on_flush(Client& client, Request& request) {
 int32_t handlers::on_finish(Client& client, Request& request) {
   const auto* held = client.find<cl_command_queue>(request.in.get<Name>());
   const auto ticket = request.in.get<Ticket>();
+  client.tenant().record.waits.add();
   try {
     // Once commands have failed, a marker may no longer wait for all that came before them.
     require(held != nullptr && !client.user_events().any_failed(), kNotSupported);

@@ -7,6 +7,7 @@
 #include "daemon/opencl/driver.h"
 #include "daemon/worker/activity.h"
 #include "daemon/worker/handle_table.h"
+#include "daemon/worker/tenant.h"
 
 namespace calrun::worker::opencl {
 
@@ -24,6 +25,21 @@ struct Queue {
   // The lane of all its commands, or 0 if they may run in any order.
   uint64_t lane = 0;
   std::shared_ptr<Activity> activity;
+  SharedDevice& device;
+  // For the session's thread: the newest marker, and whether commands have come since.
+  mutable Owned<cl_event> marker = {};
+  mutable bool has_unmarked_commands = false;
+};
+
+template <>
+struct Held<cl_mem> : Resource {
+  explicit Held(Owned<cl_mem> memory) : owned(std::move(memory)) {}
+  cl_mem handle() const { return owned.get(); }
+
+  Owned<cl_mem> owned;
+  Tenant::Charge charge;
+  // If it may go to the cache.
+  std::optional<MemoryCache::Class> reusable_as;
 };
 
 template <>

@@ -77,6 +77,19 @@ int32_t handlers::on_try_usm(Client& client, Request& request) {
   return status;
 }
 
+int32_t handlers::on_count_svm(Client& client, Request& request) {
+  Call call(client, request);
+  const auto address = call.get_value<uint64_t>();
+  client.svm_charges().erase(address);
+  if (auto* context = call.get_optional_handle<cl_context>()) {
+    require(client.svm_charges().size() < limits::kObjects, CL_OUT_OF_RESOURCES);
+    client.svm_charges().emplace(address,
+                                 client.tenant().charge(client.shared_device(context), call.get_value<size_t>(),
+                                                        CL_MEM_OBJECT_ALLOCATION_FAILURE));
+  }
+  return CL_SUCCESS;
+}
+
 int32_t handlers::on_reserve_svm(Client& client, Request& request) {
   auto* context = Call(client, request).get_handle<cl_context>();
   if (client.reserved_svm().size() >= kMostSvmTries) client.reserved_svm().clear();

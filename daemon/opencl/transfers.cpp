@@ -31,6 +31,7 @@ class Transfer {
   cl_int run(bool posted) {
     try {
       enqueue_all();
+      client_.tenant().record.bytes_moved.add(plan_.size);
       return CL_SUCCESS;
     } catch (const Failure& failure) {
       // A blocked caller wakes at its ticket, and must find the cause there already.
@@ -134,7 +135,9 @@ class Transfer {
 }  // namespace
 
 int32_t handlers::on_transfer(Client& client, Request& request) {
-  return Transfer(client, request).run(!request.reply.ticket);
+  Transfer transfer(client, request);
+  if (request.in.get<cl_bool>() != CL_FALSE) client.tenant().record.waits.add();
+  return transfer.run(!request.reply.ticket);
 }
 
 int32_t handlers::on_open_gate(Client& client, Request& request) {

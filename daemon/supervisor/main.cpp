@@ -1,4 +1,5 @@
-// calrun-supervisor SOCKET_PATH [HOLDER_PID WORKLOAD], started by calrun with the listening socket open.
+// calrun-supervisor SOCKET_PATH held PID WORKLOAD | persistent IDLE_SECONDS own|lent
+// calrun starts it with the listening socket open.
 // It loads no vendor driver, so nothing that a driver does can end it.
 
 #include <sys/resource.h>
@@ -45,7 +46,7 @@ void reap_on_signal(boost::asio::signal_set& child_ended, Service& service) {
 }
 
 void serve(const std::vector<std::string>& arguments) {
-  if (arguments.size() != 1 && arguments.size() != 3) throw Error("calrun-supervisor is started by calrun");
+  if (arguments.size() != 4) throw Error("calrun-supervisor is started by calrun");
   shed_inherited_state();
   log::configure(read_settings(current_environment()), "supervisor");
 
@@ -57,7 +58,12 @@ void serve(const std::vector<std::string>& arguments) {
     if (!is_ignored(signal_number)) stop.add(signal_number);
   }
   Service service(loop, Descriptor(kInheritedSocket), arguments[0], [&] { loop.stop(); });
-  if (arguments.size() == 3) service.hold_for(std::stoi(arguments[1]), arguments[2]);
+  if (arguments[1] == "held") {
+    service.hold_for(std::stoi(arguments[2]), arguments[3]);
+  } else {
+    if (arguments[3] == "lent") service.leave_socket();
+    if (arguments[2] != "0") service.end_when_idle_for(std::chrono::seconds(std::stoi(arguments[2])));
+  }
   reap_on_signal(child_ended, service);
   stop.async_wait([&](const boost::system::error_code&, int) { loop.stop(); });
   loop.run();

@@ -1,33 +1,15 @@
 #include "daemon/supervisor/processes.h"
 
 #include <sys/stat.h>
+#include <unistd.h>
 
-#include <array>
 #include <filesystem>
 
-#include "protocol/descriptor.h"
 #include "protocol/environment.h"
+#include "protocol/files.h"
 #include "protocol/text.h"
 
 namespace calrun::supervisor {
-namespace {
-
-std::vector<std::string> read_string_list(const std::string& path) {
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  std::string contents;
-  std::array<char, 4096> piece{};
-  for (ssize_t size = 0; file && (size = read(file.get(), piece.data(), piece.size())) > 0;) {
-    contents.append(piece.data(), static_cast<size_t>(size));
-  }
-  return split(contents, std::string_view("\0", 1));
-}
-
-}  // namespace
-
-std::string command_of(pid_t process) {
-  constexpr size_t kLongest = 200;
-  return join(read_string_list(text("/proc/{}/cmdline", process)), " ").substr(0, kLongest);
-}
 
 std::optional<pid_t> find_workload_member(const std::set<std::string>& workloads) {
   const std::string prefix = text("{}=", kWorkloadVariable);
@@ -36,7 +18,8 @@ std::optional<pid_t> find_workload_member(const std::set<std::string>& workloads
     const auto process = parse_unsigned(entry.path().filename().native());
     struct stat facts {};
     if (!process || stat(entry.path().c_str(), &facts) != 0 || facts.st_uid != geteuid()) continue;
-    for (const std::string& variable : read_string_list(entry.path() / "environ")) {
+    const std::string variables = read_file(entry.path() / "environ").value_or("");
+    for (const std::string& variable : split(variables, std::string_view("\0", 1))) {
       if (variable.starts_with(prefix) && workloads.contains(variable.substr(prefix.size()))) {
         return static_cast<pid_t>(*process);
       }

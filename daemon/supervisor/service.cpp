@@ -73,6 +73,13 @@ void Service::hold_for(pid_t process, const std::string& workload) {
   holders_->add(process, workload);
 }
 
+void Service::end_when_idle_for(std::chrono::seconds time) {
+  idle_time_ = time;
+  holders_.emplace(
+      loop_, [] {}, [this] { end_if_unneeded(); });
+  end_if_unneeded();
+}
+
 void Service::accept_peers() {
   if (!listener_) return;
   // A few at a time, so that a flood of connections holds up nothing else.
@@ -136,6 +143,7 @@ void Service::answer(PeerPosition peer, const Message& request) {
       if (is_draining_) throw Error(kDraining);
       // A process in another pid namespace cannot be watched.
       if (holders_ && peer->pid != 0) holders_->add(peer->pid, request.text());
+      idleness_.reset();
       send_message(socket, MessageKind::kAccepted);
       return dismiss(peer);
     case MessageKind::kStatus:
@@ -163,6 +171,7 @@ void Service::admit(PeerPosition peer, Hello hello) {
                      most_clients_ < limits::kClients ? " for want of descriptors (ulimit -Hn)" : ""));
   }
   peer->hello = std::move(hello);
+  idleness_.reset();
   // A forked child can keep the socket open after the client has died.
   if (peer->pid != 0) peer->process.emplace(loop_, peer->pid, [this, peer] { dismiss(peer); });
   reap_workers();
@@ -171,9 +180,9 @@ void Service::admit(PeerPosition peer, Hello hello) {
 
 void Service::place(PeerPosition peer) {
   try {
-    WorkerProcess* worker = workers_.choose(*peer->hello, *peer->arrival);
+    WorkerProcess* worker = workers_.choose(peer->hello->key, *peer->arrival);
     if (worker == nullptr) return;
-    peer->seat = worker->adopt(peer->socket.get(), peer->pid);
+    peer->seat = worker->adopt(peer->socket.get(), peer->pid, *peer->hello);
     peer->worker = worker;
     log::debug("process {} goes to worker {}", peer->pid, worker->pid());
   } catch (const Error& error) {
@@ -258,9 +267,13 @@ void Service::stop_listening() {
 void Service::end_if_unneeded() {
   const bool is_wanted = !is_draining_ && (!holders_ || !holders_->empty());
   const auto is_served = [](const Peer& peer) { return peer.is_client() || peer.evicted; };
-  if (is_wanted || std::any_of(peers_.begin(), peers_.end(), is_served)) return;
-  stop_listening();
-  ended_();
+  if (is_wanted || std::any_of(peers_.begin(), peers_.end(), is_served)) return idleness_.reset();
+  const auto end = [this] {
+    stop_listening();
+    ended_();
+  };
+  if (is_draining_ || idle_time_.count() == 0) return end();
+  if (!idleness_) idleness_.emplace(loop_).after(idle_time_, end);
 }
 
 }  // namespace calrun::supervisor

@@ -20,6 +20,10 @@ class Service {
 
   // Makes this an on-demand service, which ends after its holders and clients.
   void hold_for(pid_t process, const std::string& workload);
+  // Makes it end once it has had neither holders nor clients for that long.
+  void end_when_idle_for(std::chrono::seconds time);
+  // For a socket that systemd has made, and goes on listening at.
+  void leave_socket() { socket_inode_.reset(); }
   void reap_workers();
 
  private:
@@ -45,12 +49,14 @@ class Service {
 
   EventLoop& loop_;
   std::string socket_path_;
-  ino_t socket_inode_;
+  std::optional<ino_t> socket_inode_;
   size_t most_clients_;
   Handler ended_;
   std::optional<DescriptorWatch> listener_;
   Timer accept_retry_;
   Timer next_review_;
+  std::chrono::seconds idle_time_{0};
+  std::optional<Timer> idleness_;
   bool is_review_due_ = false;
   bool is_draining_ = false;
   std::optional<Holders> holders_;

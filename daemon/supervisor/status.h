@@ -4,7 +4,7 @@
 
 namespace calrun::supervisor {
 
-// As JSON text. Its fields are a promise to users: docs/usage.md lists them.
+// As JSON text. Its fields are a promise to users: docs/monitoring.md lists them.
 std::string describe_service(const std::string& socket_path, const std::list<WorkerProcess>& workers,
                              const Peers& peers);
 

@@ -14,7 +14,7 @@
 namespace calrun::supervisor {
 namespace {
 
-Environment worker_environment(const Hello& key) {
+Environment worker_environment(const WorkerKey& key) {
   Environment environment = current_environment();
   const Environment own = driver_settings(environment, read_settings(environment).driver_variables, key.api);
   std::erase_if(environment, [&](const auto& variable) {
@@ -25,16 +25,18 @@ Environment worker_environment(const Hello& key) {
   return environment;
 }
 
-pid_t spawn_worker(const Hello& key, const Descriptor& control, const Descriptor& counters) {
+pid_t spawn_worker(const WorkerKey& key, const Descriptor& control, const Descriptor& counters,
+                   const Descriptor& accounts) {
   const std::string program = program_directory() + "/calrun-worker";
   const StringArray arguments(std::vector{program, std::string(name_of(key.api))});
   const StringArray environment(worker_environment(key));
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  // The supervisor's listener and event loop hold the numbers that these go to, so neither overwrites the other.
+  // The supervisor's listener and event loop hold the numbers that these go to, so none overwrites another.
   posix_spawn_file_actions_adddup2(&actions, control.get(), kInheritedSocket);
   posix_spawn_file_actions_adddup2(&actions, counters.get(), kInheritedCounters);
-  posix_spawn_file_actions_addclosefrom_np(&actions, kInheritedCounters + 1);
+  posix_spawn_file_actions_adddup2(&actions, accounts.get(), kInheritedAccounts);
+  posix_spawn_file_actions_addclosefrom_np(&actions, kInheritedAccounts + 1);
   pid_t worker = 0;
   const int error = posix_spawn(&worker, program.c_str(), &actions, nullptr, arguments.get(), environment.get());
   posix_spawn_file_actions_destroy(&actions);
@@ -44,35 +46,40 @@ pid_t spawn_worker(const Hello& key, const Descriptor& control, const Descriptor
 
 }  // namespace
 
-WorkerProcess::WorkerProcess(EventLoop& loop, Hello key, Listener listener)
-    : key_(std::move(key)), listener_(std::move(listener)) {
+WorkerProcess::WorkerProcess(EventLoop& loop, WorkerKey key, Workloads& workloads, Listener listener)
+    : key_(std::move(key)), workloads_(workloads), listener_(std::move(listener)) {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) throw_errno("cannot start a worker");
   const Descriptor theirs(ends[1]);
   control_ = std::make_unique<DescriptorWatch>(loop, Descriptor(ends[0]));
   const Descriptor counters = create_sealed_file("calrun-counters", sizeof(WorkerCounters));
   counters_ = std::make_unique<SharedMemory>(counters);
-  pid_ = spawn_worker(key_, theirs, counters);
+  pid_ = spawn_worker(key_, theirs, counters, workloads.file());
   log::info("started worker {}", pid_);
   control_->when_readable([this] { listen(); });
 }
 
 WorkerProcess::~WorkerProcess() {
-  if (reaped_) return;
-  kill(pid_, SIGKILL);
-  while (waitpid(pid_, nullptr, 0) < 0 && errno == EINTR) {
+  if (!reaped_) kill(pid_, SIGKILL);
+  while (!reaped_ && waitpid(pid_, nullptr, 0) < 0 && errno == EINTR) {
   }
+  // A workload may go on in other workers.
+  for (const auto& [seat, occupant] : seats_) occupant.account->memory -= counters().clients.at(seat).memory.get();
 }
 
-WorkerProcess::Seat WorkerProcess::adopt(int client_socket, pid_t client) {
+WorkerProcess::Seat WorkerProcess::adopt(int client_socket, pid_t client, const Hello& hello) {
+  auto account = workloads_.account_of(hello.workload);
   Descriptor copy(fcntl(client_socket, F_DUPFD_CLOEXEC, 0));
   if (!copy) throw_errno("cannot pass the client to its worker");
   Seat seat = 0;
   for (auto taken = seats_.begin(); taken != seats_.end() && taken->first == seat; ++taken) ++seat;
   auto& page = counters_->as<WorkerCounters>();
-  std::construct_at(&page.clients.at(seat))->pid = client;
+  ClientRecord& record = *std::construct_at(&page.clients.at(seat));
+  record.pid = client;
+  record.account = account->index;
+  record.terms = hello.terms;
   page.seats = std::max<uint32_t>(page.seats, seat + 1);
-  seats_.emplace(seat, Occupant{client});
+  seats_.emplace(seat, Occupant{client, std::move(account)});
   ++clients_;
   send({MessageKind::kAdopt, seat, std::move(copy)});
   return seat;

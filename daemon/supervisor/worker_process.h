@@ -4,6 +4,7 @@
 #include <map>
 
 #include "daemon/supervisor/watch.h"
+#include "daemon/supervisor/workloads.h"
 #include "protocol/control.h"
 #include "protocol/shared_memory.h"
 #include "protocol/worker_page.h"
@@ -22,18 +23,19 @@ class WorkerProcess {
   };
 
   // Starts the worker with the client's driver settings in place of the service's own.
-  WorkerProcess(EventLoop& loop, Hello key, Listener listener);
+  WorkerProcess(EventLoop& loop, WorkerKey key, Workloads& workloads, Listener listener);
   WorkerProcess(const WorkerProcess&) = delete;
   WorkerProcess& operator=(const WorkerProcess&) = delete;
   ~WorkerProcess();
 
-  const Hello& key() const { return key_; }
+  const WorkerKey& key() const { return key_; }
   pid_t pid() const { return pid_; }
   const WorkerCounters& counters() const { return counters_->as<WorkerCounters>(); }
   size_t clients() const { return clients_; }
   size_t sessions() const { return seats_.size(); }
 
-  Seat adopt(int client_socket, pid_t client);
+  Seat adopt(int client_socket, pid_t client, const Hello& hello);
+  uint64_t memory_of_workload(Seat seat) const { return seats_.at(seat).account->memory; }
   void note_departure(Seat seat);
   // When the first of the clients went whose work or objects are still here. All clients', or one process's.
   std::optional<Clock::time_point> oldest_departure(std::optional<pid_t> client = std::nullopt) const;
@@ -53,6 +55,7 @@ class WorkerProcess {
   };
   struct Occupant {
     pid_t pid;
+    std::shared_ptr<Workloads::Account> account;
     std::optional<Clock::time_point> departure{};
     bool is_released = false;
   };
@@ -61,7 +64,8 @@ class WorkerProcess {
   void flush();
   void listen();
 
-  Hello key_;
+  WorkerKey key_;
+  Workloads& workloads_;
   Listener listener_;
   pid_t pid_ = 0;
   bool is_stopping_ = false;

@@ -22,7 +22,7 @@ bool Workers::is_stuck(const WorkerProcess& worker, std::optional<pid_t> on_clie
   return departure && Clock::now() - *departure >= kPatience;
 }
 
-WorkerProcess* Workers::choose(const Hello& key, Clock::time_point arrival) {
+WorkerProcess* Workers::choose(const WorkerKey& key, Clock::time_point arrival) {
   const auto found = std::find_if(workers_.begin(), workers_.end(), [&](const WorkerProcess& worker) {
     return worker.key() == key && takes_clients(worker);
   });
@@ -36,7 +36,7 @@ WorkerProcess* Workers::choose(const Hello& key, Clock::time_point arrival) {
     throw Error(text("it has {} workers, which is its limit; use fewer values of CAL_GROUP and of drivers' variables",
                      limits::kWorkers));
   }
-  return &workers_.emplace_front(loop_, key, listener_);
+  return &workers_.emplace_front(loop_, key, workloads_, listener_);
 }
 
 void Workers::retire_unwanted() {

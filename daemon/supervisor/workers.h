@@ -18,7 +18,7 @@ class Workers {
 
   // Null while it is not yet known whether the worker is stuck on a client that went before `arrival`. That wait also
   // gives the newcomer its predecessors' memory. Throws Error if a worker cannot be started.
-  WorkerProcess* choose(const Hello& key, Clock::time_point arrival);
+  WorkerProcess* choose(const WorkerKey& key, Clock::time_point arrival);
   void retire_unwanted();
   // `lost` gets each worker that has ended, and the cause.
   void reap(const std::function<void(const WorkerProcess&, const std::string&)>& lost);
@@ -32,6 +32,7 @@ class Workers {
  private:
   EventLoop& loop_;
   WorkerProcess::Listener listener_;
+  Workloads workloads_;
   std::list<WorkerProcess> workers_;
 };
 

@@ -9,6 +9,7 @@
 #include "daemon/worker/backlog.h"
 #include "daemon/worker/client_link.h"
 #include "daemon/worker/segments.h"
+#include "daemon/worker/tenant.h"
 #include "protocol/waiting.h"
 #include "protocol/wire.h"
 
@@ -48,7 +49,9 @@ class Backend {
  public:
   virtual ~Backend() = default;
   virtual Api api() const = 0;
-  virtual std::unique_ptr<ApiSession> open(std::shared_ptr<ClientLink> link) = 0;
+  virtual std::unique_ptr<ApiSession> open(std::shared_ptr<ClientLink> link, Tenant& tenant) = 0;
+  // Of one of the API's commands.
+  virtual const char* name_of_command(uint16_t op) const = 0;
 };
 
 // For an API whose completions are learned by asking: the pause before the next poll, when nothing has changed since

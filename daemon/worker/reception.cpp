@@ -29,8 +29,8 @@ void trim_heap_after(Clock::time_point session_start) {
 
 class Reception {
  public:
-  Reception(Descriptor supervisor, Backend& backend, WorkerCounters& counters)
-      : supervisor_(std::make_shared<Descriptor>(std::move(supervisor))), backend_(backend), counters_(counters) {
+  Reception(Descriptor supervisor, Backend& backend, Site& site)
+      : supervisor_(std::make_shared<Descriptor>(std::move(supervisor))), backend_(backend), site_(site) {
     watch(supervisor_->get());
   }
 
@@ -69,10 +69,10 @@ class Reception {
   }
 
   void adopt(uint64_t seat, Descriptor socket) {
-    ClientRecord& record = counters_.clients.at(seat);
+    ClientRecord& record = site_.counters.clients.at(seat);
     try {
       if (!socket) throw Error("the worker has run out of descriptors");
-      auto session = std::make_shared<Session>(std::move(socket), record, backend_);
+      auto session = std::make_shared<Session>(std::move(socket), record, backend_, site_);
       watch(session->socket());
       sessions_.emplace(session->socket(), session);
       run_in_background([session, seat, supervisor = supervisor_]() mutable {
@@ -96,14 +96,14 @@ class Reception {
   std::shared_ptr<Descriptor> supervisor_;
   bool has_supervisor_ = true;
   Backend& backend_;
-  WorkerCounters& counters_;
+  Site& site_;
   std::map<int, std::shared_ptr<Session>> sessions_;
 };
 
 }  // namespace
 
-void receive_clients(Descriptor supervisor, Backend& backend, WorkerCounters& counters) {
-  Reception(std::move(supervisor), backend, counters).run();
+void receive_clients(Descriptor supervisor, Backend& backend, Site& site) {
+  Reception(std::move(supervisor), backend, site).run();
 }
 
 }  // namespace calrun::worker

@@ -12,16 +12,17 @@
 
 namespace calrun::worker {
 
-Session::Session(Descriptor socket, ClientRecord& record, Backend& backend)
-    : Session(std::move(socket), record, backend, create_sealed_file("calrun-session", sizeof(SessionLayout))) {}
+Session::Session(Descriptor socket, ClientRecord& record, Backend& backend, Site& site)
+    : Session(std::move(socket), record, backend, site, create_sealed_file("calrun-session", sizeof(SessionLayout))) {}
 
-Session::Session(Descriptor socket, ClientRecord& record, Backend& backend, const Descriptor& memory)
+Session::Session(Descriptor socket, ClientRecord& record, Backend& backend, Site& site, const Descriptor& memory)
     : socket_(std::move(socket)),
       record_(record),
       client_(record.pid),
       backend_(backend),
       link_(std::make_shared<ClientLink>(memory, record)),
-      ring_(link_->layout().ring) {
+      ring_(link_->layout().ring),
+      tenant_(std::in_place, site, record, link_->layout()) {
   if (!send_message(socket_.get(), MessageKind::kAccepted, {}, memory.get()) && errno != EPIPE && errno != ECONNRESET)
     throw_errno("cannot share memory with the client");
 }
@@ -31,7 +32,9 @@ void Session::run() {
   link_->fall_silent();
   record_.is_in_call = true;
   if (api_) api_->backlog.clear();
+  tenant_->turns.clear();
   api_.reset();
+  tenant_.reset();
   segments_ = {};
   record_.is_in_call = false;
   link_->give_up_record();
@@ -151,6 +154,10 @@ void Session::execute(const RingConsumer::Command& command) {
     status = failure.status;
   } catch (const ProtocolError&) {
     throw;
+  } catch (const Unmet& unmet) {
+    status = unmet.is_for_now ? kNoDeviceYet : kNoDevice;
+    out_.clear();
+    out_.put_array(std::string_view(unmet.what()));
   } catch (const std::exception& error) {
     // Out of memory, threads or descriptors. A posted command may owe tickets, so its client cannot go on.
     if (!waited) throw;
@@ -169,7 +176,9 @@ void Session::execute(const RingConsumer::Command& command) {
 int32_t Session::dispatch(const CommandHeader& header, Request& request) {
   if (header.api == Api::kCore) return execute_core(static_cast<CoreOp>(header.op), request);
   if (header.api != backend_.api()) throw ProtocolError("a command is for another API");
-  if (!api_) api_ = backend_.open(link_);
+  if (!api_) api_ = backend_.open(link_, *tenant_);
+  const auto mark = tenant_->site.mark_command;
+  const std::shared_ptr<void> range = mark != nullptr ? mark(client_, backend_.name_of_command(header.op)) : nullptr;
   return api_->execute(header.op, request);
 }
 

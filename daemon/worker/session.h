@@ -12,7 +12,7 @@ namespace calrun::worker {
 class Session {
  public:
   // Creates the shared memory and welcomes the client with it.
-  Session(Descriptor socket, ClientRecord& record, Backend& backend);
+  Session(Descriptor socket, ClientRecord& record, Backend& backend, Site& site);
 
   int socket() const { return socket_.get(); }
   // Returns when the client has gone or has broken the protocol, having released all that it owned.
@@ -21,7 +21,7 @@ class Session {
   bool check_socket();
 
  private:
-  Session(Descriptor socket, ClientRecord& record, Backend& backend, const Descriptor& memory);
+  Session(Descriptor socket, ClientRecord& record, Backend& backend, Site& site, const Descriptor& memory);
 
   void serve();
   void stop();
@@ -42,6 +42,7 @@ class Session {
   Segments segments_;
   Writer out_;
   Spinner spinner_;
+  std::optional<Tenant> tenant_;
   std::unique_ptr<ApiSession> api_;
   std::atomic<bool> stopped_{false};
   std::mutex socket_mutex_;

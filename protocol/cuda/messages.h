@@ -50,6 +50,10 @@ constexpr bool is_log_buffer(CUjit_option option) {
 
 // Of device or pinned memory. Without a source, the bytes follow.
 struct LinearCopy {
+  // A piece of a large staged copy may run on a stream that the worker keeps for the client's. That one then waits for
+  // it.
+  enum Lane : uint64_t { kClients, kDedicated, kDedicatedAfterClients };
+
   CUdeviceptr to;
   CUdeviceptr from;
   size_t size;
@@ -57,6 +61,7 @@ struct LinearCopy {
   size_t reach_to;
   size_t reach_from;
   CUstream stream;
+  Lane lane = kClients;
 };
 
 struct BoxCopy {

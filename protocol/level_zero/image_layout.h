@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <optional>
 
@@ -12,6 +13,11 @@ inline std::optional<size_t> pixel_size(ze_image_format_layout_t layout) {
   // By the layout's number, up to the first that is a video format.
   constexpr std::array<size_t, 14> kSizes = {1, 2, 4, 2, 4, 4, 8, 8, 16, 4, 4, 2, 2, 2};
   return static_cast<size_t>(layout) < kSizes.size() ? std::optional(kSizes[layout]) : std::nullopt;
+}
+
+// A depth of zero means two dimensions.
+inline size_t bytes_in(const ze_copy_region_t* region) {
+  return size_t{region->width} * region->height * std::max(region->depth, 1U);
 }
 
 inline ze_image_region_t whole_of(const ze_image_desc_t& image) {

@@ -97,6 +97,7 @@ struct EventWatch {
   Name event;
   int64_t trigger;
   Ticket ticket;
+  uint64_t is_awaited = 0;
 };
 
 }  // namespace calrun::opencl

@@ -1,9 +1,11 @@
 #include "shim/core/channel.h"
 
 #include <sys/mman.h>
+#include <sys/socket.h>
 
 #include "protocol/control.h"
 #include "protocol/endpoint.h"
+#include "protocol/job.h"
 #include "protocol/log.h"
 
 namespace calrun::shim {
@@ -13,7 +15,11 @@ namespace {
 Descriptor shake_hands(Descriptor& socket, Api api, const Settings& settings, const Environment& environment) {
   const std::string path = service_socket_path(environment, settings.socket_path);
   Writer hello;
-  Hello{api, settings.group, driver_settings(environment, settings.driver_variables, api)}.encode(hello);
+  Hello{
+      {api, settings.group, driver_settings(environment, settings.driver_variables, api)},
+      {settings.memory_limit, rank_of(environment).value_or(-1), settings.priority, settings.use_gpu, settings.devices},
+      workload_of(environment)}
+      .encode(hello);
   socket = connect_to(path);
   auto welcome = socket ? ask_service(socket.get(), path, MessageKind::kHello, hello.bytes()) : std::nullopt;
   if (!welcome) {
@@ -61,6 +67,14 @@ void Channel::check_alive() {
                farewell ? farewell->text() : "its connection closed");
   }
   throw Disconnected();
+}
+
+void Channel::abandon(const std::string& reason) {
+  const std::lock_guard lock(loss_mutex_);
+  is_abandoned_ = true;
+  if (lost_.exchange(true)) return;
+  log::error("{}; this process's device objects are gone, so run it again", reason);
+  shutdown(socket_.get(), SHUT_RDWR);
 }
 
 void Channel::check_alive_now_and_then() {

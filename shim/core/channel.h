@@ -35,6 +35,9 @@ class Channel {
   void check_alive();
   // For loops that poll: asks once in each liveness period.
   void check_alive_now_and_then();
+  // Gives up the session, so that the worker releases what it has.
+  void abandon(const std::string& reason);
+  bool is_abandoned() const { return is_abandoned_; }
 
  private:
   bool is_lost() const {
@@ -48,6 +51,7 @@ class Channel {
   RingProducer ring_;
   std::mutex loss_mutex_;
   std::atomic<bool> lost_{false};
+  std::atomic<bool> is_abandoned_{false};
   std::atomic<Clock::time_point> next_check_{};
 };
 

@@ -1,6 +1,9 @@
 #include "shim/core/completion.h"
 
+#include <thread>
+
 #include "protocol/text.h"
+#include "shim/core/runtime_options.h"
 
 namespace calrun::shim {
 
@@ -12,16 +15,39 @@ Completion::~Completion() {
   if (index_ != 0) pool_->give_back(index_);
 }
 
-int32_t Completion::wait(Spinner& spinner) const {
-  if (spinner.spin([&] { return is_done(); })) return status();
+bool Completion::wait_for(Spinner& spinner, Timeout limit, bool (*help)()) const {
+  using enum RuntimeOptions::Sync;
+  const RuntimeOptions& options = runtime_options();
+  const auto done = [&] { return is_done(); };
+  if (options.sync == kDefault ? spinner.spin(done) : options.sync == kHybrid ? Spinner().spin(done) : done())
+    return true;
+
+  constexpr Timeout kHelpPeriod = std::chrono::milliseconds(1);
+  const Timeout period = options.fault_check_period;
   std::atomic<uint32_t>& state = word().state;
   uint32_t pending = CompletionWord::kPending;
-  state.compare_exchange_strong(pending, CompletionWord::kAwaited);  // Pairs with the exchange in ClientLink::pay.
-  while (!is_done()) {
-    pool_->channel_.check_lifeline();
-    if (!futex_wait(state, CompletionWord::kAwaited, kLivenessPeriod) && !is_done()) pool_->channel_.check_alive();
+  // Pairs with the exchange in ClientLink::pay.
+  if (options.sync != kPolling) state.compare_exchange_strong(pending, CompletionWord::kAwaited);
+  pool_->channel_.check_lifeline();
+  const Clock::time_point start = Clock::now();
+  for (Timeout waited{}, checked{}; !done(); waited = std::chrono::duration_cast<Timeout>(Clock::now() - start)) {
+    if (waited >= limit) return false;
+    if (waited - checked >= period) {
+      pool_->channel_.check_alive();
+      checked = waited;
+    }
+    if (help != nullptr && help()) continue;
+    const Timeout longest =
+        std::min({limit - waited, period - (waited - checked), help != nullptr ? kHelpPeriod : kForever});
+    if (options.sync != kPolling) {
+      futex_wait(state, CompletionWord::kAwaited, longest);
+    } else if (options.poll_pause == Timeout::zero()) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(std::min(options.poll_pause, longest));
+    }
   }
-  return status();
+  return true;
 }
 
 uint32_t Completions::take() {

@@ -1,9 +1,13 @@
 #include "shim/core/connection.h"
 
 #include <algorithm>
+#include <thread>
 
 #include "protocol/limits.h"
 #include "protocol/log.h"
+#include "shim/core/call_scope.h"
+#include "shim/core/callback_pool.h"
+#include "shim/core/first_time.h"
 #include "shim/core/per_process.h"
 
 namespace calrun::shim {
@@ -16,6 +20,7 @@ constexpr size_t kReplyBytes = 4096;
 struct Preferences {
   Preferences() {
     log::configure(settings, "shim");
+    runtime_options();
     // Under `calrun CMD` the launcher has done this.
     if (!environment.contains(kWorkloadVariable)) report_unused_settings(environment);
   }
@@ -70,6 +75,7 @@ Completion Connection::round_trip(Api api, uint16_t op, Bytes payload, const Blo
     staged = Block(staging_, payload.size());
     std::copy(payload.begin(), payload.end(), staged.data());
   }
+  CallScope::note_round_trip();
   Completion answered(completions_);
   const ReplyAddress address{answered.ticket(), reply_block.ref()};
   channel_.push(api, op, staged ? bytes_of(staged.ref()) : payload, &address, static_cast<bool>(staged));
@@ -101,6 +107,16 @@ Ticket Connection::kernel_output() {
 }
 
 Reply Connection::call(Api api, uint16_t op, Bytes payload) {
+  for (;; std::this_thread::sleep_for(kLivenessPeriod)) {
+    Reply reply = call_once(api, op, payload);
+    if (reply.status != kNoDeviceYet && reply.status != kNoDevice) return reply;
+    const std::string why(reply.payload.get_text());
+    if (is_first_time(why)) (reply.status == kNoDevice ? log::error("{}", why) : log::warning("{}", why));
+    if (reply.status == kNoDevice) throw Disconnected();
+  }
+}
+
+Reply Connection::call_once(Api api, uint16_t op, Bytes payload) {
   Block block(staging_, kReplyBytes);
   const Completion answered = round_trip(api, op, payload, block);
   const size_t size = answered.reply_size();
@@ -111,10 +127,23 @@ Reply Connection::call(Api api, uint16_t op, Bytes payload) {
   return {answered.status(), std::move(block), reader};
 }
 
-int32_t Connection::await(const Completion& completion) {
-  const int32_t status = completion.wait(device_spinner_);
+int32_t Connection::await(const Completion& completion, Help offered) {
+  const RuntimeOptions& options = runtime_options();
+  const bool helps = offered == Help::kWithCallbacks && options.callbacks == RuntimeOptions::Callbacks::kCollaborative;
+  const auto help = +[] { return CallbackPool::get().help(); };
+  // The work may yet write to memory that the application is about to free, so the process cannot simply go on.
+  const bool is_done = completion.wait_for(device_spinner_, options.wait_limit, helps ? help : nullptr);
+  if (!is_done) {
+    channel_.abandon(text("a wait has outlasted target.hostSyncTimeout of {} s",
+                          std::chrono::duration<double>(options.wait_limit).count()));
+  }
   settle();
-  return status;
+  if (!is_done || channel_.is_abandoned()) throw Disconnected();
+  return completion.status();
+}
+
+void Connection::run_callback(std::function<void()> callback) {
+  CallbackPool::get().run(std::move(callback), channel_.layout().numa_nodes);
 }
 
 std::optional<DeferredError> Connection::take_deferred_error() {
@@ -128,7 +157,7 @@ Ticket Connection::callback(const std::shared_ptr<Completion>& completion, Notic
   return callbacks_.expect(completion->ticket(Notice::kCallback),
                            [this, completion, action = std::move(action)](int32_t status) {
                              settle();
-                             action(status);
+                             run_callback([completion, action, status] { action(status); });
                            });
 }
 

@@ -38,16 +38,18 @@ class Connection {
       return post_by_calling(api, op, payload);
     channel_.push(api, op, payload);
   }
-  // A round trip. Throws Error if the service lacks the resources.
+  // A round trip. Throws Error if the service lacks the resources, and Disconnected if it has no device on our terms.
   Reply call(Api api, uint16_t op, Bytes payload);
 
-  // Waits for the device, and settles.
-  int32_t await(const Completion& completion);
+  // Waits for the device, and settles. A caller that holds no lock may offer to run callbacks meanwhile.
+  enum class Help { kNone, kWithCallbacks };
+  int32_t await(const Completion& completion, Help offered = Help::kNone);
   // Puts the data of completed transfers in place. Call it before the application can learn that anything completed.
   void settle() { chores_.run_due(); }
   std::optional<DeferredError> take_deferred_error();
 
-  // A ticket whose payment runs `action` on the callback thread, where it may block and use the API.
+  void run_callback(std::function<void()> callback);
+  // A ticket whose payment runs `action` on a callback thread, where it may block and use the API.
   Ticket callback(Notices::Action action) {
     return callback(std::make_shared<Completion>(completions_), std::move(action));
   }
@@ -58,6 +60,7 @@ class Connection {
 
  private:
   void post_by_calling(Api api, uint16_t op, Bytes payload);
+  Reply call_once(Api api, uint16_t op, Bytes payload);
   Block fetch_kept_reply(const Completion& answered);
   Completion round_trip(Api api, uint16_t op, Bytes payload, const Block& reply_block);
 

@@ -1,6 +1,5 @@
 #include "shim/core/notices.h"
 
-#include "protocol/log.h"
 #include "shim/core/threads.h"
 
 namespace calrun::shim {
@@ -38,13 +37,9 @@ void Notices::run(uint32_t word, int32_t status) {
   std::unique_lock lock(actions_mutex_);
   const auto action = actions_.extract(word);
   lock.unlock();
-  try {
-    if (action) action.mapped()(status);
-  } catch (const Disconnected&) {
-    // Logged already, and every wait reports it.
-  } catch (const std::exception& error) {
-    log::error("{}", error.what());
-  }
+  // The application may have freed the memory of a transfer that it was told has failed.
+  if (channel_.is_abandoned()) status = kServiceFailure;
+  if (action) run_and_log([&] { action.mapped()(status); });
 }
 
 void Notices::listen() {

@@ -11,6 +11,7 @@
 #include <cstring>
 
 #include "protocol/environment.h"
+#include "shim/include/calrun.h"
 
 namespace calrun::shim {
 
@@ -35,3 +36,9 @@ const void* load_shim_table(const char* getter) {
 }
 
 }  // namespace calrun::shim
+
+// For calrun.h.
+extern "C" __attribute__((visibility("default"))) int calrun_set_runtime_options(const char* json) {
+  const auto* setter = calrun::shim::shim_table<int (*)(const char*)>("calrun_options_table");
+  return setter != nullptr ? (*setter)(json) : CAL_NOT_ACTIVE;
+}

@@ -5,6 +5,9 @@
 #include <csignal>
 #include <thread>
 
+#include "protocol/log.h"
+#include "shim/core/channel.h"
+
 namespace calrun::shim {
 namespace {
 
@@ -27,6 +30,16 @@ class SignalsBlocked {
 };
 
 }  // namespace
+
+void run_and_log(const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const Disconnected&) {
+    // Logged already, and every wait reports it.
+  } catch (const std::exception& error) {
+    log::error("{}", error.what());
+  }
+}
 
 void start_thread(const char* name, std::function<void()> work) {
   const SignalsBlocked blocked;

@@ -4,7 +4,10 @@
 
 namespace calrun::shim {
 
-// A thread that lasts as long as the process, and gets none of the application's signals.
+// For work that has no caller to fail.
+void run_and_log(const std::function<void()>& work);
+
+// A detached thread that gets none of the application's signals.
 void start_thread(const char* name, std::function<void()> work);
 
 }  // namespace calrun::shim

@@ -104,7 +104,10 @@ CUresult Client::start() {
     command.put(static_cast<uint8_t>(log_ != nullptr));
     Reply reply = exchange(command);
     verdict_ = static_cast<CUresult>(reply.status);
-    if (verdict_ == CUDA_SUCCESS) device_count = reply.payload.get<int>();
+    if (verdict_ == CUDA_SUCCESS) {
+      device_count = reply.payload.get<int>();
+      has_hidden_devices = reply.payload.get<size_t>() != 0;
+    }
     is_started_ = verdict_ == CUDA_SUCCESS;
   });
   return verdict_;
@@ -143,7 +146,7 @@ CUresult Client::submit(const Command& command, Shape shape) {
 }
 
 CUresult Client::await(const Completion& done) {
-  const auto status = static_cast<CUresult>(connection.await(done));
+  const auto status = static_cast<CUresult>(connection.await(done, Connection::Help::kWithCallbacks));
   if (is_sticky(status)) ++epochs.everything;
   if (done.reply_size() != 0) show_text();
   const CUresult earlier = deferred_error();
@@ -156,7 +159,8 @@ CUresult Client::deferred_error() {
   ++epochs.everything;
   if (!is_sticky(error->status))
     log::warning("an earlier {} has failed with error {}", kOpNames.at(error->op), error->status);
-  return static_cast<CUresult>(error->status);
+  return is_sticky(error->status) || runtime_options().returns_deferred_errors ? static_cast<CUresult>(error->status)
+                                                                               : CUDA_SUCCESS;
 }
 
 bool Client::is_workers(CUdeviceptr address) const {

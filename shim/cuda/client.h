@@ -7,6 +7,7 @@
 #include "protocol/cuda/messages.h"
 #include "shim/core/address_space.h"
 #include "shim/core/connection.h"
+#include "shim/core/runtime_options.h"
 #include "shim/cuda/entry.h"
 
 namespace calrun::shim::cuda {
@@ -97,6 +98,8 @@ class Client {
   AddressSpace addresses;
   Epochs epochs;
   int device_count = 0;
+  // The mask shows more than CAL_DEVICE or CAL_USE_GPU have left.
+  bool has_hidden_devices = false;
   bool launches_block = false;
   // While there are any, verdicts depend on their state, so nothing is posted.
   std::atomic<size_t> captures{0};

@@ -211,12 +211,20 @@ CUresult copy_linear(Operand to, Operand from, size_t size, CUstream stream, Pac
     return finish(plan);
   }
   require_plausible(static_cast<double>(size));
+  const Settings& settings = Client::get().connection.settings();
+  const bool is_dedicated = settings.dedicated_streams && size > kPieceBytes &&
+                            timing_of(plan, is_upload) == Timing::kAtCall && !is_capturing(stream);
+  const bool waits_on_host = is_dedicated && settings.event_sync == "1";
+  if (waits_on_host) check(Client::get().await_stream(stream));
   std::vector<Piece> pieces;
   for (size_t at = 0; at < size; at += kPieceBytes) {
     const size_t count = std::min(kPieceBytes, size - at);
+    const LinearCopy::Lane lane = !is_dedicated               ? LinearCopy::kClients
+                                  : at == 0 && !waits_on_host ? LinearCopy::kDedicatedAfterClients
+                                                              : LinearCopy::kDedicated;
     pieces.push_back({HostRegion::linear((is_upload ? source : target) + at, count), [=](CUdeviceptr staged) {
-                        send_copy(is_upload ? LinearCopy{to.address + at, staged, count, size - at, 0, stream}
-                                            : LinearCopy{staged, from.address + at, count, 0, size - at, stream});
+                        send_copy(is_upload ? LinearCopy{to.address + at, staged, count, size - at, 0, stream, lane}
+                                            : LinearCopy{staged, from.address + at, count, 0, size - at, stream, lane});
                       }});
   }
   return copy_staged(plan, pieces);

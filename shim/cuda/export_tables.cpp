@@ -4,6 +4,7 @@
 
 #include <dlfcn.h>
 
+#include "protocol/cuda/device_names.h"
 #include "protocol/log.h"
 #include "shim/core/per_process.h"
 #include "shim/cuda/forms.h"
@@ -84,10 +85,28 @@ class GenuineDriver {
       refuse(text("the CUDA runtime, for which this process cannot load the driver ({}),", dlerror()));
   }
 
+  // It reads its mask once, at its start, so that is the only time for which the variable is changed.
+  CUresult start_on_our_devices(int count) const {
+    const auto start = function<decltype(cuInit)>("cuInit");
+    if (!Client::get().has_hidden_devices) return start(0);
+    std::vector<std::string> names;
+    for (CUdevice device = 0; device < count; ++device) {
+      CUuuid uuid{};
+      check(forward::cuDeviceGetUuid_v2(&uuid, device));
+      names.push_back(name_of_gpu(uuid));
+    }
+    constexpr const char* kMask = "CUDA_VISIBLE_DEVICES";
+    const Environment before = current_environment();
+    setenv(kMask, join(names, ",").c_str(), 1);
+    const CUresult status = start(0);
+    before.contains(kMask) ? setenv(kMask, before.at(kMask).c_str(), 1) : unsetenv(kMask);
+    return status;
+  }
+
   // The tables speak of devices by this process's own ordinals, so those must be the ones that calrun gives.
   void require_same_devices(int count) const {
     int own_count = 0;
-    check(function<decltype(cuInit)>("cuInit")(0));
+    check(start_on_our_devices(count));
     check(function<decltype(cuDeviceGetCount)>("cuDeviceGetCount")(&own_count));
     for (CUdevice device = 0; device < count && own_count == count; ++device) {
       CUuuid own{};

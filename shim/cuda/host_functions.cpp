@@ -1,5 +1,7 @@
 #include "shim/cuda/host_functions.h"
 
+#include <thread>
+
 #include "protocol/log.h"
 #include "shim/core/per_process.h"
 #include "shim/core/threads.h"
@@ -79,7 +81,7 @@ std::optional<HostFunctions::Entry> HostFunctions::oldest_with_news() {
   const std::lock_guard lock(mutex_);
   for (const auto& [age, entry] : functions_) {
     const HostCallBoard::Gate& gate = board_->gates[entry.first];
-    if (gate.calls != 0 || gate.is_retired != 0) return entry;
+    if ((gate.calls != 0 || gate.is_retired != 0) && !running_.contains(entry.first)) return entry;
   }
   return std::nullopt;
 }
@@ -104,15 +106,34 @@ void HostFunctions::serve() {
       }
       ++handled;
       const auto& [gate, function] = *next;
-      const bool is_call = board_->gates[gate].calls != 0;
-      if (is_call && function->call) function->call(CUDA_SUCCESS);
-      if (!is_call && function->retire) function->retire();
-      if (is_call) --board_->gates[gate].calls;
-      if (!is_call || function->is_called_once) remove(gate);
+      if (board_->gates[gate].calls != 0) {
+        start_call(*next);
+      } else {
+        if (function->retire) function->retire();
+        remove(gate);
+      }
     }
   } catch (const std::exception&) {
     call_those_that_failed(kDeviceLost);
   }
+}
+
+void HostFunctions::start_call(const Entry& entry) {
+  std::unique_lock lock(mutex_);
+  running_.insert(entry.first);
+  lock.unlock();
+  Client::get().connection.run_callback([this, entry, server = std::this_thread::get_id()] {
+    const auto& [gate, function] = entry;
+    if (function->call) function->call(CUDA_SUCCESS);
+    --board_->gates[gate].calls;
+    if (function->is_called_once) remove(gate);
+    const std::lock_guard finishing(mutex_);
+    running_.erase(gate);
+    if (std::this_thread::get_id() == server) return;
+    // News of this gate was passed over while it ran.
+    ++board_->news;
+    ring(board_->bell);
+  });
 }
 
 void HostFunctions::call_those_that_failed(std::optional<CUresult> with) {
@@ -120,7 +141,8 @@ void HostFunctions::call_those_that_failed(std::optional<CUresult> with) {
   std::vector<Entry> failed;
   for (const auto& [age, entry] : functions_) {
     const Completion& earlier = entry.second->earlier_work;
-    if (earlier && (with || (earlier.is_done() && is_sticky(earlier.status())))) failed.push_back(entry);
+    if (earlier && !running_.contains(entry.first) && (with || (earlier.is_done() && is_sticky(earlier.status()))))
+      failed.push_back(entry);
   }
   lock.unlock();
   for (const auto& [gate, function] : failed) {

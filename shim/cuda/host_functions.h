@@ -4,12 +4,13 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 
 #include "shim/cuda/client.h"
 
 namespace calrun::shim::cuda {
 
-// The client's side of its HostCallBoard. Functions run on one thread, in turn, as the driver's do.
+// The client's side of its HostCallBoard. By default functions run on one thread, in turn, as the driver's do.
 class HostFunctions {
  public:
   struct Function {
@@ -40,6 +41,7 @@ class HostFunctions {
   std::optional<Entry> oldest_with_news();
   void await_functions();
   void serve();
+  void start_call(const Entry& entry);
   void call_those_that_failed(std::optional<CUresult> with);
 
   std::mutex mutex_;
@@ -51,6 +53,8 @@ class HostFunctions {
   // By age.
   std::map<uint64_t, Entry> functions_;
   std::map<uint32_t, uint64_t> age_of_gate_;
+  // Gates whose function has been handed to a callback thread.
+  std::set<uint32_t> running_;
 };
 
 // The application's function and its argument.

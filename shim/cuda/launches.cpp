@@ -55,8 +55,12 @@ size_t used_size(CUlaunchAttributeID id) {
 
 CUresult finish_launch(CUresult status, CUstream stream) {
   Client& client = Client::get();
-  return status == CUDA_SUCCESS && client.launches_block && !is_capturing(stream) ? client.await_stream(stream)
-                                                                                  : status;
+  const bool waits = client.launches_block || runtime_options().checks_at_launch;
+  return status == CUDA_SUCCESS && waits && !is_capturing(stream) ? client.await_stream(stream) : status;
+}
+
+void check_before_launch(CUstream stream) {
+  if (runtime_options().checks_at_launch && !is_capturing(stream)) check(Client::get().await_stream(stream));
 }
 
 CUresult ask_about_clusters(int* answer, CUfunction function, const CUlaunchConfig* config, bool counts_clusters) {
@@ -119,6 +123,7 @@ CUresult manual::cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction funct
   for (const CUlaunchAttribute& attribute : std::span(config->attrs, config->numAttrs)) {
     shape.add(attribute.id).add(bytes_of(attribute.value).first(used_size(attribute.id)));
   }
+  check_before_launch(config->hStream);
   return finish_launch(client.submit(command, shape), config->hStream);
 }
 
@@ -140,6 +145,7 @@ CUresult manual::cuLaunchCooperativeKernel(CUfunction function, unsigned grid_x,
 }
 
 CUresult manual::cuGraphLaunch(CUgraphExec graph, CUstream stream) {
+  check_before_launch(stream);
   return finish_launch(forward::cuGraphLaunch(graph, stream), stream);
 }
 

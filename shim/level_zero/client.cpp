@@ -77,7 +77,17 @@ ze_result_t Client::conclude(ze_result_t status, bool has_output) {
   if (!error) return status;
   if (error->status != kDeviceLost)
     log::warning("an earlier {} has failed with error {:#x}", kOpNames.at(error->op), error->status);
-  return static_cast<ze_result_t>(error->status);
+  return error->status == kDeviceLost || runtime_options().returns_deferred_errors
+             ? static_cast<ze_result_t>(error->status)
+             : status;
+}
+
+void Client::check_for_errors(Wait wait, const void* subject) {
+  // The work may be waiting for an event that this very thread has yet to signal.
+  constexpr uint64_t kPatience = 5'000'000'000;
+  if (!runtime_options().checks_at_launch) return;
+  const ze_result_t status = await(wait, subject, kPatience);
+  if (status != ZE_RESULT_NOT_READY) check(status);
 }
 
 ze_result_t Client::while_printing(Wait wait, const void* subject, const std::function<ze_result_t()>& submit_work) {

@@ -2,6 +2,7 @@
 
 #include "generated/level_zero/ops.h"
 #include "shim/core/connection.h"
+#include "shim/core/runtime_options.h"
 #include "shim/level_zero/objects.h"
 
 namespace calrun::shim::level_zero {
@@ -46,6 +47,9 @@ class Client {
   ze_result_t await(Wait wait, const void* subject, uint64_t nanoseconds = UINT64_MAX);
   // For a wait or query that has ended: shows kernel output, and reports a posted command that has failed.
   ze_result_t conclude(ze_result_t status, bool has_output);
+
+  // For debug.checkForDeviceErrorAtRun: before and after work goes to a queue or an immediate list.
+  void check_for_errors(Wait wait, const void* subject);
 
   // Has `submit_work` put kernels that may print into a queue or an immediate list.
   ze_result_t while_printing(Wait wait, const void* subject, const std::function<ze_result_t()>& submit_work);

@@ -71,7 +71,14 @@ ze_result_t start(uint32_t flags, bool is_for_sysman) {
                   ClientSettings{settings.spread_compute, settings.spread_copies});
   for (const char* name : {"ZE_AFFINITY_MASK", "ZE_FLAT_DEVICE_HIERARCHY", "ZE_ENABLE_PCI_ID_DEVICE_ORDER"})
     command.put_string(getenv(name));
-  Reply reply = client.exchange(command);
+  Reply reply;
+  try {
+    reply = client.exchange(command);
+  } catch (const Disconnected&) {
+    client.connection.channel().check_lifeline();
+    // The service is there, and has no device on this client's terms.
+    return ZE_RESULT_ERROR_UNINITIALIZED;
+  }
   if (const char* remark = reply.payload.empty() ? nullptr : reply.payload.get_string();
       remark != nullptr && is_first_time(remark)) {
     log::error("{}", remark);

@@ -13,7 +13,8 @@ uint64_t class_of_argument(const void* value, size_t size) {
 }
 
 template <class Append>
-ze_result_t launch(ze_command_list_handle_t handle, std::span<const ze_kernel_handle_t> kernels, const Append& append) {
+ze_result_t launch_in_turn(ze_command_list_handle_t handle, std::span<const ze_kernel_handle_t> kernels,
+                           const Append& append) {
   Client& client = Client::get();
   if (std::none_of(kernels.begin(), kernels.end(),
                    [&](auto* kernel) { return client.objects.get(kernel).may_print.load(); }))
@@ -21,6 +22,17 @@ ze_result_t launch(ze_command_list_handle_t handle, std::span<const ze_kernel_ha
   Object& list = client.objects.get(handle);
   list.may_print = true;
   return list.is_immediate ? client.while_printing(Wait::kList, handle, append) : append();
+}
+
+template <class Append>
+ze_result_t launch(ze_command_list_handle_t handle, std::span<const ze_kernel_handle_t> kernels, const Append& append) {
+  Client& client = Client::get();
+  if (!runtime_options().checks_at_launch || !client.objects.get(handle).is_immediate)
+    return launch_in_turn(handle, kernels, append);
+  client.check_for_errors(Wait::kList, handle);
+  check(launch_in_turn(handle, kernels, append));
+  client.check_for_errors(Wait::kList, handle);
+  return ZE_RESULT_SUCCESS;
 }
 
 void require_on_device(const void* counts) {

@@ -83,7 +83,9 @@ ze_result_t manual::zeCommandQueueExecuteCommandLists(ze_command_queue_handle_t 
     }
     return client.submit(Command(Op::kExecute, queue, fence, lists, tickets), shape.get());
   };
+  client.check_for_errors(Wait::kQueue, queue);
   check(may_print ? client.while_printing(Wait::kQueue, queue, execute) : execute());
+  client.check_for_errors(Wait::kQueue, queue);
   return is_synchronous ? client.await(Wait::kQueue, queue) : ZE_RESULT_SUCCESS;
 }
 

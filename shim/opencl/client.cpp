@@ -38,6 +38,7 @@ Client::Client()
     : connection_(Connection::get(Api::kOpenCl)),
       transfers_(connection_, Api::kOpenCl, static_cast<uint16_t>(Op::kOpenGate)) {
   Reply reply = call(Op::kEnumerate);
+  memory_limit_ = reply.payload.get<uint64_t>();
   while (!reply.payload.empty()) {
     platforms_.push_back(make_permanent<_cl_platform_id>(*this));
     for (auto devices = reply.payload.get<size_t>(); devices > 0; --devices) {
@@ -45,7 +46,7 @@ Client::Client()
       root_devices_.back()->platform = platforms_.back();
     }
   }
-  if (platforms_.empty()) {
+  if (platforms_.empty() && connection_.settings().use_gpu != UseGpu::kNo) {
     log::error(
         "the service found no OpenCL driver; install one (pocl-opencl-icd needs no GPU) or check "
         "OCL_ICD_VENDORS, then start the service again");
@@ -69,7 +70,7 @@ void Client::report_deferred_error() {
   if (!error) return;
   log::warning("an earlier call ({}) failed with error {} after it had returned; CAL_ASYNC_CALLS=0 shows which",
                kOpNames.at(error->op), error->status);
-  throw Failure(error->status);
+  if (runtime_options().returns_deferred_errors) throw Failure(error->status);
 }
 
 void Client::reject_inherited(cl_int status) {

@@ -5,6 +5,7 @@
 #include "shim/core/names.h"
 #include "shim/core/object_pool.h"
 #include "shim/core/per_process.h"
+#include "shim/core/runtime_options.h"
 #include "shim/core/transfers.h"
 #include "shim/opencl/objects.h"
 #include "shim/opencl/shared_virtual_memory.h"
@@ -25,6 +26,8 @@ class Client {
   Transfers& transfers() { return transfers_; }
   const std::vector<cl_platform_id>& platforms() const { return platforms_; }
   const std::vector<cl_device_id>& root_devices() const { return root_devices_; }
+  // UINT64_MAX if there is none.
+  uint64_t memory_limit() const { return memory_limit_; }
   cl_device_id root_device(Name name) const;
   // While there are any, the application may go on preparing the data of commands that it has queued.
   std::atomic<size_t>& unset_user_events() { return unset_user_events_; }
@@ -86,6 +89,7 @@ class Client {
   SharedVirtualMemory svm_;
   UnifiedMemory usm_;
   Names names_;
+  uint64_t memory_limit_;
   std::tuple<ObjectPool<_cl_platform_id>, ObjectPool<_cl_device_id>, ObjectPool<_cl_context>,
              ObjectPool<_cl_command_queue>, ObjectPool<_cl_mem>, ObjectPool<_cl_sampler>, ObjectPool<_cl_program>,
              ObjectPool<_cl_kernel>, ObjectPool<_cl_event>, ObjectPool<_cl_command_buffer_khr>>
@@ -120,7 +124,7 @@ Ref<Kind> adopt(Kind* handle) {
 }
 
 // In events.cpp. Returns when the command has completed or failed.
-void await_event(_cl_event& event);
+void await_event(_cl_event& event, Connection::Help offered = Connection::Help::kNone);
 
 // In memory.cpp. Tells the worker, and sees to what must wait for the driver.
 void release_in_worker(_cl_mem& memory);

@@ -117,6 +117,9 @@ cl_int manual::clGetDeviceInfo(cl_device_id device, cl_device_info param_name, s
     case CL_DEVICE_PARENT_DEVICE_EXT:
       info<cl_device_id>(query, device, param_name);
       return target.give(device->parent.get());
+    case CL_DEVICE_GLOBAL_MEM_SIZE:
+    case CL_DEVICE_MAX_MEM_ALLOC_SIZE:
+      return target.give(std::min(info<cl_ulong>(query, device, param_name), device->owner->memory_limit()));
     case CL_DEVICE_REFERENCE_COUNT:
       return target.give(device->is_permanent ? 1 : device->references.load());
     case CL_DEVICE_EXTENSIONS:

@@ -17,16 +17,16 @@ void learn(_cl_event& event, cl_int status) {
 }
 
 // With the event's mutex held.
-void watch(_cl_event& event, cl_int trigger) {
+void watch(_cl_event& event, cl_int trigger, bool is_awaited = false) {
   Completion& reached = event.reached.at(trigger);
   if (reached) return;
   reached = Completion(event.owner->connection().completions());
-  event.owner->post(Op::kWatchEvent, EventWatch{event.name, trigger, reached.ticket()});
+  event.owner->post(Op::kWatchEvent, EventWatch{event.name, trigger, reached.ticket(), is_awaited ? 1U : 0U});
 }
 
 void watch_for_completion(_cl_event& event) {
   const std::lock_guard lock(event.mutex);
-  if (event.status > CL_COMPLETE) watch(event, CL_COMPLETE);
+  if (event.status > CL_COMPLETE) watch(event, CL_COMPLETE, true);
 }
 
 void poll(_cl_event& event) {
@@ -55,10 +55,10 @@ cl_int execution_status(_cl_event& event) {
 
 }  // namespace
 
-void await_event(_cl_event& event) {
+void await_event(_cl_event& event, Connection::Help offered) {
   watch_for_completion(event);
   if (event.status > CL_COMPLETE)
-    learn(event, outcome_of(event.owner->connection().await(event.reached[CL_COMPLETE]), CL_COMPLETE));
+    learn(event, outcome_of(event.owner->connection().await(event.reached[CL_COMPLETE], offered), CL_COMPLETE));
 }
 
 cl_event manual::clCreateUserEvent(cl_context context, cl_int* /*errcode_ret*/) {
@@ -99,7 +99,7 @@ cl_int manual::clWaitForEvents(cl_uint num_events, const cl_event* event_list) {
   for (cl_event event : events) watch_for_completion(*event);
   bool any_failed = false;
   for (cl_event event : events) {
-    await_event(*event);
+    await_event(*event, Connection::Help::kWithCallbacks);
     any_failed = any_failed || event->status < CL_COMPLETE;
   }
   client.connection().settle();

@@ -124,9 +124,16 @@ Shape put_launch(Call& call, cl_kernel kernel, const Range& range, cl_bool as_ta
   return shape;
 }
 
+// For debug.checkForDeviceErrorAtRun. With a user event unset, the queue may be waiting for this very thread.
+void check_queue(cl_command_queue queue) {
+  if (runtime_options().checks_at_launch && check(queue).owner->unset_user_events() == 0) manual::clFinish(queue);
+}
+
 cl_int send_launch(const Schedule& schedule, cl_kernel kernel, const Range& range, cl_bool as_task) {
+  check_queue(schedule.queue);
   Enqueue call(Op::kLaunch, schedule.queue, schedule.wait_count, schedule.wait_list, schedule.event);
   call.send(put_launch(call, kernel, range, as_task, [&] { return call.client().connection().kernel_output(); }));
+  check_queue(schedule.queue);
   return call.result();
 }
 

@@ -73,7 +73,7 @@ cl_int manual::clFinish(cl_command_queue command_queue) {
   const Name queue = client.check(command_queue).name;
   const Completion finished(connection.completions());
   client.post(Op::kFinish, queue, finished.ticket());
-  if (connection.await(finished) != CL_SUCCESS) {
+  if (connection.await(finished, Connection::Help::kWithCallbacks) != CL_SUCCESS) {
     // Only the driver knows what its clFinish makes of a failure.
     client.call(Op::kFinishInDriver, queue);
     connection.settle();

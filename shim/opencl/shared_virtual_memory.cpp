@@ -22,12 +22,24 @@ void* SharedVirtualMemory::allocate(cl_context context, size_t size) {
   const auto grow = [this](size_t bytes) { return add_segment(bytes); };
   Block block(heaps_.try_emplace(devices, Heap::over(context->owner->connection().segments(), grow)).first->second,
               size);
+  Client& client = *context->owner;
+  const auto address = reinterpret_cast<uintptr_t>(block.data());
+  if (client.memory_limit() == UINT64_MAX) {
+    client.post(Op::kCountSvm, address, context->name, size);
+  } else {
+    client.call(Op::kCountSvm, address, context->name, size);
+  }
   return allocations_.emplace(block.data(), std::move(block)).first->second.data();
 }
 
 void SharedVirtualMemory::free(void* pointer) {
   const std::lock_guard lock(mutex_);
-  allocations_.erase(static_cast<const std::byte*>(pointer));
+  if (allocations_.erase(static_cast<const std::byte*>(pointer)) == 0) return;
+  try {
+    Client::get().post(Op::kCountSvm, reinterpret_cast<uintptr_t>(pointer), Name());
+  } catch (const Disconnected&) {
+    // A program may still clean up.
+  }
 }
 
 bool SharedVirtualMemory::contains(const void* start, size_t size) {

@@ -121,6 +121,7 @@ cl_int enqueue_transfer(const Schedule& schedule, Direction direction, const Par
   call.put_value(part.region);
   call.put_value(first_part ? first_part->name : Name());
   staged->encode(call.out());
+  call.put_value(schedule.blocking);
   // Within bounds, where a linear transfer lies is nothing to the driver. Whether it is empty may be.
   Shape shape = Shape()
                     .add(part.memory != nullptr ? part.memory->traits : 0)

@@ -34,8 +34,13 @@ def in_background(action):
     threading.Thread(target=action, daemon=True).start()
 
 
+def set_options(text):
+    return ctypes.CDLL(None).calrun_set_runtime_options(text.encode())
+
+
 def serve(names):
-    names |= {"os": os, "outcome_of": outcome_of, "in_child": in_child, "in_background": in_background}
+    names |= {"os": os, "outcome_of": outcome_of, "in_child": in_child, "in_background": in_background,
+              "set_options": set_options, "threading": threading}
     with open(int(os.environ["ANSWERS"]), "w", buffering=1) as answers:
         for line in sys.stdin:
             try:

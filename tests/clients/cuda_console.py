@@ -98,6 +98,31 @@ def on_device(size):
     return get("MemAlloc_v2", size)
 
 
+def free(address):
+    cu("MemFree_v2", address)
+
+
+def upload(address, data):
+    cu("MemcpyHtoD_v2", address, data, len(data))
+
+
+def download(address, size):
+    cu("MemcpyDtoH_v2", data := ctypes.create_string_buffer(size), address, size)
+    return data.raw
+
+
+def total_memory():
+    return get("DeviceTotalMem_v2", 0)
+
+
+def image(width):
+    return get("ArrayCreate_v2", (c_uint64 * 3)(width, 1024, 4 << 32 | 1))
+
+
+def soon(action):
+    host_function(get("StreamCreate", 1), action)
+
+
 def counter():
     """What adds one to it on the device, and what reads it."""
     address, context = pinned_flag(), get("CtxGetCurrent")

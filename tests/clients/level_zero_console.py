@@ -74,6 +74,34 @@ def on_host(size=4):
     return get("MemAllocHost", context, described(0x16), size, 0)
 
 
+def free(address):
+    ze("MemFree", context, address)
+
+
+def copy(to, source, size):
+    ze("CommandListAppendMemoryCopy", commands := new_list(), to, source, size, 0, 0, 0)
+    submit(commands)
+    wait()
+
+
+def upload(address, data):
+    copy(address, data, len(data))
+
+
+def download(address, size):
+    copy(data := ctypes.create_string_buffer(size), address, size)
+    return data.raw
+
+
+def total_memory():
+    ze("DeviceGetMemoryProperties", device, byref(c_uint32(1)), properties := described(0x7))
+    return struct.unpack_from("Q", properties, 32)[0]
+
+
+def image(width):
+    return get("ImageCreate", context, device, described(0x13, "8IQ4I", 0, 2, 2, 2, 0, 1, 2, 3, width, 1024, 1, 0, 0))
+
+
 def load(file, name):
     code = ctypes.create_string_buffer(Path(sys.argv[1], file).read_bytes())
     module = c_uint64()

@@ -60,6 +60,29 @@ def on_device(size):
     return create("Buffer", context, 0, size, 0)
 
 
+def free(buffer):
+    cl("ReleaseMemObject", buffer)
+
+
+def upload(buffer, data):
+    cl("EnqueueWriteBuffer", queue, buffer, 1, 0, len(data), data, 0, 0, 0)
+
+
+def download(buffer, size):
+    cl("EnqueueReadBuffer", queue, buffer, 1, 0, size, data := ctypes.create_string_buffer(size), 0, 0, 0)
+    return data.raw
+
+
+def total_memory():
+    cl("GetDeviceInfo", device, 0x101F, 8, byref(size := c_uint64()), 0)
+    return size.value
+
+
+def image(width):
+    description = (c_uint64 * 9)(0x10F1, width, 1024)
+    return create("Image", context, 1, (c_int * 2)(0x10B5, 0x10D2), description, 0)
+
+
 def launcher(name, address, source=None):
     kernel = create("Kernel", build(source) if source else program, name.encode())
     cl("SetKernelArgSVMPointer", kernel, 0, address)
@@ -96,6 +119,15 @@ def write_wildly():
 
 def after_a_while(action):
     launcher("spin", on_host())(byref(event := c_uint64()))
+    call_back(event, action)
+
+
+def soon(action):
+    call_back(event := create("UserEvent", context), action)
+    cl("SetUserEventStatus", event, 0)
+
+
+def call_back(event, action):
     kept.append(ctypes.CFUNCTYPE(None, c_void_p, c_int, c_void_p)(lambda *_: action()))
     cl("SetEventCallback", event, 0, kept[-1], 0)
 

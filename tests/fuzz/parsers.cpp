@@ -7,6 +7,7 @@
 #include "protocol/control.h"
 #include "protocol/cuda/image.h"
 #include "protocol/level_zero/affinity_mask.h"
+#include "protocol/options.h"
 #include "protocol/settings.h"
 #include "protocol/text.h"
 #include "shim/level_zero/spirv.h"
@@ -80,9 +81,11 @@ void options(Bytes input) {
   const std::vector<Api> apis = {Api::kOpenCl, Api::kCuda, Api::kLevelZero};
   insist(shimmed_apis(with_shims(given, "/opt/lib/calrun", apis)) == apis);
   report_unused_settings(given);
+  insist(printable(printable(text_of(input))) == printable(text_of(input)));
   try {
     const Settings settings = read_settings(given);
     for (const Api api : apis) driver_settings(given, settings.driver_variables, api);
+    resolve_options(given);
   } catch (const Error&) {
     // A refusal.
   }

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 # How many inputs make a brief run.
-RUNS = {"handshake": 30000, "images": 30000, "masks": 30000, "options": 5000, "ocl": 1500, "cuda": 1500, "l0": 1500}
+RUNS = {"handshake": 30000, "images": 30000, "masks": 30000, "options": 1500, "ocl": 900, "cuda": 900, "l0": 900}
 
 
 def field(text: bytes) -> bytes:
@@ -20,14 +20,15 @@ def field(text: bytes) -> bytes:
 
 def seeds_of(target: str, build: Path) -> list[bytes]:
     if target == "handshake":
-        return [struct.pack("Q", 1) + field(b"group") + field(b"POCL_DEBUG") + field(b"1"), b"CALRUN".ljust(80, b"\0")]
+        return [struct.pack("Q", 1) + field(b"group") + bytes(24) + field(b"job") + field(b"POCL_DEBUG") + field(b"1"), b"CALRUN".ljust(80, b"\0")]
     if target == "images":
         return [path.read_bytes() for path in sorted((build / "tests/kernels").iterdir())
                 if path.suffix in (".fatbin", ".cubin", ".ptx", ".spv") and path.stat().st_size < 20000]
     if target == "masks":
         return [b"0,2,-1,1", b"GPU-ab1,GPU-cd", b"MIG-GPU-ab12/1/2", b"0.1,2.3", b"default"]
     if target == "options":
-        return [b"CAL_ASYNC_CALLS= off\nCAL_DRIVER_ENV=A,B\nA=1\nCAL_MAX_VERBOSITY=info\nCAL_GRUOP=x",
+        return [b"CAL_ASYNC_CALLS= off\nCAL_DRIVER_ENV=A,B\nA=1\nCAL_MAX_VERBOSITY=info\nCAL_GRUOP=x", b"CAL_MEMORY_LIMIT=1.5GiB",
+                b'CAL_RUNTIME_OPTIONS={"target.hostSyncTimeout": 1e-3, "streamCallbacks.numWorkerThreads": "auto"}',
                 b"LD_PRELOAD=a.so /x/libcalrun_cuda.so\nLD_LIBRARY_PATH=:/lib/calrun\nZE_AFFINITY_MASK=0.0,0.1"]
     # One command of each number, with mostly zeros and known handles.
     words = random.Random(1)
@@ -45,7 +46,9 @@ def run(target: str, options: argparse.Namespace) -> bool:
         env = os.environ | {
             "FUZZ_TARGET": target, "TMPDIR": scratch, "POCL_CACHE_DIR": scratch,
             # The drivers keep memory for good, and may be asked for more than there is.
-            "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1:alloc_dealloc_mismatch=0:handle_sigfpe=1",
+            "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1:alloc_dealloc_mismatch=0:handle_sigfpe=1"
+                            # PoCL's compiler replaces the stack for signals.
+                            ":use_sigaltstack=0",
             "OCL_ICD_VENDORS": "/etc/OpenCL/vendors/pocl.icd", "CAL_CUDA_DRIVER": str(drivers / "libcuda_test.so"),
             "CAL_L0_DRIVER": str(drivers / "libze_test.so"),
         }

@@ -43,7 +43,7 @@ def test_a_wild_kernel_fails_its_workers_clients_names_its_owner_and_spares_the_
     culprit, neighbour = (api.started(shell).do("computes()") for _ in range(2))
     apart = api.started(shell, {"CAL_GROUP": "apart"})
     error = "error 700" if api is CUDA else api.lost
-    assert culprit("write_wildly() or wait()") == neighbour("computes()") == error
+    assert culprit("write_wildly() or wait()") == neighbour("wait() or computes()") == error
     assert apart("computes()") is api.started(shell)("computes()") is True
     for client in (culprit, neighbour):
         [line] = client.finish()[1].splitlines()

@@ -116,8 +116,9 @@ def test_the_refused_entry_points_are_those_of_the_coverage_list(shell):
     assert "clCreateFromGLBuffer" in listed and "clFinish" not in listed
 
 
-def test_the_reference_page_has_the_settings_table(shell):
-    assert shell.output("calrun", "--print-settings-reference") in (SOURCE / "docs/settings.md").read_text()
+@pytest.mark.parametrize("table", ["settings", "options"])
+def test_the_reference_page_has_the_programs_own_tables(shell, table):
+    assert shell.output("calrun", f"--print-{table}-reference") in (SOURCE / "docs/settings.md").read_text()
 
 
 def test_a_bad_setting_stops_the_command_and_an_unknown_one_warns(shell):
@@ -198,10 +199,10 @@ def test_the_libraries_export_only_the_api_and_the_fronts_need_only_libc():
 
     prefixes = {"opencl": "cl", "cuda": "cu", "level_zero": "ze"}
     fronts = {api: front for api in prefixes if (front := BUILD / f"lib/calrun/libcalrun_{api}.so").exists()}
-    assert set(exports(BUILD / "lib/calrun/libcalrun_shim.so")) == {f"calrun_{api}_table" for api in fronts}
+    assert set(exports(BUILD / "lib/calrun/libcalrun_shim.so")) == {f"calrun_{api}_table" for api in [*fronts, "options"]}
     if "level_zero" in fronts:
         assert not any("ProcAddrTable" in name for name in exports(fronts["level_zero"]))
     for api, front in fronts.items():
-        assert all(name.startswith(prefixes[api]) for name in exports(front))
+        assert [name for name in exports(front) if not name.startswith(prefixes[api])] == ["calrun_set_runtime_options"]
         dynamic = subprocess.check_output(["readelf", "-d", front], text=True).splitlines()
         assert [line.split()[-1] for line in dynamic if "NEEDED" in line] == ["[libc.so.6]"]

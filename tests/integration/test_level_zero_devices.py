@@ -14,7 +14,9 @@ TEST_DRIVER = {"ZE_ENABLE_ALT_DRIVERS": DRIVER}
 INTEL_KEYS = {"SetCommandStreamReceiver": 1, "ProductFamilyOverride": "pvc", "CreateMultipleRootDevices": 2,
               "CreateMultipleSubDevices": 2, "ForceZeDeviceCanAccessPerReturnValue": 1}
 INTEL = INTEL_KEYS | {"NEOReadDebugKeys": 1, "CAL_DRIVER_ENV": ",".join(INTEL_KEYS),
-                      "ZE_ENABLE_ALT_DRIVERS": "libze_intel_gpu.so.1"}
+                      "ZE_ENABLE_ALT_DRIVERS": "libze_intel_gpu.so.1",
+                      # Without hardware the driver crashes at any command, such as the fill that clears cached memory.
+                      "CAL_MEMORY_CACHE": 0}
 MASKS = [None, "", "0", "0,0", "0,7", "0,0.1", "1", "1,0", "0, 1", "2", "0.1", "0.0,0.1", "1.1,0.0", "0.5", "-1"]
 
 

@@ -116,7 +116,7 @@ def test_past_its_limit_on_workers_a_service_says_so(shell, service):
 
     def greet(group):
         connection = connect(shell)
-        connection.send(struct.pack("8s56sQQQ8s", b"CALRUN", version, 0, 1, 8, group))
+        connection.send(struct.pack("8s56sQQQ8s24xQ", b"CALRUN", version, 0, 1, 8, group, 0))
         return connection, connection.recv(4096)
 
     # From children, because of the limit on one process's connections. The sockets stay open in them.

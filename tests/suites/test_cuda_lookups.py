@@ -74,7 +74,7 @@ def differences(drivers, entry_point, names, versions, flags):
 
 def test_the_shim_exports_exactly_what_the_stub_does(stub_exports):
     assert len(stub_exports) > 600
-    assert exports(FRONT) == stub_exports
+    assert exports(FRONT) == stub_exports | {"calrun_set_runtime_options"}
 
 
 @pytest.mark.parametrize("flags", FLAGS)

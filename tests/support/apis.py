@@ -18,6 +18,7 @@ class Api:
     program: str
     lost: str
     """What a client gets once its worker has gone."""
+    out_of_memory: str
     forwarded: dict
     bare: dict
 
@@ -30,11 +31,11 @@ class Api:
         return self.console(shell, env, **options).do("start()")
 
 
-OPENCL = Api("ocl", "opencl_console.py", "error -5", {}, {})
-CUDA = Api("cuda", "cuda_console.py", "error 46", {"CAL_CUDA_DRIVER": DRIVERS / "libcuda_test.so"},
+OPENCL = Api("ocl", "opencl_console.py", "error -5", "error -4", {}, {})
+CUDA = Api("cuda", "cuda_console.py", "error 46", "error 2", {"CAL_CUDA_DRIVER": DRIVERS / "libcuda_test.so"},
            {"LD_LIBRARY_PATH": DRIVERS / "bare"})
-LEVEL_ZERO = Api("l0", "level_zero_console.py", "error 0x70000001", {"CAL_L0_DRIVER": DRIVERS / "libze_test.so"},
-                 {"ZE_ENABLE_ALT_DRIVERS": DRIVERS / "libze_test.so"})
+LEVEL_ZERO = Api("l0", "level_zero_console.py", "error 0x70000001", "error 0x70000003",
+                 {"CAL_L0_DRIVER": DRIVERS / "libze_test.so"}, {"ZE_ENABLE_ALT_DRIVERS": DRIVERS / "libze_test.so"})
 
 
 def on(*apis):
@@ -47,6 +48,12 @@ def on(*apis):
 
 def on_every_api(test):
     return on(OPENCL, CUDA, LEVEL_ZERO)(test)
+
+
+def status_of(shell, console):
+    pid = console.process.pid
+    [client] = [client for worker in shell.status()["workers"] for client in worker["clients"] if client["pid"] == pid]
+    return client
 
 
 def holdings_of(pid):

@@ -6,7 +6,7 @@ import select
 import subprocess
 import sys
 
-from support.harness import BUILD, PATIENCE, SOURCE, joined
+from support.harness import BUILD, PATIENCE, SOURCE, joined, read_line
 
 
 class Console:
@@ -38,6 +38,9 @@ class Console:
         for expression in expressions:
             assert not str(answer := self(expression)).startswith("error"), f"{expression}: {answer}"
         return self
+
+    def error_line(self):
+        return read_line(self.process, self.process.stderr)
 
     def finish(self):
         """Its stdout and stderr."""

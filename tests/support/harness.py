@@ -21,11 +21,12 @@ def eventually(condition):
     return result
 
 
-def read_line(process):
+def read_line(process, stream=None):
+    stream = stream or process.stdout
     line = b""
     while not line.endswith(b"\n"):
-        assert select.select([process.stdout], [], [], PATIENCE)[0], "no line came"
-        letter = os.read(process.stdout.fileno(), 1)
+        assert select.select([stream], [], [], PATIENCE)[0], "no line came"
+        letter = os.read(stream.fileno(), 1)
         assert letter, f"the output ended at {line}"
         line += letter
     return line.decode().rstrip("\n")

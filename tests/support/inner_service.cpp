@@ -10,7 +10,8 @@
 
 namespace calrun::test {
 
-InnerService::InnerService(worker::Backend& backend, WorkerCounters& counters) : api_(backend.api()) {
+InnerService::InnerService(worker::Backend& backend, WorkerCounters& counters)
+    : api_(backend.api()), site_(counters, *accounts_, size_t{1} << 20) {
   std::string pattern = std::filesystem::temp_directory_path() / "calrun-test-XXXXXX";
   std::array<int, 2> ends{};
   if (mkdtemp(pattern.data()) == nullptr || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0)
@@ -18,7 +19,7 @@ InnerService::InnerService(worker::Backend& backend, WorkerCounters& counters) :
   directory_ = pattern;
   listener_ = listen_at(directory_ / "socket");
   control_ = Descriptor(ends[0]);
-  reception_ = std::thread(worker::receive_clients, Descriptor(ends[1]), std::ref(backend), std::ref(counters));
+  reception_ = std::thread(worker::receive_clients, Descriptor(ends[1]), std::ref(backend), std::ref(site_));
 }
 
 InnerService::~InnerService() {
@@ -31,7 +32,8 @@ std::unique_ptr<shim::Connection> InnerService::connect() {
   const auto passed_on = std::async(std::launch::async, [this] {
     const Descriptor client(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
     wait_readable(client.get(), kForever);
-    receive_message(client.get());
+    const Hello hello = Hello::decode(receive_message(client.get()).value().payload);
+    site_.counters.clients.at(seats_ % limits::kClients).terms = hello.terms;
     send_message(control_.get(), MessageKind::kAdopt, bytes_of(seats_++ % limits::kClients), client.get());
   });
   const Environment environment = {{kSocketVariable, directory_ / "socket"}};

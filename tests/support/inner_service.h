@@ -24,6 +24,8 @@ class InnerService {
 
  private:
   Api api_;
+  std::unique_ptr<Accounts> accounts_ = std::make_unique<Accounts>();
+  worker::Site site_;
   std::filesystem::path directory_;
   Descriptor listener_;
   Descriptor control_;

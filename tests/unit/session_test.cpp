@@ -66,9 +66,11 @@ class EchoSession : public worker::ApiSession {
 
 struct EchoBackend : worker::Backend {
   Api api() const override { return kApi; }
-  std::unique_ptr<worker::ApiSession> open(std::shared_ptr<worker::ClientLink> link) override {
+  std::unique_ptr<worker::ApiSession> open(std::shared_ptr<worker::ClientLink> link,
+                                           worker::Tenant& /*tenant*/) override {
     return std::make_unique<EchoSession>(std::move(link), device);
   }
+  const char* name_of_command(uint16_t /*op*/) const override { return "echo"; }
   EchoDevice device;
 };
 

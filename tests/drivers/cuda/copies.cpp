@@ -265,6 +265,7 @@ void cuMemcpy3DPeer(const CUDA_MEMCPY3D_PEER* copy) { copy_and_wait(describe_cop
 
 void cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
   copy_in_stream(describe_copy(anywhere(to), anywhere(from), size), stream);
+  report("copy-on", reinterpret_cast<intptr_t>(stream));
 }
 
 void cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void* from, size_t size, CUstream stream) {

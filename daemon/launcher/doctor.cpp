@@ -1,0 +1,210 @@
+#include "daemon/launcher/doctor.h"
+
+#include <spawn.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "daemon/common/programs.h"
+#include "daemon/launcher/apis.h"
+#include "daemon/launcher/service_control.h"
+#include "daemon/probe/verdict.h"
+#include "protocol/control.h"
+#include "protocol/endpoint.h"
+#include "protocol/files.h"
+#include "protocol/options.h"
+#include "protocol/text.h"
+
+namespace calrun::launcher {
+namespace {
+
+using probe::Verdict;
+
+struct Finding {
+  Verdict verdict;
+  std::vector<std::string> lines;
+};
+
+Finding run_probe(std::vector<std::string> command, const Environment& environment) {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) throw_errno("cannot run " + command.front());
+  const Descriptor output(ends[0]);
+  Descriptor input(ends[1]);
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  for (const int stream : {STDOUT_FILENO, STDERR_FILENO})
+    posix_spawn_file_actions_adddup2(&actions, input.get(), stream);
+  const StringArray arguments(std::move(command));
+  const sighandler_t inherited = signal(SIGCHLD, SIG_DFL);
+  pid_t child = 0;
+  const int error =
+      posix_spawn(&child, arguments.get()[0], &actions, nullptr, arguments.get(), StringArray(environment).get());
+  posix_spawn_file_actions_destroy(&actions);
+  input = {};
+  if (error != 0) throw_errno(text("cannot run {}", arguments.get()[0]), error);
+  std::string printed;
+  std::array<char, 4096> piece{};
+  for (ssize_t size = 0; (size = read(output.get(), piece.data(), piece.size())) > 0;)
+    printed.append(piece.data(), size);
+  int status = 0;
+  waitpid(child, &status, 0);
+  signal(SIGCHLD, inherited);
+  if (WIFSIGNALED(status))
+    printed += WTERMSIG(status) == SIGALRM ? "\nit hangs" : text("\nit crashes: {}", strsignal(WTERMSIG(status)));
+  const bool is_known = WIFEXITED(status) && WEXITSTATUS(status) <= static_cast<int>(Verdict::kNoGpu);
+  return {is_known ? static_cast<Verdict>(WEXITSTATUS(status)) : Verdict::kFails, split(printed, "\n")};
+}
+
+Finding probe_bare(Api api, const char* task, const Settings& settings, const Environment& given,
+                   const std::string& libraries) {
+  Environment environment = without_shims(given);
+  if (!settings.level_zero_driver.empty()) environment["ZE_ENABLE_ALT_DRIVERS"] = settings.level_zero_driver;
+  std::vector<std::string> command = {libraries + "/calrun-probe", std::string(name_of(api)), task};
+  if (api == Api::kCuda && !settings.cuda_driver.empty()) command.push_back(settings.cuda_driver);
+  return run_probe(command, environment);
+}
+
+void say(std::string_view mark, const std::string& line) {
+  fputs(text("  {:<9}{}\n", mark, printable(line)).c_str(), stdout);
+  fflush(stdout);
+}
+
+struct Advice {
+  Api api;
+  const char* title;
+  const char* build;
+  const char* install;
+  const char* devices;
+};
+
+constexpr std::array kAdvice = {
+    Advice{Api::kCuda, "CUDA", "build with the CUDA toolkit, 13.0 or later",
+           "install NVIDIA's driver, or set CAL_CUDA_DRIVER",
+           "check nvidia-smi, CUDA_VISIBLE_DEVICES, and that you may open /dev/nvidia*"},
+    Advice{Api::kLevelZero, "Level Zero", "build with libze-dev installed",
+           "install the loader (libze1) and the vendor's driver",
+           "install the vendor's driver or set CAL_L0_DRIVER; check ZE_AFFINITY_MASK, and that you may open "
+           "/dev/dri/renderD* (group render)"},
+    Advice{Api::kOpenCl, "OpenCL", "", "install the loader (ocl-icd-libopencl1) and a driver",
+           "install a driver (pocl-opencl-icd needs no GPU), and check /etc/OpenCL/vendors and OCL_ICD_VENDORS"},
+};
+
+enum class Health { kAbsent, kWorks, kBroken };
+
+Health examine(const Advice& advice, const Settings& settings, const Environment& environment,
+               const std::string& libraries) {
+  const std::string name(name_of(advice.api));
+  puts(advice.title);
+  if (!is_built(name)) {
+    say("absent", text("this build leaves it out; to have it, {}", advice.build));
+    return Health::kAbsent;
+  }
+  const Finding bare = probe_bare(advice.api, "run", settings, environment, libraries);
+  for (const std::string& line : bare.lines) say("", line);
+  if (bare.verdict == Verdict::kNoLibrary || bare.verdict == Verdict::kNoDevice) {
+    const bool is_named = !(advice.api == Api::kCuda        ? settings.cuda_driver
+                            : advice.api == Api::kLevelZero ? settings.level_zero_driver
+                                                            : "")
+                               .empty();
+    say(is_named ? "PROBLEM" : "absent",
+        text("to use it, {}", bare.verdict == Verdict::kNoLibrary ? advice.install : advice.devices));
+    return is_named ? Health::kBroken : Health::kAbsent;
+  }
+  const bool works_bare = bare.verdict == Verdict::kWorks;
+  say(works_bare ? "ok" : "note",
+      works_bare ? "a kernel runs on the bare driver" : "a kernel does not run on the bare driver");
+  if (!built_api(name).is_wanted(settings)) {
+    say("note",
+        "a setting leaves this API to the bare driver; unset CAL_ENABLE_*_IN_CALRUN and CAL_REDIRECT_L0 to forward it");
+    return Health::kAbsent;
+  }
+  const Finding forwarded =
+      run_probe({program_directory() + "/calrun", libraries + "/calrun-probe", name, "run"}, environment);
+  if (forwarded.verdict == Verdict::kWorks) {
+    say("ok", "a kernel runs through the service");
+    return Health::kWorks;
+  }
+  for (const std::string& line : forwarded.lines) say("", line);
+  say("PROBLEM",
+      works_bare
+          ? "a kernel does not run through the service; see the lines above, or more with CAL_MAX_VERBOSITY=debug"
+          : "nor through the service; end any process that holds the device in exclusive mode, or else repair the "
+            "driver");
+  return Health::kBroken;
+}
+
+void report_limit(const char* name, rlim_t limit, bool is_bytes, rlim_t wanted, const char* otherwise) {
+  const std::string amount = limit == RLIM_INFINITY ? "unlimited"
+                             : is_bytes             ? describe_bytes(limit)
+                                                    : std::to_string(limit);
+  say(limit >= wanted ? "ok" : "note",
+      text("{}: {}{}{}", name, amount, limit >= wanted ? "" : "; ", limit >= wanted ? "" : otherwise));
+}
+
+void report_limits() {
+  const auto limit = [](auto resource) {
+    rlimit both{};
+    getrlimit(resource, &both);
+    return both;
+  };
+  puts("Limits");
+  report_limit("open files", limit(RLIMIT_NOFILE).rlim_max, false, 4096,
+               "each client takes three, so raise ulimit -Hn");
+  report_limit("threads", limit(RLIMIT_NPROC).rlim_cur, false, 4096, "each client takes some, so raise ulimit -u");
+  report_limit("address space", limit(RLIMIT_AS).rlim_cur, true, RLIM_INFINITY,
+               "one worker maps all its clients' memory, so lift ulimit -v");
+  report_limit("file size", limit(RLIMIT_FSIZE).rlim_cur, true, RLIM_INFINITY,
+               "it also bounds shared memory, so lift ulimit -f");
+}
+
+bool report_service(const Settings& settings, const Environment& environment) {
+  puts("Service");
+  try {
+    resolve_options(environment);
+    const std::string path = service_socket_path(environment, settings.socket_path);
+    if (!connect_to(path)) {
+      say("ok", text("none runs at {}; `calrun COMMAND` starts its own, and `calrun -p` that one", path));
+    } else {
+      say("ok", text("process {} answers at {}", service_status(path).at("pid").dump(), path));
+    }
+    return true;
+  } catch (const Error& error) {
+    say("PROBLEM", error.what());
+    return false;
+  }
+}
+
+}  // namespace
+
+bool run_doctor(const Settings& settings, const std::string& library_directory) {
+  Environment environment = current_environment();
+  // The check is not to wait for room.
+  environment.erase("CAL_USE_GPU");
+  puts(printable(text("calrun {} in {}", kRelease, library_directory)).c_str());
+  bool is_sound = report_service(settings, environment);
+  report_limits();
+  bool any_works = false;
+  for (const Advice& advice : kAdvice) {
+    const Health health = examine(advice, settings, environment, library_directory);
+    any_works = any_works || health == Health::kWorks;
+    is_sound = is_sound && health != Health::kBroken;
+  }
+  puts(!is_sound   ? "Something is wrong: see the lines marked PROBLEM."
+       : any_works ? "calrun works."
+                   : "calrun has no device to work with.");
+  return is_sound && any_works;
+}
+
+void require_gpu(const Settings& settings, const Environment& environment, const std::string& library_directory) {
+  std::vector<Api> apis = wanted_apis(settings);
+  // OpenCL, the first, is the slowest to start.
+  std::reverse(apis.begin(), apis.end());
+  for (const Api api : apis) {
+    if (probe_bare(api, "find-gpu", settings, environment, library_directory).verdict == Verdict::kWorks) return;
+  }
+  throw Error("a GPU is asked for (--use-gpu or CAL_USE_GPU), and none is visible; calrun --doctor says what it finds");
+}
+
+}  // namespace calrun::launcher

@@ -1,0 +1,81 @@
+#include <array>
+
+#include "daemon/probe/probe.h"
+#include "protocol/cuda/device_names.h"
+
+namespace calrun::probe {
+namespace {
+
+// The first `count` threads store `value`.
+constexpr const char* kFillPtx = R"(.version 6.3
+.target sm_50
+.address_size 64
+.visible .entry fill(.param .u64 out, .param .u32 value, .param .u32 count)
+{
+  .reg .pred %beyond;
+  .reg .b32 %index, %word, %end;
+  .reg .b64 %start, %place;
+  ld.param.u64 %start, [out];
+  ld.param.u32 %word, [value];
+  ld.param.u32 %end, [count];
+  mov.u32 %index, %tid.x;
+  setp.ge.u32 %beyond, %index, %end;
+  @%beyond ret;
+  mad.wide.u32 %place, %index, 4, %start;
+  st.u32 [%place], %word;
+  ret;
+}
+)";
+
+int run_cuda_kernel(void* library, CUdevice device) {
+  CUcontext context = nullptr;
+  CALRUN_CHECKED(cuDevicePrimaryCtxRetain, &context, device);
+  CALRUN_CHECKED(cuCtxSetCurrent, context);
+  CUmodule module = nullptr;
+  CALRUN_CHECKED(cuModuleLoadData, &module, kFillPtx);
+  CUfunction kernel = nullptr;
+  CALRUN_CHECKED(cuModuleGetFunction, &kernel, module, "fill");
+  int result = 0;
+  CUdeviceptr memory = 0;
+  CALRUN_CHECKED(cuMemAlloc_v2, &memory, sizeof result);
+  int value = kAnswer;
+  int count = 1;
+  std::array<void*, 3> arguments = {&memory, &value, &count};
+  CALRUN_CHECKED(cuLaunchKernel, kernel, 1, 1, 1, 1, 1, 1, 0, nullptr, arguments.data(), nullptr);
+  CALRUN_CHECKED(cuMemcpyDtoH_v2, &result, memory, sizeof result);
+  return result;
+}
+
+}  // namespace
+
+std::vector<FoundDevice> find_cuda_devices(void* library) {
+  int version = 0;
+  CALRUN_CHECKED(cuDriverGetVersion, &version);
+  puts(text("driver: CUDA {}.{}{}", version / 1000, version % 1000 / 10,
+            version < 12040 ? "; calrun needs 12.4, so upgrade it" : "")
+           .c_str());
+  CALRUN_CHECKED(cuInit, 0);
+  int count = 0;
+  CALRUN_CHECKED(cuDeviceGetCount, &count);
+  std::vector<FoundDevice> found;
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    CUdevice device = 0;
+    std::array<char, 256> name{};
+    size_t memory = 0;
+    int mode = 0;
+    CALRUN_CHECKED(cuDeviceGet, &device, ordinal);
+    CALRUN_CHECKED(cuDeviceGetName, name.data(), name.size() - 1, device);
+    CALRUN_CHECKED(cuDeviceTotalMem_v2, &memory, device);
+    CALRUN_CHECKED(cuDeviceGetAttribute, &mode, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, device);
+    const char* advice = mode == CU_COMPUTEMODE_PROHIBITED ? "; nvidia-smi -c 0 allows its use"
+                         : mode == CU_COMPUTEMODE_EXCLUSIVE_PROCESS
+                             ? "; its clients must share one service and one worker"
+                             : "";
+    found.push_back({text("{}, GPU, {}, compute mode {}{}", name.data(), describe_bytes(memory),
+                          cuda::name_of_compute_mode(mode), advice),
+                     true, [library, device] { return run_cuda_kernel(library, device); }});
+  }
+  return found;
+}
+
+}  // namespace calrun::probe

@@ -1,0 +1,105 @@
+#include <array>
+
+#include "daemon/probe/probe.h"
+#include "protocol/level_zero/api.h"
+
+namespace calrun::probe {
+namespace {
+
+// kernel void fill(global int* out) { *out = kAnswer; }, in SPIR-V. An instruction starts with its length and opcode.
+// clang-format off
+constexpr auto kFillSpirv = std::to_array<uint32_t>({
+    0x07230203, 0x00010000, 0, 9, 0,     // The header, with ids below 9
+    2 << 16 | 17, 4,                     // Capability Addresses
+    2 << 16 | 17, 6,                     // Capability Kernel
+    3 << 16 | 14, 2, 2,                  // MemoryModel Physical64 OpenCL
+    5 << 16 | 15, 6, 1, 0x6c6c6966, 0,   // EntryPoint Kernel %1 "fill"
+    3 << 16 | 3, 3, 102000,              // Source OpenCL_C 1.2
+    2 << 16 | 19, 2,                     // %2 = TypeVoid
+    4 << 16 | 21, 3, 32, 0,              // %3 = TypeInt 32
+    4 << 16 | 32, 4, 5, 3,               // %4 = TypePointer CrossWorkgroup %3
+    4 << 16 | 33, 5, 2, 4,               // %5 = TypeFunction %2 %4
+    4 << 16 | 43, 3, 6, kAnswer,         // %6 = Constant %3
+    5 << 16 | 54, 2, 1, 0, 5,            // %1 = Function %2 None %5
+    3 << 16 | 55, 4, 7,                  // %7 = FunctionParameter %4
+    2 << 16 | 248, 8,                    // %8 = Label
+    5 << 16 | 62, 7, 6, 2, 4,            // Store %7 %6 Aligned 4
+    1 << 16 | 253,                       // Return
+    1 << 16 | 56,                        // FunctionEnd
+});
+// clang-format on
+
+template <class Structure>
+Structure described_as(ze_structure_type_t type) {
+  Structure structure{};
+  structure.stype = type;
+  return structure;
+}
+
+int run_level_zero_kernel(void* library, ze_driver_handle_t driver, ze_device_handle_t device) {
+  const auto plain_context = described_as<ze_context_desc_t>(ZE_STRUCTURE_TYPE_CONTEXT_DESC);
+  ze_context_handle_t context = nullptr;
+  CALRUN_CHECKED(zeContextCreate, driver, &plain_context, &context);
+  const ze_module_desc_t code{ZE_STRUCTURE_TYPE_MODULE_DESC,
+                              nullptr,
+                              ZE_MODULE_FORMAT_IL_SPIRV,
+                              sizeof kFillSpirv,
+                              reinterpret_cast<const uint8_t*>(kFillSpirv.data()),
+                              "",
+                              nullptr};
+  ze_module_handle_t module = nullptr;
+  CALRUN_CHECKED(zeModuleCreate, context, device, &code, &module, nullptr);
+  const ze_kernel_desc_t named{ZE_STRUCTURE_TYPE_KERNEL_DESC, nullptr, 0, "fill"};
+  ze_kernel_handle_t kernel = nullptr;
+  CALRUN_CHECKED(zeKernelCreate, module, &named, &kernel);
+  const auto plain_memory = described_as<ze_host_mem_alloc_desc_t>(ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC);
+  void* memory = nullptr;
+  CALRUN_CHECKED(zeMemAllocHost, context, &plain_memory, sizeof(int), 0, &memory);
+  *static_cast<int*>(memory) = 0;
+  CALRUN_CHECKED(zeKernelSetArgumentValue, kernel, 0, sizeof memory, &memory);
+  CALRUN_CHECKED(zeKernelSetGroupSize, kernel, 1, 1, 1);
+  auto queue = described_as<ze_command_queue_desc_t>(ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC);
+  queue.mode = ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS;
+  ze_command_list_handle_t list = nullptr;
+  CALRUN_CHECKED(zeCommandListCreateImmediate, context, device, &queue, &list);
+  const ze_group_count_t groups{1, 1, 1};
+  CALRUN_CHECKED(zeCommandListAppendLaunchKernel, list, kernel, &groups, nullptr, 0, nullptr);
+  return *static_cast<int*>(memory);
+}
+
+FoundDevice describe_level_zero_device(void* library, ze_driver_handle_t driver, ze_device_handle_t device) {
+  auto properties = described_as<ze_device_properties_t>(ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES);
+  CALRUN_CHECKED(zeDeviceGetProperties, device, &properties);
+  std::vector memories(16, described_as<ze_device_memory_properties_t>(ZE_STRUCTURE_TYPE_DEVICE_MEMORY_PROPERTIES));
+  uint32_t count = memories.size();
+  CALRUN_CHECKED(zeDeviceGetMemoryProperties, device, &count, memories.data());
+  uint64_t total = 0;
+  for (const auto& memory : memories) total += memory.totalSize;
+  const bool is_gpu = properties.type == ZE_DEVICE_TYPE_GPU;
+  return {
+      text("{}, {}, {}", static_cast<const char*>(properties.name), is_gpu ? "GPU" : "no GPU", describe_bytes(total)),
+      is_gpu, [=] { return run_level_zero_kernel(library, driver, device); }};
+}
+
+}  // namespace
+
+std::vector<FoundDevice> find_level_zero_devices(void* library) {
+  CALRUN_CHECKED(zeInit, 0);
+  uint32_t count = 0;
+  CALRUN_CHECKED(zeDriverGet, &count, nullptr);
+  std::vector<ze_driver_handle_t> drivers(count);
+  CALRUN_CHECKED(zeDriverGet, &count, drivers.data());
+  std::vector<FoundDevice> found;
+  for (ze_driver_handle_t driver : drivers) {
+    ze_api_version_t version{};
+    CALRUN_CHECKED(zeDriverGetApiVersion, driver, &version);
+    puts(text("driver: Level Zero {}.{}", ZE_MAJOR_VERSION(version), ZE_MINOR_VERSION(version)).c_str());
+    CALRUN_CHECKED(zeDeviceGet, driver, &(count = 0), nullptr);
+    std::vector<ze_device_handle_t> devices(count);
+    CALRUN_CHECKED(zeDeviceGet, driver, &count, devices.data());
+    for (ze_device_handle_t device : devices) found.push_back(describe_level_zero_device(library, driver, device));
+  }
+  return found;
+}
+
+}  // namespace calrun::probe

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <dlfcn.h>
+
+#include <functional>
+#include <vector>
+
+#include "protocol/error.h"
+#include "protocol/text.h"
+
+namespace calrun::probe {
+
+inline constexpr int kAnswer = 42;
+
+struct FoundDevice {
+  std::string description;
+  bool is_gpu;
+  // Has a kernel store kAnswer, and returns what it then reads back. Throws Error.
+  std::function<int()> run_kernel;
+};
+
+// These print a line for each driver. They throw Error if there is none that works.
+std::vector<FoundDevice> find_opencl_devices(void* library);
+std::vector<FoundDevice> find_cuda_devices(void* library);
+std::vector<FoundDevice> find_level_zero_devices(void* library);
+
+template <class Function>
+Function* function_in(void* library, const char* name) {
+  void* found = dlsym(library, name);
+  if (found == nullptr) throw Error(text("the library lacks {}", name));
+  return reinterpret_cast<Function*>(found);
+}
+
+inline void require_zero(int64_t status, const char* name) {
+  if (status != 0)
+    throw Error(text("{} fails with error {}", name, status > 0xffff ? text("{:#x}", status) : std::to_string(status)));
+}
+
+// These need `library` in scope.
+#define CALRUN_FUNCTION(name) function_in<decltype(name)>(library, #name)
+#define CALRUN_CHECKED(name, ...) require_zero(CALRUN_FUNCTION(name)(__VA_ARGS__), #name)
+
+}  // namespace calrun::probe

@@ -1,0 +1,109 @@
+#include "shim/core/call_scope.h"
+
+#include <sys/mman.h>
+
+#include "protocol/call_log.h"
+#include "protocol/control.h"
+#include "protocol/endpoint.h"
+#include "protocol/files.h"
+#include "protocol/job.h"
+#include "protocol/log.h"
+#include "protocol/shared_memory.h"
+#include "shim/core/per_process.h"
+#include "shim/core/runtime_options.h"
+
+namespace calrun::shim {
+namespace {
+
+thread_local uint64_t round_trips_of_thread = 0;
+
+uint64_t nanoseconds_now() { return std::chrono::nanoseconds(Clock::now().time_since_epoch()).count(); }
+
+class Recorder {
+ public:
+  Recorder() {
+    try {
+      open(current_environment());
+    } catch (const std::exception& error) {
+      log::warning("this process's calls are left out of the trace and summary: {}", error.what());
+    }
+  }
+
+  void record(const char* name, uint64_t start, uint64_t nanoseconds, uint64_t round_trips) {
+    if (log_ == nullptr) return;
+    const size_t slot = slot_of(name);
+    CallLog::Function& function = log_->functions.at(slot);
+    ++function.calls;
+    function.nanoseconds += nanoseconds;
+    function.round_trips += round_trips;
+    if (!is_traced_ || runtime_options().traced_rank.value_or(rank_) != rank_) return;
+    const uint64_t number = log_->traced_calls++;
+    if (number >= log_->calls.size()) return;
+    CallLog::Call& call = log_->calls.at(number);
+    call.start = start;
+    call.nanoseconds = nanoseconds;
+    call.thread = gettid();
+    call.round_trips = std::min<uint64_t>(round_trips, UINT16_MAX);
+    call.function = slot + 1;
+  }
+
+ private:
+  void open(const Environment& environment) {
+    runtime_options();
+    const Descriptor file = create_sealed_file("calrun-calls", sizeof(CallLog));
+    auto& log = memory_.emplace(file).as<CallLog>();
+    madvise(&log, sizeof log, MADV_DONTDUMP);
+    log.pid = getpid();
+    log.rank = rank_of(environment).value_or(-1);
+    command_of(getpid()).copy(log.command.data(), log.command.size());
+    const Descriptor launcher = connect_to(std::string(value_of(environment, kCallLogVariable)));
+    if (!launcher || !send_message(launcher.get(), MessageKind::kCallLog, {}, file.get()))
+      throw Error("the calrun that asked for them has ended, or is on another host");
+    // A process outside a parallel job is its only rank.
+    rank_ = std::max(log.rank, 0);
+    is_traced_ = environment.contains(kTraceVariable);
+    log_ = &log;
+  }
+
+  // The table has more slots than the APIs have forwarded functions.
+  size_t slot_of(const char* name) {
+    const auto key = reinterpret_cast<uintptr_t>(name);
+    for (size_t slot = key % log_->functions.size();; slot = (slot + 1) % log_->functions.size()) {
+      CallLog::Function& function = log_->functions.at(slot);
+      uintptr_t found = function.key;
+      if (found == 0 && function.key.compare_exchange_strong(found, key)) {
+        std::string_view(name).copy(function.name.data(), function.name.size());
+        return slot;
+      }
+      if (found == key) return slot;
+    }
+  }
+
+  std::optional<SharedMemory> memory_;
+  CallLog* log_ = nullptr;
+  int32_t rank_ = 0;
+  bool is_traced_ = false;
+};
+
+}  // namespace
+
+const bool CallScope::kIsRecording = getenv(kCallLogVariable) != nullptr;
+
+void CallScope::note_round_trip() { ++round_trips_of_thread; }
+
+void CallScope::begin(const char* function) {
+  function_ = function;
+  earlier_round_trips_ = round_trips_of_thread;
+  start_ = nanoseconds_now();
+}
+
+void CallScope::end() const {
+  const uint64_t nanoseconds = nanoseconds_now() - start_;
+  try {
+    per_process<Recorder>().record(function_, start_, nanoseconds, round_trips_of_thread - earlier_round_trips_);
+  } catch (const std::exception& error) {
+    log::debug("a call is not recorded: {}", error.what());
+  }
+}
+
+}  // namespace calrun::shim

@@ -1,0 +1,90 @@
+#include "daemon/worker/tenant.h"
+
+#include <gtest/gtest.h>
+
+#include <future>
+
+#include "protocol/settings.h"
+#include "protocol/shared_memory.h"
+#include "protocol/text.h"
+
+namespace calrun::worker {
+namespace {
+
+constexpr size_t kMiB = size_t{1} << 20;
+
+struct Tenants : ::testing::Test {
+  std::unique_ptr<Tenant> admit(size_t seat, Terms terms = {}) {
+    counters->clients.at(seat).terms = terms;
+    auto tenant = std::make_unique<Tenant>(site, counters->clients.at(seat), session.as<SessionLayout>());
+    tenant->admit({&device});
+    return tenant;
+  }
+  // Of a client whose earlier kernels are never known to have finished.
+  size_t fences_in_a_flood(Tenant& tenant) {
+    size_t fences = 0;
+    tenant.record.running = 1;
+    for (int launch = 0; launch < 1000; ++launch) tenant.turns.before_launch(device.contention, [&] { return ++fences, [] { return true; }; });
+    return fences;
+  }
+
+  std::unique_ptr<WorkerCounters> counters = std::make_unique<WorkerCounters>();
+  std::unique_ptr<Accounts> accounts = std::make_unique<Accounts>();
+  SharedMemory session{create_sealed_file("test", sizeof(SessionLayout))};
+  Site site{*counters, *accounts, 4 * kMiB};
+  SharedDevice& device = site.roster.enrol(this, [] { return DeviceFacts{"test", DeviceFacts::kGpu, 64 * kMiB}; });
+};
+
+TEST_F(Tenants, ALoneClientMeetsNoFenceWhateverItsPriorityAndARivalsDepartureEndsThem) {
+  const auto lone = admit(0, {.memory_limit = {}, .priority = Priority::kLow});
+  EXPECT_EQ(fences_in_a_flood(*lone), 0U);
+  auto rival = admit(1, {.memory_limit = {}, .priority = Priority::kLow});
+  EXPECT_GT(fences_in_a_flood(*rival), 0U);
+  rival.reset();
+  EXPECT_EQ(fences_in_a_flood(*lone), 0U);
+}
+
+TEST_F(Tenants, AFenceThatIsNeverPassedHoldsAClientUpOnlyOnce) {
+  const auto held = admit(0);
+  const auto rival = admit(1);
+  fences_in_a_flood(*rival);
+  size_t fences = 0;
+  held->record.running = 1;
+  for (int launch = 0; launch < 10000; ++launch) held->turns.before_launch(device.contention, [&] { return ++fences, [] { return false; }; });
+  EXPECT_EQ(fences, 2U);
+}
+
+TEST_F(Tenants, ThreadsThatChargeAndCacheAtOnceKeepToTheLimitAndLeaveNothing) {
+  const auto churn = [&](size_t seat) {
+    for (int round = 0; round < 100; ++round) {
+      const auto tenant = admit(seat, {.memory_limit = {4 * kMiB}});
+      const Tenant::Charge charge = tenant->charge(device, kMiB, -1);
+      EXPECT_LE(accounts->at(0), 4 * kMiB);
+      const auto old = tenant->take_cached({&device, kMiB});
+      const auto memory = old ? std::static_pointer_cast<size_t>(old->hold) : std::make_shared<size_t>(0);
+      EXPECT_EQ(std::exchange(*memory, seat + 1), 0U);
+      tenant->cache({&device, kMiB}, {0, memory, [word = memory.get()] { return (*word = 0) == 0; }});
+      if (round % 16 == 0) site.cache.release_all();
+    }
+  };
+  std::array<std::future<void>, 4> threads;
+  for (size_t seat = 0; seat < threads.size(); ++seat) threads.at(seat) = std::async(std::launch::async, churn, seat);
+  for (auto& thread : threads) thread.get();
+  site.cache.release_all();
+  EXPECT_EQ(accounts->at(0) + device.record.held_memory + device.record.cached_memory, 0U);
+}
+
+TEST(Amounts, TakeBinaryUnitsInAnySpelling) {
+  for (const char* given : {"1536M", "1.5g", "1.5 GiB", "1536MB", "1572864k", "1610612736"})
+    EXPECT_EQ(read_settings({{"CAL_MEMORY_LIMIT", given}}).memory_limit.bytes, 1536 * kMiB) << given;
+  EXPECT_EQ(read_settings({{"CAL_MEMORY_LIMIT", "12.5 %"}}).memory_limit.of(800), 100U);
+  for (const char* given : {"1,5G", "-1G", "nan", "inf", "0%", "G", "4", "1e9", "99999999T"})
+    EXPECT_THROW(read_settings({{"CAL_MEMORY_LIMIT", given}}), Error) << given;
+}
+
+TEST(Printable, KeepsLettersAndNothingThatDrivesATerminal) {
+  EXPECT_EQ(printable("é漢\033[2J\n\xc2\x9b\xff\xe2\x80\xa8z\xe6"), "é漢?[2J????z?");
+}
+
+}  // namespace
+}  // namespace calrun::worker
