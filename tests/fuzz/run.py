@@ -20,14 +20,16 @@ def field(text: bytes) -> bytes:
 
 def seeds_of(target: str, build: Path) -> list[bytes]:
     if target == "handshake":
-        return [struct.pack("Q", 1) + field(b"group") + bytes(24) + field(b"job") + field(b"POCL_DEBUG") + field(b"1"), b"CALRUN".ljust(80, b"\0")]
+        return [struct.pack("Q", 1) + field(b"group") + bytes(24) + field(b"job") + field(b"POCL_DEBUG") + field(b"1"),
+                b"CALRUN".ljust(80, b"\0")]
     if target == "images":
         return [path.read_bytes() for path in sorted((build / "tests/kernels").iterdir())
                 if path.suffix in (".fatbin", ".cubin", ".ptx", ".spv") and path.stat().st_size < 20000]
     if target == "masks":
         return [b"0,2,-1,1", b"GPU-ab1,GPU-cd", b"MIG-GPU-ab12/1/2", b"0.1,2.3", b"default"]
     if target == "options":
-        return [b"CAL_ASYNC_CALLS= off\nCAL_DRIVER_ENV=A,B\nA=1\nCAL_MAX_VERBOSITY=info\nCAL_GRUOP=x", b"CAL_MEMORY_LIMIT=1.5GiB",
+        return [b"CAL_ASYNC_CALLS= off\nCAL_DRIVER_ENV=A,B\nA=1\nCAL_MAX_VERBOSITY=info\nCAL_GRUOP=x",
+                b"CAL_MEMORY_LIMIT=1.5GiB",
                 b'CAL_RUNTIME_OPTIONS={"target.hostSyncTimeout": 1e-3, "streamCallbacks.numWorkerThreads": "auto"}',
                 b"LD_PRELOAD=a.so /x/libcalrun_cuda.so\nLD_LIBRARY_PATH=:/lib/calrun\nZE_AFFINITY_MASK=0.0,0.1"]
     # One command of each number, with mostly zeros and known handles.

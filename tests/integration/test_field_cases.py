@@ -127,7 +127,8 @@ def test_a_stopped_client_with_a_copy_due_holds_up_nobody_and_resumes(shell, ser
                "ze('CommandListAppendMemoryCopy', held := new_list(), byref(value := c_int()), memory, 4, 0, 1,"
                "   byref(c_uint64(new_event(pool))))", "submit(held)", "on_device()")
     stopped.process.send_signal(signal.SIGSTOP)
-    other.do(f"ze('EventHostSignal', new_event(get('EventPoolOpenIpcHandle', context, IpcHandle.from_buffer_copy({handle}))))")
+    opened = f"get('EventPoolOpenIpcHandle', context, IpcHandle.from_buffer_copy({handle}))"
+    other.do(f"ze('EventHostSignal', new_event({opened}))")
     assert other("computes()") is True
     stopped.process.send_signal(signal.SIGCONT)
     assert stopped("wait() or value.value") == 5
@@ -157,7 +158,8 @@ def test_256_clients_that_start_at_once_with_few_descriptors_share_one_service(s
 
 @on_every_api
 def test_a_gigabyte_is_shared_though_dev_shm_has_64_megabytes(shell, api):
-    small_shm = "unshare", "--map-root-user", "--mount", "sh", "-c", 'mount -t tmpfs -o size=64m none /dev/shm && "$@"', "-"
+    small_shm = ("unshare", "--map-root-user", "--mount",
+                 "sh", "-c", 'mount -t tmpfs -o size=64m none /dev/shm && "$@"', "-")
     if shell.run(*small_shm, "true").returncode != 0:
         pytest.skip("no mount namespace can be made here")
     client = api.started(shell, api.forwarded | dict.fromkeys(api.bare), prefix=(*small_shm, "calrun"))

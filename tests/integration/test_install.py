@@ -22,12 +22,15 @@ def run_the_quick_starts_job(shell, root):
     """Where a mount namespace can be had, the checkout and the build tree are gone meanwhile."""
     for source, name in [(BUILD / "tests/vector-add", "vector-add"), (SOURCE / "scripts/quickstart-job", "job")]:
         shell.output("cp", source, name)
-    hidden = "unshare", "--map-root-user", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && mount -t tmpfs none "$1" && shift && "$@"', BUILD, SOURCE
+    hidden = ("unshare", "--map-root-user", "--mount", "sh", "-c",
+              'mount -t tmpfs none "$0" && mount -t tmpfs none "$1" && shift && "$@"', BUILD, SOURCE)
     if shell.run(*hidden, "true").returncode != 0:
         hidden = ()
-    output = shell.output(*hidden, root / "bin/calrun", "./job", root / "bin/calrun", "./vector-add", env={"PATH": os.defpath})
+    output = shell.output(*hidden, root / "bin/calrun", "./job", root / "bin/calrun", "./vector-add",
+                          env={"PATH": os.defpath})
     assert "4 processes got right results from one shared context" in output
-    assert str(root / "lib/calrun") in shell.output(*joined("printenv", "LD_LIBRARY_PATH", script=root / "bin/cal_setvars.sh"))
+    assert str(root / "lib/calrun") in shell.output(*joined("printenv", "LD_LIBRARY_PATH",
+                                                            script=root / "bin/cal_setvars.sh"))
     for file in root.rglob("*"):
         assert not file.is_file() or str(BUILD).encode() not in file.read_bytes(), file
 
@@ -57,9 +60,11 @@ def test_the_units_pass_systemds_check_and_name_the_socket_that_clients_use(shel
     assert f"no service runs at {path}\n" in shell.run("calrun", "--status").stderr
 
 
-def test_socket_activation_serves_the_first_client_and_ends_when_idle_leaving_the_socket(shell, prefix, tmp_path_factory):
+def test_socket_activation_serves_the_first_client_and_ends_when_idle_leaving_the_socket(shell, prefix,
+                                                                                         tmp_path_factory):
     path = tmp_path_factory.mktemp("s") / "socket"
-    service = shell.start("systemd-socket-activate", "--seqpacket", "-l", path, "-E", "CALRUN_TEST_MARK", "-E", "OCL_ICD_VENDORS", "-E", "PATH",
+    service = shell.start("systemd-socket-activate", "--seqpacket", "-l", path, "-E", "CALRUN_TEST_MARK", "-E",
+                          "OCL_ICD_VENDORS", "-E", "PATH",
                           prefix / "bin/calrun", "-p", "--idle-timeout", "1", stderr=subprocess.DEVNULL)
     eventually(path.exists)
     client = shell.start(*joined("vector-add", shell.stop_file), env={"CAL_LISTENER_SOCKET_PATH": path})
@@ -99,13 +104,15 @@ def flags_of(shell):
 
 def test_the_man_page_renders_cleanly_and_has_every_flag(shell, prefix):
     page = shell.run("groff", "-man", "-ww", "-Tascii", "-P-cbou", prefix / "share/man/man1/calrun.1")
-    assert page.stderr == "" and set(re.findall(r"--[a-z][a-z-]+", page.stdout)) - {"--user", "--now"} == flags_of(shell)
+    assert page.stderr == ""
+    assert set(re.findall(r"--[a-z][a-z-]+", page.stdout)) - {"--user", "--now"} == flags_of(shell)
 
 
 def test_bash_completes_flags_values_and_the_command(shell, prefix):
     def completed(*words):
         script = '. "$0"; COMP_WORDS=(calrun "$@"); COMP_CWORD=$#; _calrun calrun; echo "${COMPREPLY[*]}"'
-        return set(shell.output("bash", "-c", script, prefix / "share/bash-completion/completions/calrun", *words).split())
+        return set(shell.output("bash", "-c", script, prefix / "share/bash-completion/completions/calrun",
+                                *words).split())
 
     assert completed("--") == completed("--group", "a", "-") == flags_of(shell)
     assert completed("--priority", "") == completed("--priority", "=") == {"low", "normal", "high"}

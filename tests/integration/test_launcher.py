@@ -199,7 +199,8 @@ def test_the_libraries_export_only_the_api_and_the_fronts_need_only_libc():
 
     prefixes = {"opencl": "cl", "cuda": "cu", "level_zero": "ze"}
     fronts = {api: front for api in prefixes if (front := BUILD / f"lib/calrun/libcalrun_{api}.so").exists()}
-    assert set(exports(BUILD / "lib/calrun/libcalrun_shim.so")) == {f"calrun_{api}_table" for api in [*fronts, "options"]}
+    assert set(exports(BUILD / "lib/calrun/libcalrun_shim.so")) == {f"calrun_{api}_table"
+                                                                    for api in [*fronts, "options"]}
     if "level_zero" in fronts:
         assert not any("ProcAddrTable" in name for name in exports(fronts["level_zero"]))
     for api, front in fronts.items():

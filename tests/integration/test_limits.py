@@ -18,7 +18,8 @@ DROPS = {
     "name-unknown-segment": "unknown segment", "shrink-shared-file": "unsealed", "withhold-segment": "did not arrive",
     "flood-socket": "nobody asked for",
 }
-OPENCL_DROPS = {"name-neighbours-object": "does not have", "reuse-name": "is taken", "use-released-name": "does not have"}
+OPENCL_DROPS = {"name-neighbours-object": "does not have", "reuse-name": "is taken",
+                "use-released-name": "does not have"}
 
 
 @on_every_api
@@ -38,7 +39,8 @@ def test_a_client_that_breaks_the_protocol_is_dropped_alone_and_told_why(shell, 
 
 @on(LEVEL_ZERO)
 def test_a_copy_that_runs_past_its_memory_fails_and_moves_nothing(shell, service, api):
-    client = api.started(shell).do("(memory := on_device(9 << 20))", "(bytes_ := ctypes.create_string_buffer(b'x' * (10 << 20))) and 0")
+    client = api.started(shell).do("(memory := on_device(9 << 20))",
+                                   "(bytes_ := ctypes.create_string_buffer(b'x' * (10 << 20))) and 0")
     overrun = "ze('CommandListAppendMemoryCopy', commands := new_list(), bytes_, memory, (9 << 20) + 1, 0, 0, 0)"
     assert client(overrun) == "error 0x78000004"
     assert client("submit(commands) or wait() or set(bytes_.value)") == {ord("x")}

@@ -27,7 +27,8 @@ def test_a_workloads_processes_share_its_limit_across_workers_and_others_are_not
     api.started(shell, LIMITED | ELSEWHERE).do(f"on_device({64 * MIB})")
     first.do("free(held)")
     second.do(f"on_device({40 * MIB})")
-    assert [status_of(shell, first)[field] for field in ("memory", "workload_memory", "memory_limit")] == [0, 64 * MIB, 64 * MIB]
+    assert [status_of(shell, first)[field] for field in ("memory", "workload_memory", "memory_limit")] == [0, 64 * MIB,
+                                                                                                           64 * MIB]
     assert second.finish() == ("", "")
     first.do(f"on_device({64 * MIB})")
 
@@ -81,14 +82,16 @@ def test_the_flag_binds_descendants_and_nested_calruns(shell):
     output = shell.output("calrun", "--memory-limit", "1.5 GiB", "sh", "-c",
                           "echo $CAL_INTERNAL_ACCOUNT; calrun printenv CAL_INTERNAL_ACCOUNT; calrun clinfo --raw")
     outer, inner, *lines = output.splitlines()
-    assert outer == inner != "" and [line.split()[-1] for line in lines if "CL_DEVICE_GLOBAL_MEM_SIZE" in line] == [str(1536 * MIB)]
+    assert outer == inner != ""
+    assert [line.split()[-1] for line in lines if "CL_DEVICE_GLOBAL_MEM_SIZE" in line] == [str(1536 * MIB)]
 
 
 @on_every_api
 @pytest.mark.parametrize("cache, hits", [(None, 1), ("0", 0), ("512K", 0)])
 def test_freed_memory_is_used_again_unless_the_cache_is_off_or_too_small(shell, service, api, cache, hits):
     client = api.started(shell, {"CAL_MEMORY_CACHE": cache})
-    assert client(f"free(on_device({MIB})) or upload(again := on_device({MIB}), b'new') or download(again, 3)") == b"new"
+    reuse = f"free(on_device({MIB})) or upload(again := on_device({MIB}), b'new') or download(again, 3)"
+    assert client(reuse) == b"new"
     assert status_of(shell, client)["memory_cache_hits"] == hits
 
 
@@ -161,7 +164,8 @@ def test_waiting_says_for_what_and_ends_when_there_is_room_that_nobody_else_has_
     env = {"CAL_TEST_CUDA_DEVICES": 1, "CAL_TEST_ZE_CARDS": 1, "CAL_TEST_ZE_TILES": 1}
     holder = api.started(shell, env)
     holder.do(f"(held := on_device({holder('total_memory()') * 2 // 5}))")
-    waiters = [api.console(shell, env | {"CAL_USE_GPU": "wait", "CAL_MEMORY_LIMIT": "75%", "CAL_INTERNAL_ACCOUNT": name}) for name in "ab"]
+    waiters = [api.console(shell, env | {"CAL_USE_GPU": "wait", "CAL_MEMORY_LIMIT": "75%",
+                                         "CAL_INTERNAL_ACCOUNT": name}) for name in "ab"]
     waiters[0].send("start() or computes()")
     assert "waiting for a GPU with" in waiters[0].error_line()
     holder.do("free(held)")

@@ -38,11 +38,13 @@ def test_the_status_says_who_uses_the_device_and_how_much(shell, service, api):
     assert (after["rank"], after["priority"], after["devices"], after["memory_limit"]) == (3, "high", [0], None)
     assert [status_of(shell, idle)[field] for field in ("rank", "memory", "launches")] == [None, 0, 0]
     assert service.worker()["devices"][0]["memory_held"] == after["memory"]
-    assert re.search(rf"{busy.process.pid} +3 +high +0 +4.9 KiB +25 .*{api.program}", shell.output("calrun", "--status"))
+    assert re.search(rf"{busy.process.pid} +3 +high +0 +4.9 KiB +25 .*{api.program}",
+                     shell.output("calrun", "--status"))
 
 
 def test_the_status_says_why_workers_are_separate_and_counts_program_cache_hits(shell, service):
-    clients = [OPENCL.started(shell, env).do("on_device(4)") for env in ({}, {}, {"CAL_GROUP": "g"}, {"POCL_AFFINITY": 0})]
+    clients = [OPENCL.started(shell, env).do("on_device(4)")
+               for env in ({}, {}, {"CAL_GROUP": "g"}, {"POCL_AFFINITY": 0})]
     assert [status_of(shell, client)["program_cache_hits"] for client in clients] == [0, 1, 0, 0]
     assert {tuple(worker["separate_by"]) for worker in shell.status()["workers"]} == {("POCL_AFFINITY", "group")}
 
@@ -80,19 +82,22 @@ def test_the_live_view_fits_a_real_terminal_shows_rates_and_leaves_it_as_it_was(
     eventually(lambda: re.fullmatch(r"calrun service.*\nworker.*\nand \d more lines\n", screen()))
     tmux("resize-window", "-x", "200", "-y", "10")
     tmux("send-keys", "q")
-    before, status, after = eventually(lambda: len(lines := tmux("capture-pane", "-pJS", "-").strip().splitlines()) == 3 and lines)
+    before, status, after = eventually(lambda: len(lines := tmux("capture-pane", "-pJS", "-").strip().splitlines()) == 3
+                                       and lines)
     assert (status.strip(), before.strip()) == ("status 0", after.strip())
     assert "needs a terminal" in shell.run("calrun", "--top").stderr
 
 
 def events_in(path):
     events = json.loads(path.read_text())["traceEvents"]
-    return {event["pid"]: event["args"]["name"] for event in events if event["ph"] == "M"}, [event for event in events if event["ph"] == "X"]
+    return {event["pid"]: event["args"]["name"] for event in events if event["ph"] == "M"}, [event for event in events
+                                                                                             if event["ph"] == "X"]
 
 
 @on_every_api
 def test_the_trace_and_summary_have_every_call_also_of_a_program_that_is_killed(shell, api):
-    client = api.started(shell, api.forwarded | dict.fromkeys(api.bare), prefix=("calrun", "--trace", "trace", "--summary"))
+    client = api.started(shell, api.forwarded | dict.fromkeys(api.bare),
+                         prefix=("calrun", "--trace", "trace", "--summary"))
     pid = client.do("(pair := counter()) and 0", "[pair[0]() for _ in range(5000)]", "pair[1]()")("os.getpid()")
     client.send("os.kill(os.getpid(), 9)")
     output, summary = client.finish()
@@ -102,7 +107,8 @@ def test_the_trace_and_summary_have_every_call_also_of_a_program_that_is_killed(
     assert (list(tracks), len(launches), ["args" in call for call in launches[:2]]) == ([pid], 5000, [True, False])
     assert all(first["ts"] + first["dur"] <= second["ts"] + 1e-3 for first, second in zip(launches, launches[1:]))
     costliest, round_trips = summary.split("forced a round trip")
-    assert f"{len(calls)} call(s) in 1 process" in costliest and re.search(rf" 5000 +\S+ +[12] +{LAUNCH[api.name]}\n", costliest)
+    assert f"{len(calls)} call(s) in 1 process" in costliest
+    assert re.search(rf" 5000 +\S+ +[12] +{LAUNCH[api.name]}\n", costliest)
     assert all(int(line.split()[3]) > 0 for line in round_trips.splitlines()[2:])
     shell.await_nothing_left()
 
@@ -125,13 +131,15 @@ def test_one_rank_can_be_traced_while_the_summary_covers_all(shell):
 def test_a_traced_command_keeps_its_status_and_gets_signals_and_a_bad_file_stops_it(shell):
     assert shell.run("calrun", "--trace", "trace", "sh", "-c", "exit 7").returncode == 7
     assert events_in(shell.directory / "trace") == ({}, [])
-    job = shell.start("calrun", "--summary", "sh", "-c", "trap 'exit 9' TERM; echo ready; while sleep 0.05; do :; done", stderr=subprocess.DEVNULL)
+    job = shell.start("calrun", "--summary", "sh", "-c", "trap 'exit 9' TERM; echo ready; while sleep 0.05; do :; done",
+                      stderr=subprocess.DEVNULL)
     read_line(job)
     job.terminate()
     assert job.wait(PATIENCE) == 9
     for file, output in [("missing/trace", ""), ("/dev/full", "ran\n")]:
         result = shell.run("calrun", "--trace", file, "echo", "ran")
-        assert (result.returncode, result.stdout) == (125, output) and f"cannot write the trace to {file}" in result.stderr
+        assert (result.returncode, result.stdout) == (125, output)
+        assert f"cannot write the trace to {file}" in result.stderr
 
 
 @on_every_api
@@ -140,7 +148,8 @@ def test_at_info_level_one_line_of_a_worker_describes_its_device(shell, api):
     for _ in range(2):
         api.started(shell).do("computes()").finish()
     shell.output("calrun", "-q")
-    assert len(re.findall(r"worker \d+ uses .+: compute mode default, \S+ .iB of \S+ GiB free", service.process.communicate()[1])) == 1
+    assert len(re.findall(r"worker \d+ uses .+: compute mode default, \S+ .iB of \S+ GiB free",
+                          service.process.communicate()[1])) == 1
 
 
 def section_of(report, api):
@@ -156,9 +165,12 @@ def test_the_doctor_runs_a_kernel_through_each_api_that_is_present(shell, api):
 
 
 @pytest.mark.parametrize("env, advice", [
-    ({"OCL_ICD_VENDORS": "/nonexistent"}, "pocl-opencl-icd"), ({"CAL_RUNTIME_OPTIONS": "{"}, "PROBLEM  CAL_RUNTIME_OPTIONS"),
-    pytest.param({"CAL_CUDA_DRIVER": "/nonexistent.so"}, "PROBLEM  to use it, install NVIDIA's driver", marks=needs_cuda),
-    pytest.param(CUDA.forwarded | {"CAL_TEST_CUDA_FAIL": "cuLaunchKernelEx:1:701"}, "cuLaunchKernel fails with error 701", marks=needs_cuda),
+    ({"OCL_ICD_VENDORS": "/nonexistent"}, "pocl-opencl-icd"),
+    ({"CAL_RUNTIME_OPTIONS": "{"}, "PROBLEM  CAL_RUNTIME_OPTIONS"),
+    pytest.param({"CAL_CUDA_DRIVER": "/nonexistent.so"}, "PROBLEM  to use it, install NVIDIA's driver",
+                 marks=needs_cuda),
+    pytest.param(CUDA.forwarded | {"CAL_TEST_CUDA_FAIL": "cuLaunchKernelEx:1:701"},
+                 "cuLaunchKernel fails with error 701", marks=needs_cuda),
 ])
 def test_the_doctor_says_what_is_wrong_and_fails(shell, env, advice):
     result = shell.run("calrun", "--doctor", env=env)
@@ -167,7 +179,8 @@ def test_the_doctor_says_what_is_wrong_and_fails(shell, env, advice):
 
 @on(CUDA)
 def test_the_doctor_names_the_compute_mode_and_low_limits(shell, api, tmp_path):
-    report = shell.output("prlimit", "--nofile=512", "calrun", "--doctor", env=api.forwarded | {"CAL_TEST_CUDA_EXCLUSIVE": tmp_path})
+    report = shell.output("prlimit", "--nofile=512", "calrun", "--doctor",
+                          env=api.forwarded | {"CAL_TEST_CUDA_EXCLUSIVE": tmp_path})
     assert "compute mode exclusive-process" in report and "open files: 512; each client takes three" in report
 
 
@@ -188,5 +201,6 @@ def test_a_worker_built_with_nvtx_names_a_range_for_each_command_by_client(shell
     env = api.forwarded | dict.fromkeys(api.bare) | {"NVTX_INJECTION64_PATH": BUILD / "tests/libnvtx_listener.so"}
     client = api.started(shell, env, prefix=("bin/calrun",)).do("computes()")
     lines = client.finish()[1].splitlines()
-    assert all(line.startswith(f"begin client {client.process.pid} ") for line in lines[::2]) and set(lines[1::2]) == {"end"}
+    assert all(line.startswith(f"begin client {client.process.pid} ") for line in lines[::2])
+    assert set(lines[1::2]) == {"end"}
     assert any("Launch" in line for line in lines)

@@ -40,7 +40,8 @@ def waiting(shell, api, env):
 
 @on_every_api
 def test_a_flood_of_low_priority_gets_few_turns_beside_one_of_high_and_loses_nothing(shell, service, api):
-    low, high = (api.started(shell, {"CAL_PRIORITY": priority}).do("(pair := counter()) and (sent := []) or 0") for priority in ("low", "high"))
+    low, high = (api.started(shell, {"CAL_PRIORITY": priority}).do("(pair := counter()) and (sent := []) or 0")
+                 for priority in ("low", "high"))
     flood = "in_background(lambda: [sent.append(pair[0]()) for _ in iter(lambda: len(sent) < goal, False)])"
     high.do("(goal := 1 << 30)", flood)
     eventually(lambda: status_of(shell, high)["launches"] > 1000)
@@ -65,7 +66,8 @@ def test_polling_never_sleeps_and_still_notices_a_lost_service(shell, service, a
 
 @on_every_api
 @pytest.mark.parametrize("values", [{"target.syncMethod": "polling", "target.syncPollPeriodUs": 500},
-                                    {"target.syncMethod": "interrupt", "target.exceptionPollPeriodUs": "500"}], ids=["pause", "fault"])
+                                    {"target.syncMethod": "interrupt", "target.exceptionPollPeriodUs": "500"}],
+                         ids=["pause", "fault"])
 def test_the_periods_set_how_often_a_wait_wakes(shell, service, api, values):
     often, seldom = waiting(shell, api, options(values)), waiting(shell, api, options({"target.syncMethod": "hybrid"}))
     before = sleeps_of(often), sleeps_of(seldom)
@@ -76,7 +78,8 @@ def test_the_periods_set_how_often_a_wait_wakes(shell, service, api, values):
 @on(OPENCL)
 def test_an_interrupt_wait_never_spins_and_a_hybrid_one_always_does(shell, api):
     def yields(method):
-        shell.output("calrun", "strace", "-o", "calls", "-e", "trace=sched_yield", "vector-add", env=options({"target.syncMethod": method}))
+        shell.output("calrun", "strace", "-o", "calls", "-e", "trace=sched_yield", "vector-add",
+                     env=options({"target.syncMethod": method}))
         return (shell.directory / "calls").read_text().count("sched_yield")
 
     assert yields("interrupt") == 0 < yields("hybrid")
@@ -92,7 +95,8 @@ def test_a_wait_past_the_time_out_fails_and_says_why(shell, service, api):
 
 
 @on(OPENCL, CUDA)
-@pytest.mark.parametrize("env, threads", [({}, 1), (pool("dedicated", 3), 3), (pool("dedicated", "auto"), len(os.sched_getaffinity(0)))],
+@pytest.mark.parametrize("env, threads", [({}, 1), (pool("dedicated", 3), 3),
+                                          (pool("dedicated", "auto"), len(os.sched_getaffinity(0)))],
                          ids=["single", "three", "auto"])
 def test_as_many_callbacks_run_at_once_as_there_are_threads(shell, service, api, env, threads):
     client = api.started(shell, env).do("(inside := []) or (go := threading.Event()) and 0",
@@ -109,7 +113,8 @@ def test_a_waiting_thread_helps_a_collaborative_pool(shell, service, api):
     client = api.started(shell, pool("collaborative", 1)).do(
         "(ran := []) or (go := threading.Event()) and 0", "soon(lambda: ran.append('first') or go.wait())")
     eventually(lambda: client("ran"))
-    client.do("(release := hold()) and 0", "soon(lambda: ran.append(threading.get_native_id()) or release() or go.set())", "wait()")
+    client.do("(release := hold()) and 0",
+              "soon(lambda: ran.append(threading.get_native_id()) or release() or go.set())", "wait()")
     assert client("ran") == ["first", client.process.pid]
 
 
@@ -117,7 +122,8 @@ def test_a_waiting_thread_helps_a_collaborative_pool(shell, service, api):
 @pytest.mark.parametrize("is_aware", [False, True])
 def test_a_numa_aware_pool_runs_on_its_nodes_cores(shell, service, api, is_aware):
     own = {min(os.sched_getaffinity(0))}
-    nodes = [{int(core.name[3:]) for core in node.glob("cpu[0-9]*")} for node in Path("/sys/devices/system/node").glob("node[0-9]*")]
+    nodes = [{int(core.name[3:]) for core in node.glob("cpu[0-9]*")}
+             for node in Path("/sys/devices/system/node").glob("node[0-9]*")]
     if not nodes or own in nodes:
         pytest.skip("no NUMA node has two cores")
     client = api.started(shell, pool("dedicated", 1, **{"streamCallbacks.numaAware": is_aware}))
@@ -161,7 +167,8 @@ int main(int count, char** words) {
 
 
 def test_the_variable_overrides_the_call_and_the_call_the_file(shell):
-    shell.output("cc", "-xc", "-std=c89", "-pedantic", "-Wall", "-Werror", "-Dinline=", f"-I{SOURCE}/shim/include", "-", "-o", "set", input=PROGRAM)
+    shell.output("cc", "-xc", "-std=c89", "-pedantic", "-Wall", "-Werror", "-Dinline=", f"-I{SOURCE}/shim/include", "-",
+                 "-o", "set", input=PROGRAM)
     (shell.directory / "file").write_text(pool("dedicated", 2)["CAL_RUNTIME_OPTIONS"])
     # Only a pool takes threads, so the verdict shows which mode has won.
     calls = ['{"streamCallbacks.numWorkerThreads": 4}', '{"streamCallbacks.multiThreadMode": "singleThread"}', "{"]
@@ -175,7 +182,8 @@ def test_the_variable_overrides_the_call_and_the_call_the_file(shell):
 CLEAN = '{\n  "target.syncMethod": "polling",\n  "target.syncPollPeriodUs": 5\n}'
 
 
-@pytest.mark.parametrize("text", [CLEAN, "\ufeff" + CLEAN, CLEAN.replace("\n", "\r\n"), CLEAN + "\n\n \n", CLEAN.replace("5", '" 5" // typed')])
+@pytest.mark.parametrize("text", [CLEAN, "\ufeff" + CLEAN, CLEAN.replace("\n", "\r\n"), CLEAN + "\n\n \n",
+                                  CLEAN.replace("5", '" 5" // typed')])
 def test_an_options_file_reads_the_same_however_it_was_saved(shell, text):
     (shell.directory / "file").write_bytes(text.encode())
     read = shell.output("calrun", "--options", "file", "printenv", "CAL_INTERNAL_OPTIONS")
@@ -183,11 +191,13 @@ def test_an_options_file_reads_the_same_however_it_was_saved(shell, text):
 
 
 @pytest.mark.parametrize("contents, cause", [
-    (CLEAN.replace("5", "5,").encode(), "line 4, column 1"), (CLEAN.encode("utf-16"), "not UTF-8"), (b"[]", "not a JSON object"),
+    (CLEAN.replace("5", "5,").encode(), "line 4, column 1"), (CLEAN.encode("utf-16"), "not UTF-8"),
+    (b"[]", "not a JSON object"),
     (b"", "line 1, column 1"), (b'{"target.synMethod": 1}', "nearest is target.syncMethod"),
     (b'{"target.syncMethod": "fast"}', "polling, hybrid"), (b'{"target.hostSyncTimeout": -1}', "seconds"),
     (b'{"target": {"syncMethod": "polling"}}', "must be one value"), (b'{"a": 1, "a": 2}', "given twice"),
-    (b'{"streamCallbacks.numWorkerThreads": 2}', "must be 0"), (b'{"streamCallbacks.numaAware": true}', "needs"), (None, "No such file"),
+    (b'{"streamCallbacks.numWorkerThreads": 2}', "must be 0"), (b'{"streamCallbacks.numaAware": true}', "needs"),
+    (None, "No such file"),
 ])
 def test_a_bad_options_file_stops_the_command_and_names_the_cause(shell, contents, cause):
     if contents is not None:
@@ -203,7 +213,8 @@ def test_a_bad_variable_in_a_joined_shell_fails_the_first_call(shell, service, a
 
 
 @pytest.mark.parametrize("flag, value", [("--memory-limit", "4"), ("--memory-limit", "101%"), ("--memory-limit", "4X"),
-                                         ("--memory-limit", ""), ("--priority", "top"), ("--use-gpu", "maybe"), ("--device", "0")])
+                                         ("--memory-limit", ""), ("--priority", "top"), ("--use-gpu", "maybe"),
+                                         ("--device", "0")])
 def test_a_bad_value_of_a_flag_is_named(shell, flag, value):
     result = shell.run("calrun", flag, value, "true")
     assert result.returncode == 125 and f"{flag} '{value}' is not valid; it takes" in result.stderr
@@ -214,7 +225,8 @@ def test_a_bad_value_of_a_flag_is_named(shell, flag, value):
 def test_staged_copies_keep_their_order_on_either_stream(shell, service, api, tmp_path, dedicated):
     report = tmp_path / "report"
     client = api.started(shell, {"CAL_DEDICATED_STREAMS": dedicated, "CAL_TEST_CUDA_REPORT": report})
-    client.do("(memory := on_device(3 << 20))", "upload(memory, b'a' * (1 << 20))", "wait()", "(release := hold()) and 0",
+    client.do("(memory := on_device(3 << 20))", "upload(memory, b'a' * (1 << 20))", "wait()",
+              "(release := hold()) and 0",
               "cu('MemsetD8Async', memory, ord('b'), 3 << 20, 0)", "threading.Timer(0.1, release).start()")
     assert client("set(download(memory, 3 << 20))") == {ord("b")}
     assert len({stream for _, stream in reported(report, "copy-on")}) == 1 + int(dedicated)
@@ -227,5 +239,6 @@ def test_a_dedicated_stream_is_ordered_on_the_host_or_on_the_device(shell, servi
     client.do("(memory := on_device(2 << 20))", "upload(memory, bytes(2 << 20))", "wait()", "(release := hold()) and 0")
     before = status_of(shell, client)
     client.send("cu('MemcpyHtoDAsync_v2', memory, bytes(2 << 20), 2 << 20, 0)")
-    grown = eventually(lambda: {key for key in ("waits", "bytes_moved") if status_of(shell, client)[key] != before[key]})
+    grown = eventually(lambda: {key for key in ("waits", "bytes_moved")
+                                if status_of(shell, client)[key] != before[key]})
     assert grown == {"waits" if is_on_host else "bytes_moved"}

@@ -103,7 +103,8 @@ def clblast_tests() -> Iterator[Test]:
 
 def read_pocl(output: str, status: int) -> Outcomes:
     # Several are judged by what their kernels and callbacks print.
-    printed = "|".join(re.findall(r"^(?:[ABC]|Hello|World|function \d|\w+ include|.*callback.*)$", output, re.MULTILINE))
+    printed = "|".join(re.findall(r"^(?:[ABC]|Hello|World|function \d|\w+ include|.*callback.*)$", output,
+                                  re.MULTILINE))
     return {"": {0: "pass", 77: "skip"}.get(status, "fail"), "output": printed}
 
 

@@ -24,7 +24,8 @@ struct Tenants : ::testing::Test {
   size_t fences_in_a_flood(Tenant& tenant) {
     size_t fences = 0;
     tenant.record.running = 1;
-    for (int launch = 0; launch < 1000; ++launch) tenant.turns.before_launch(device.contention, [&] { return ++fences, [] { return true; }; });
+    for (int launch = 0; launch < 1000; ++launch)
+      tenant.turns.before_launch(device.contention, [&] { return ++fences, [] { return true; }; });
     return fences;
   }
 
@@ -50,7 +51,8 @@ TEST_F(Tenants, AFenceThatIsNeverPassedHoldsAClientUpOnlyOnce) {
   fences_in_a_flood(*rival);
   size_t fences = 0;
   held->record.running = 1;
-  for (int launch = 0; launch < 10000; ++launch) held->turns.before_launch(device.contention, [&] { return ++fences, [] { return false; }; });
+  for (int launch = 0; launch < 10000; ++launch)
+    held->turns.before_launch(device.contention, [&] { return ++fences, [] { return false; }; });
   EXPECT_EQ(fences, 2U);
 }
 
