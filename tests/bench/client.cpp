@@ -23,6 +23,17 @@ class OpenClDevice : Compute {
     ok(clEnqueueReadBuffer(queue, buffer_, CL_TRUE, 0, sizeof value, &value, 0, nullptr, nullptr));
   }
 
+  void launch_long() {
+    if (unordered_ == nullptr) {
+      unordered_ = make_queue(CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE);
+      spin_ = make_kernel("spin");
+      set_arguments(spin_, make_buffer(sizeof(int)), 100000);
+    }
+    const size_t one = 1;
+    ok(clEnqueueNDRangeKernel(unordered_, spin_, 1, nullptr, &one, nullptr, 0, nullptr, nullptr));
+  }
+  void finish_long() { ok(clFinish(unordered_)); }
+
   cl_mem make_large() { return make_buffer(bench::kLargeSize); }
   void write_large(cl_mem large, const int* from) {
     ok(clEnqueueWriteBuffer(queue, large, CL_TRUE, 0, bench::kLargeSize, from, 0, nullptr, nullptr));
@@ -35,6 +46,8 @@ class OpenClDevice : Compute {
   cl_mem buffer_ = make_buffer(bench::rising(bench::kItems));
   cl_kernel add_ = make_kernel("add");
   int launches_ = 0;
+  cl_command_queue unordered_ = nullptr;
+  cl_kernel spin_ = nullptr;
 };
 
 }  // namespace

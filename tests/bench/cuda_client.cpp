@@ -13,6 +13,8 @@ class CudaDevice {
     return 1;
   }
   void finish() { ok(cuStreamSynchronize(nullptr)); }
+  void launch_again() { add(); }
+  void wait() { finish(); }
   Ints read_items(size_t count) const { return fetch(buffer_.address(), count); }
   void read_first() {
     int value = 0;

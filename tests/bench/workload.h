@@ -1,15 +1,15 @@
 #pragma once
 
-// What the benchmark's program does, for any API: CLIENT calls | once | rank | throughput
-// `calls` prints a name and a median in microseconds on each line. run.py times the others from outside.
+// What the benchmark's program does, for any API: CLIENT once | rank | calls | throughput | flood | probe | layer
 
-#include <algorithm>
-#include <chrono>
-#include <cstdio>
+#include <poll.h>
+#include <unistd.h>
+
 #include <numeric>
 #include <stdexcept>
-#include <string>
-#include <vector>
+#include <thread>
+
+#include "tests/bench/timing.h"
 
 namespace calrun::bench {
 
@@ -24,48 +24,27 @@ inline std::vector<int> rising(size_t count, int first = 0) {
   return values;
 }
 
-template <class Work>
-double microseconds_of(const Work& work) {
-  const auto start = std::chrono::steady_clock::now();
-  work();
-  return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
-}
-
-// The first tenth of the samples only warm up.
-template <class Sample>
-void report_median(const char* name, size_t count, const Sample& sample) {
-  std::vector<double> samples(count);
-  for (size_t i = 0; i < count / 10 + 1; ++i) sample();
-  std::generate(samples.begin(), samples.end(), sample);
-  std::sort(samples.begin(), samples.end());
-  std::printf("%s %.4f\n", name, samples[count / 2]);
-}
-
 // A Device starts with rising(kItems) in a buffer. Its add() queues a kernel and returns what that adds to each item.
 // Where the API records work, its replay() runs one recorded launch, waits for it, and returns the same.
+// It may have launch_long() and finish_long(), for kernels that take their time and may overlap; and launch_again() and
+// wait(), which are one call of the API each.
 template <class Device>
 class Workload {
  public:
   void run(const std::string& mode) {
+    if (mode == "layer") return time_layer();
     if (mode == "calls") time_calls();
     if (mode == "throughput") launch_when_told();
+    if (mode == "flood" || mode == "probe") contend(mode == "flood");
     for (int batch = 0; mode == "rank" && batch < 500; ++batch) launch_and_finish(kBatch);
     launch_many(1);
     if (device_.read_items(kItems) != rising(kItems, total_)) throw std::runtime_error("wrong result");
-    if (mode == "rank") {
-      // Stays until its memory has been measured.
-      say("done");
-      std::getchar();
-    }
+    if (mode != "once") say_and_wait("done");
   }
 
  private:
   static constexpr int kBatch = 20;
-
-  static void say(const std::string& line) {
-    std::puts(line.c_str());
-    std::fflush(stdout);
-  }
+  static constexpr int kBurst = 500;
 
   void launch_many(int count) {
     for (int i = 0; i < count; ++i) total_ += device_.add();
@@ -82,35 +61,72 @@ class Workload {
     }
   }
 
-  // Reads a number of seconds, launches for that long, and answers with the count, until its input ends.
+  // Reads a time on the monotonic clock, launches until then, and answers with the count. At 0, it says how long each
+  // batch took.
   void launch_when_told() {
     launch_and_finish(kBatch);
     say("ready");
-    for (double seconds = 0; std::scanf("%lf", &seconds) == 1;) {
-      const auto end = std::chrono::steady_clock::now() + std::chrono::duration<double>(seconds);
-      int count = 0;
-      for (; count == 0 || std::chrono::steady_clock::now() < end; count += kBatch) launch_and_finish(kBatch);
-      say(std::to_string(count));
+    std::vector<double> batches;
+    for (double seconds = 0; std::scanf("%lf", &seconds) == 1 && seconds != 0;) {
+      const std::chrono::duration<double> end(seconds);
+      const size_t before = batches.size();
+      while (batches.size() == before || std::chrono::steady_clock::now().time_since_epoch() < end)
+        batches.push_back(microseconds_of([&] { launch_and_finish(kBatch); }));
+      say(std::to_string((batches.size() - before) * kBatch));
+    }
+    for (const double batch : batches) std::printf("%.1f ", batch);
+    say("");
+  }
+
+  // A flood goes on until the input ends.
+  void contend(bool floods) {
+    if constexpr (requires { device_.launch_long(); }) {
+      const auto run_long = [&](int count) {
+        for (int i = 0; i < count; ++i) device_.launch_long();
+        device_.finish_long();
+      };
+      if (!floods) {
+        return report("probe", 300, 1, [&] {
+          std::this_thread::sleep_for(std::chrono::milliseconds(1));
+          return microseconds_of([&] { run_long(1); });
+        });
+      }
+      run_long(1);
+      say("ready");
+      for (pollfd input{STDIN_FILENO, POLLIN, 0}; poll(&input, 1, 0) == 0;) run_long(10000);
     }
   }
 
+  // For a driver that does nothing, so there is no result to check.
+  void time_layer() {
+    if constexpr (requires { device_.launch_again(); }) {
+      report("posted", 2000, kBurst, [&] {
+        const double time = microseconds_of([&] {
+          for (int i = 0; i < kBurst; ++i) device_.launch_again();
+        });
+        device_.wait();
+        return time;
+      });
+      report("waited", 100000, 1, [&] { return microseconds_of([&] { device_.wait(); }); });
+    }
+    say("done");
+  }
+
   void time_calls() {
-    report_median("launch_and_wait", 4000, [&] { return microseconds_of([&] { launch_and_wait(); }); });
-    report_median("enqueue", 40, [&] {
-      constexpr int kBurst = 500;
+    report("launch_and_wait", 10000, 1, [&] { return microseconds_of([&] { launch_and_wait(); }); });
+    report("enqueue", 200, kBurst, [&] {
       const double time = microseconds_of([&] { launch_many(kBurst); });
       device_.finish();
-      return time / kBurst;
+      return time;
     });
-    report_median("stream", 20, [&] { return microseconds_of([&] { launch_and_finish(kStream); }) / kStream; });
-    report_median("small_read", 4000, [&] { return microseconds_of([&] { device_.read_first(); }); });
+    report("stream", 100, kStream, [&] { return microseconds_of([&] { launch_and_finish(kStream); }); });
+    report("small_read", 10000, 1, [&] { return microseconds_of([&] { device_.read_first(); }); });
 
     const std::vector<int> source = rising(kLargeSize / sizeof(int));
     std::vector<int> target(source.size());
     const auto large = device_.make_large();
-    report_median("large_write", 15,
-                  [&] { return microseconds_of([&] { device_.write_large(large, source.data()); }); });
-    report_median("large_read", 15, [&] { return microseconds_of([&] { device_.read_large(large, target.data()); }); });
+    report("large_write", 15, 1, [&] { return microseconds_of([&] { device_.write_large(large, source.data()); }); });
+    report("large_read", 15, 1, [&] { return microseconds_of([&] { device_.read_large(large, target.data()); }); });
     if (source != target) throw std::runtime_error("a large transfer went wrong");
   }
 

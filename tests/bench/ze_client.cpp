@@ -34,6 +34,8 @@ class LevelZeroDevice : Compute {
     execute_and_wait(recorded_);
     return 1;
   }
+  void launch_again() { append_launch(list, increment_, {1, 1, 1}); }
+  void wait() { ok(zeCommandQueueSynchronize(queue, kForever)); }
   Ints read_items(size_t count) {
     finish();
     Ints all(used_slots_ * bench::kItems);

@@ -9,7 +9,9 @@ import time
 from dataclasses import dataclass, field
 from typing import Sequence
 
-from bench import run as bench
+from bench import measure as measuring
+from bench.apis import APIS, Api
+from bench.report import ROWS
 
 from . import markdown
 from .mps import private_mps
@@ -17,6 +19,7 @@ from .outcome import Outcome, Skip, judge
 from .processes import Ended
 from .trial import BARE, FORWARDED, Trial
 
+CLIENT_COUNTS = (1, 4, 8, 16)
 # The number of clients, the goal, and the least ratio to the bare throughput that meets it.
 GOALS = [(8, "8 clients get at least 3 times the bare throughput", 3), (1, "One client loses at most 5%", 0.95)]
 
@@ -36,9 +39,9 @@ class Column:
         return self.failure.description if self.failure else "results are right"
 
 
-def measure(trial: Trial, api: bench.Api, side: str, counts: Sequence[int], **variables: str) -> Column:
+def measure(trial: Trial, api: Api, side: str, counts: Sequence[int], **variables: str) -> Column:
     """Each count has a command of its own, so a failure keeps the figures before it."""
-    command = [sys.executable, bench.__file__, "--client", trial.host.program(api.client), "--measure"]
+    command = [sys.executable, measuring.__file__, trial.host.program(api.client)]
     is_rehearsal = trial.host.is_rehearsal
     parts = [["throughput", "--counts", str(count), "--seconds", "0.1" if is_rehearsal else "2"] for count in counts]
     deadline = time.monotonic() + trial.seconds
@@ -52,7 +55,7 @@ def measure(trial: Trial, api: bench.Api, side: str, counts: Sequence[int], **va
     return column
 
 
-def measure_mps(trial: Trial, api: bench.Api, counts: Sequence[int]) -> Column:
+def measure_mps(trial: Trial, api: Api, counts: Sequence[int]) -> Column:
     with private_mps(trial.host) as mps:
         column = measure(trial, api, "mps", counts, **mps.variables)
         if not column.failure and not mps.has_served():
@@ -60,7 +63,7 @@ def measure_mps(trial: Trial, api: bench.Api, counts: Sequence[int]) -> Column:
         return column
 
 
-def tables(api: bench.Api, columns: dict[str, Column]) -> list[str]:
+def tables(api: Api, columns: dict[str, Column]) -> list[str]:
     def cell(value: float | None, bare: float | None, form: str) -> str:
         return "—" if value is None else format(value, form) + (f" ({value / bare:.2f}×)" if bare else "")
 
@@ -68,9 +71,9 @@ def tables(api: bench.Api, columns: dict[str, Column]) -> list[str]:
         return [cell(value, values[0] if index else None, form) for index, value in enumerate(values)]
 
     rates = [[str(count), *cells([column.rate(count) for column in columns.values()], ",.0f")]
-             for count in bench.CLIENT_COUNTS]
+             for count in CLIENT_COUNTS]
     calls = [[title.format(api=api), *cells([column.figures.get(name) for column in columns.values()], ",.2f")]
-             for name, title, _, _ in bench.ROWS if name in columns["Bare"].figures and not name.startswith("shared")]
+             for name, title, _, _ in ROWS if name in columns["Bare"].figures and not name.startswith("shared")]
     blocks = ["Launches a second, of all clients together:", markdown.table(["Clients", *columns], rates)]
     return blocks + ([markdown.table(["One client, in µs", *columns], calls)] if calls else [])
 
@@ -89,11 +92,11 @@ def goals(bare: Column, forwarded: Column) -> list[str]:
 @dataclass(frozen=True)
 class Benchmark:
     api: str
-    rehearsed: tuple[int, ...] = bench.CLIENT_COUNTS  # The numbers of clients in a rehearsal
+    rehearsed: tuple[int, ...] = CLIENT_COUNTS  # The numbers of clients in a rehearsal
 
     def __call__(self, trial: Trial) -> Outcome:
-        api = bench.APIS[self.api]
-        counts = self.rehearsed if trial.host.is_rehearsal else bench.CLIENT_COUNTS
+        api = APIS[self.api]
+        counts = self.rehearsed if trial.host.is_rehearsal else CLIENT_COUNTS
         bare = measure(trial, api, BARE, [1] if self.api == "cuda" and trial.host.is_exclusive else counts)
         forwarded = measure(trial, api, FORWARDED, counts)
         columns = {"Bare": bare, "calrun": forwarded}

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from typing import Callable
 
-from bench.run import APIS
+from bench.apis import APIS
 
 from .host import CUDA, LEVEL_ZERO, Host
 from .outcome import Skip

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Mapping, Sequence
 
-from bench.run import marked_processes
+from bench.measure import marked_processes
 
 # A service leaves its command's process group, but inherits this.
 MARK = "CALRUN_HARDWARE_MARK"

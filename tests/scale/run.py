@@ -1,15 +1,14 @@
 """Measures the CPU use of many idle clients, and the cost of calls and objects among many live objects."""
 
 import argparse
-import ctypes
 import subprocess
 import sys
 import time
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Iterable
 
-from bench import run as bench
+from bench import measure
+from bench.apis import APIS
 from soak.service import (PATIENCE, Failure, Service, bare_environment, kilobytes_of, parse_options, positive,
                           print_table, private_service, program, started)
 
@@ -30,14 +29,11 @@ ROWS = [
 ]
 
 
-def cpu_seconds(pids: Iterable[int]) -> float:
-    """From the processes' CPU clocks, because /proc counts in ticks of 10 ms."""
-    libc, clock, total = ctypes.CDLL(None), ctypes.c_int(), 0.0
-    for pid in pids:
-        if libc.clock_getcpuclockid(pid, ctypes.byref(clock)) != 0:
-            raise Failure(f"process {pid} has gone")
-        total += time.clock_gettime(clock.value)
-    return total
+def cpu_seconds(pids: list[int]) -> float:
+    used = measure.cpu_seconds(pids)
+    if gone := set(pids) - used.keys():
+        raise Failure(f"process {min(gone)} has gone")
+    return sum(used.values())
 
 
 def measure_idle(build: Path, api: str, environment: dict[str, str], count: int, seconds: int) -> list[str]:
@@ -145,7 +141,7 @@ def main() -> None:
     parser.add_argument("--objects", type=positive, nargs="+", default=[10_000, 100_000, 1_000_000], metavar="COUNT",
                         help="live objects, half of them buffers and half events")
     options = parse_options(parser, "scale-client")
-    environment = bare_environment(options.build) | bench.APIS["l0"].test_settings | {"CAL_TEST_ZE_PACK": "1"}
+    environment = bare_environment(options.build) | APIS["l0"].test_settings | {"CAL_TEST_ZE_PACK": "1"}
     try:
         if options.only != "objects":
             rows = {api: measure_idle(options.build, api, environment, options.clients, options.seconds)

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Callable, Iterator
 
-from bench import run as bench
+from bench import apis as bench
 
 # Only turns a hang into a failure.
 PATIENCE = 120

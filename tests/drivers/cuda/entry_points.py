@@ -42,6 +42,8 @@ def entry_point(name: str, parameters: str, result: str) -> str:
 __attribute__((visibility("default"))) CUresult {name}({parameters}) {{
   const driver::CallSite site{{"{name}", "{parts['base']}", {int(bool(parts['per_thread']))},
                               {int(not BEFORE_INIT.match(name))}}};
+  static const bool is_idle = calrun::test::is_listed("CAL_TEST_CUDA_IDLE", "{parts['base']}");
+  if (is_idle) return CUDA_SUCCESS;
   try {{ const driver::Call call(site); {body} }} catch (...) {{ return driver::report_failure(site); }}
 }}"""
 
@@ -56,7 +58,8 @@ def main(output: str, header_path: str, *sources: str) -> None:
     exported = [name for name in declared if split(name)["legacy"] in results]
     versions = first_versions(header, list(declared))
 
-    lines = ['#include "tests/drivers/cuda/calls.h"', "namespace driver = calrun::test_driver;"]
+    lines = ['#include "tests/drivers/cuda/calls.h"', '#include "tests/drivers/listed.h"',
+             "namespace driver = calrun::test_driver;"]
     lines += [entry_point(name, declared[name], results[split(name)["legacy"]]) for name in exported]
     lines.append("std::span<const driver::Symbol> driver::symbols() { static const Symbol all[] = {")
     for parts in map(split, exported):

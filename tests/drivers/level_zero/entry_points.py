@@ -34,6 +34,8 @@ def entry_point(name: str, returns: str, parameters: str, result: str) -> str:
     body = f"return {call};" if result == "ze_result_t" else f"{call}; return ZE_RESULT_SUCCESS;"
     return f"""namespace calrun::ze_test {{ {result} {name}({parameters}); }}
 static ze_result_t enter_{name}({parameters}) {{
+  static const bool is_idle = calrun::test::is_listed("CAL_TEST_ZE_IDLE", "{name}");
+  if (is_idle) return ZE_RESULT_SUCCESS;
 {checks(name, returns)}  try {{ const driver::Call call("{name}"); {body} }}
   catch (...) {{ return driver::current_failure(); }}
 }}"""
@@ -57,7 +59,8 @@ def main(output: str, directory: str, *sources: str) -> None:
 
     declared = {name: (returns, " ".join(rest.split())) for returns, name, rest in DECLARATION.findall(api)}
     lines = [f"#include <level_zero/{prefix}_ddi.h>" for prefix in ("ze", "zes", "zet")]
-    lines += ['#include "tests/drivers/level_zero/calls.h"', "namespace driver = calrun::ze_test;"]
+    lines += ['#include "tests/drivers/level_zero/calls.h"', '#include "tests/drivers/listed.h"',
+              "namespace driver = calrun::ze_test;"]
     lines += [entry_point(name, *declared[name], result) for name, result in results.items()]
     for getter, table in re.findall(r"^(\w+ProcAddrTable)\(\s*ze_api_version_t version,\s*(\w+)\*", tables, re.M):
         lines.append(f"ze_result_t {getter}(ze_api_version_t version, {table}* table) {{")
