@@ -65,7 +65,7 @@ struct ReplyAddress {
 
 // Followed by a ReplyAddress if kWaited, and then by the payload, or a BlockRef to it if kStaged.
 struct CommandHeader {
-  enum Flags : uint8_t { kWaited = 1, kStaged = 2 };
+  enum Flags : uint8_t { kWaited = 1, kStaged = 2, kFollowsWait = 4 };
   uint32_t size;  // Of all that follows.
   Api api;
   uint8_t flags;

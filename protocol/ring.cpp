@@ -10,21 +10,47 @@ constexpr size_t kReportBytes = kRingBytes / 4;
 // An idle consumer may hold back less than a batch, and any command must fit beside that.
 static_assert(kReportBytes + sizeof(CommandHeader) + kMaxCommandBytes <= kRingBytes / 2);
 
+constexpr size_t kFirstPageBytes = 4096;
+constexpr size_t kPrefetchBytes = 4 * kCacheLine;
+
+void prefetch_for_writing(const std::byte* line) {
+#ifdef __x86_64__
+  // The built-in gives this only when compiling for a named processor. Those that lack it ignore it.
+  asm("prefetchw %0" : : "m"(*line));
+#else
+  __builtin_prefetch(line, 1);
+#endif
+}
+
 }  // namespace
 
 bool RingProducer::try_push(CommandHeader header, Bytes first, Bytes second) {
   header.size = static_cast<uint32_t>(first.size() + second.size());
   const uint64_t end = written_ + sizeof header + header.size;
   if (end - consumed_ > kRingBytes) {
-    consumed_ = ring_.consumed.load();  // Pairs with the store in pop().
+    consumed_ = std::max(consumed_, ring_.consumed.load());  // Pairs with the store in pop().
     if (end - consumed_ > kRingBytes) return false;
   }
-  copy_in(bytes_of(header));
-  copy_in(first);
-  copy_in(second);
+  if (const size_t offset = written_ % kRingBytes; offset + sizeof header + header.size <= kRingBytes) [[likely]] {
+    std::byte* place = &ring_.bytes[offset];
+    std::memcpy(place, &header, sizeof header);
+    std::copy(second.begin(), second.end(), std::copy(first.begin(), first.end(), place + sizeof header));
+    written_ = end;
+  } else {
+    for (const Bytes part : {bytes_of(header), first, second}) copy_in(part);
+  }
   ring_.written.store(written_);  // Pairs with the loads in has_commands() and pop().
   ring(ring_.has_commands);
+  // The consumer's core has these lines from the last time round, and the store above would wait for them.
+  for (size_t ahead = kCacheLine; ahead <= kPrefetchBytes; ahead += kCacheLine)
+    prefetch_for_writing(&ring_.bytes[(written_ + ahead) % kRingBytes]);
   return true;
+}
+
+void RingProducer::rewind() {
+  if (written_ % kRingBytes < kFirstPageBytes || ring_.consumed.load() != written_) return;
+  consumed_ = written_ += kRingBytes - written_ % kRingBytes;
+  ring_.resumed.store(written_, std::memory_order_relaxed);  // Published with the next command.
 }
 
 bool RingProducer::wait_for_room(Timeout timeout) {
@@ -42,8 +68,10 @@ void RingProducer::copy_in(Bytes part) {
 
 std::optional<RingConsumer::Command> RingConsumer::pop() {
   if (written_ == consumed_) {
+    let_burst_gather();
     const uint64_t written_untrusted = ring_.written.load();  // Pairs with the store in try_push().
     if (written_untrusted == consumed_) return std::nullopt;
+    consumed_ = std::max(consumed_, ring_.resumed.load(std::memory_order_relaxed));
     if (written_untrusted - consumed_ > kRingBytes) throw ProtocolError("the ring's write position is out of range");
     written_ = written_untrusted;
   }
@@ -51,12 +79,27 @@ std::optional<RingConsumer::Command> RingConsumer::pop() {
   copy_out(&header, sizeof header);
   if (header.size > kMaxCommandBytes) throw ProtocolError("a command is too long");
   copy_out(body_.data(), header.size);
+  burst_ = (header.flags & CommandHeader::kFollowsWait) != 0 ? 0 : burst_ + 1;
   if (consumed_ - reported_ >= kReportBytes) {
     reported_ = consumed_;
     ring_.consumed.store(consumed_);  // Pairs with the loads in try_push() and wait_for_room().
     ring(ring_.has_room);
+  } else if (consumed_ == written_) {
+    ring_.consumed.store(consumed_, std::memory_order_release);  // Pairs with the load in rewind().
   }
   return Command{header, Bytes(body_.data(), header.size)};
+}
+
+// Each look takes cache lines from the producer, which costs it more than a command does. With a driver that is as
+// fast as the producer, that would be every command.
+void RingConsumer::let_burst_gather() {
+  constexpr uint64_t kShortestBurst = 32;
+  constexpr std::chrono::microseconds kSpacing{3};
+  if (burst_ < kShortestBurst) return;
+  const Clock::time_point due = last_look_ + kSpacing;
+  do {
+    last_look_ = Clock::now();
+  } while (last_look_ < due);
 }
 
 void RingConsumer::copy_out(void* target, size_t size) {

@@ -20,6 +20,8 @@ class RingProducer {
 
   // Publishes the header and parts as one command, or returns false if the ring has no room for it.
   bool try_push(CommandHeader header, Bytes first, Bytes second);
+  // Goes back to the start if the ring is empty, so that a client which often waits touches only its first pages.
+  void rewind();
   // Returns when a good part of the ring is free, or false if the time ran out.
   bool wait_for_room(Timeout timeout);
 
@@ -48,11 +50,15 @@ class RingConsumer {
 
  private:
   void copy_out(void* target, size_t size);
+  void let_burst_gather();
 
   RingLayout& ring_;
   uint64_t written_ = 0;
   uint64_t consumed_ = 0;
   uint64_t reported_ = 0;
+  // Commands since the client last waited.
+  uint64_t burst_ = 0;
+  Clock::time_point last_look_;
   std::vector<std::byte> body_;
 };
 

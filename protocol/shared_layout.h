@@ -32,7 +32,8 @@ struct Doorbell {
 };
 
 struct RingLayout {
-  alignas(kCacheLine) std::atomic<uint64_t> written;   // Client: bytes ever published.
+  alignas(kCacheLine) std::atomic<uint64_t> written;  // Client: bytes ever published.
+  std::atomic<uint64_t> resumed;  // Client: the bytes before this that were not written are skipped.
   alignas(kCacheLine) std::atomic<uint64_t> consumed;  // Worker: bytes ever copied out.
   alignas(kCacheLine) Doorbell has_commands;           // The worker sleeps here.
   alignas(kCacheLine) Doorbell has_room;               // The client sleeps here.

@@ -36,7 +36,7 @@ class Writer {
   Writer& operator=(const Writer&) = delete;
 
   template <class Value>
-  void put(const Value& value) {
+  [[gnu::always_inline]] void put(const Value& value) {
     static_assert(std::is_trivially_copyable_v<Value> && !std::is_pointer_v<Value>);
     std::memcpy(extend(sizeof value), &value, sizeof value);
   }
@@ -58,7 +58,7 @@ class Writer {
   void put_string(const char* string) { put_array(string, string == nullptr ? 0 : std::strlen(string) + 1); }
 
   // An array for the caller to fill. The pointer is good until the next field.
-  std::byte* reserve_array(size_t size) {
+  [[gnu::always_inline]] std::byte* reserve_array(size_t size) {
     put(uint64_t{size});
     return extend(size);
   }
@@ -67,7 +67,7 @@ class Writer {
   void clear() { size_ = 0; }
 
  private:
-  std::byte* extend(size_t size) {
+  [[gnu::always_inline]] std::byte* extend(size_t size) {
     const size_t room = padded(size);
     if (room < size || room > capacity_ - size_) [[unlikely]]
       grow(size);

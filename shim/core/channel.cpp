@@ -38,10 +38,15 @@ Channel::Channel(Api api, const Settings& settings, const Environment& environme
 
 void Channel::push(Api api, uint16_t op, Bytes payload, const ReplyAddress* reply, bool staged) {
   check_lifeline();
-  const auto flags =
+  auto flags =
       static_cast<uint8_t>((reply != nullptr ? CommandHeader::kWaited : 0) | (staged ? CommandHeader::kStaged : 0));
   const Bytes address = reply != nullptr ? bytes_of(*reply) : Bytes();
   const std::lock_guard lock(ring_mutex_);
+  if (has_waited_.load(std::memory_order_relaxed)) {
+    has_waited_.store(false, std::memory_order_relaxed);
+    ring_.rewind();
+    flags |= CommandHeader::kFollowsWait;
+  }
   while (!ring_.try_push({0, api, flags, op}, address, payload)) {
     if (!ring_.wait_for_room(kLivenessPeriod)) check_alive();
   }

@@ -25,6 +25,8 @@ class Channel {
   SessionLayout& layout() const { return memory_.as<SessionLayout>(); }
   // Waits only if the ring is full.
   void push(Api api, uint16_t op, Bytes payload, const ReplyAddress* reply = nullptr, bool staged = false);
+  // The ring is likely to be empty at the next push.
+  void note_wait() { has_waited_.store(true, std::memory_order_relaxed); }
   void send_segment(const Descriptor& file);
 
   // Throws Disconnected if the worker has gone. This one makes no system call, and the other asks the socket too.
@@ -49,6 +51,7 @@ class Channel {
   SharedMemory memory_;
   std::mutex ring_mutex_;
   RingProducer ring_;
+  std::atomic<bool> has_waited_{false};
   std::mutex loss_mutex_;
   std::atomic<bool> lost_{false};
   std::atomic<bool> is_abandoned_{false};

@@ -18,6 +18,7 @@ Completion::~Completion() {
 bool Completion::wait_for(Spinner& spinner, Timeout limit, bool (*help)()) const {
   using enum RuntimeOptions::Sync;
   const RuntimeOptions& options = runtime_options();
+  pool_->channel_.note_wait();
   const auto done = [&] { return is_done(); };
   if (options.sync == kDefault ? spinner.spin(done) : options.sync == kHybrid ? Spinner().spin(done) : done())
     return true;

@@ -8,23 +8,38 @@ namespace calrun::shim {
 // Memory that reads as zeros in the child of a fork or a raw clone. It is never freed.
 void* allocate_wiped_on_fork(size_t size);
 
-// The one `State` of this process, made on first use. A forked child starts without one, so it can never write into
-// its parent's ring. It is never destroyed, because programs call APIs from atexit handlers and static destructors.
 template <class State>
-State& per_process() {
+class PerProcess {
+ public:
+  static State& get() {
+    const Slot* known = known_slot.load(std::memory_order_acquire);
+    State* state = known != nullptr ? known->state.load(std::memory_order_acquire) : nullptr;
+    return state != nullptr ? *state : make();
+  }
+
+ private:
   struct Slot {
     std::atomic<State*> state;
     std::mutex mutex;  // All zeros is an unlocked mutex.
   };
-  static Slot& slot = *static_cast<Slot*>(allocate_wiped_on_fork(sizeof(Slot)));
-  State* state = slot.state.load(std::memory_order_acquire);  // Pairs with the store below.
-  if (state == nullptr) [[unlikely]] {
+
+  [[gnu::noinline, gnu::cold]] static State& make() {
+    static Slot& slot = *static_cast<Slot*>(allocate_wiped_on_fork(sizeof(Slot)));
     const std::lock_guard lock(slot.mutex);
-    state = slot.state.load(std::memory_order_relaxed);
-    if (state == nullptr) state = new State();
-    slot.state.store(state, std::memory_order_release);
+    // These pair with the loads in get().
+    if (slot.state == nullptr) slot.state = new State();
+    known_slot = &slot;
+    return *slot.state;
   }
-  return *state;
+
+  static inline std::atomic<Slot*> known_slot{nullptr};
+};
+
+// The one `State` of this process, made on first use. A forked child starts without one, so it can never write into
+// its parent's ring. It is never destroyed, because programs call APIs from atexit handlers and static destructors.
+template <class State>
+State& per_process() {
+  return PerProcess<State>::get();
 }
 
 }  // namespace calrun::shim

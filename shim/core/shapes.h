@@ -18,21 +18,23 @@ namespace calrun::shim {
 class Shape {
  public:
   Shape& add(uint64_t value) {
-    // The finaliser of SplitMix64: a bijection, so shapes that differ in one field never collide.
-    uint64_t mixed = (digest_ ^ value) + 0x9e3779b97f4a7c15;
-    mixed = (mixed ^ (mixed >> 30)) * 0xbf58476d1ce4e5b9;
-    mixed = (mixed ^ (mixed >> 27)) * 0x94d049bb133111eb;
-    digest_ = mixed ^ (mixed >> 31);
+    // Both halves of the product, so that every bit of the value reaches every bit of the digest.
+    const auto product =
+        __extension__ static_cast<unsigned __int128>(digest_ ^ value ^ 0xbf58476d1ce4e5b9) * 0x9e3779b97f4a7c15;
+    digest_ = static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64);
     return *this;
   }
   Shape& add(Name name) { return add(uint64_t{name.generation} << 32 | name.index); }
-  Shape& add(Bytes bytes) {
-    for (size_t at = 0; at < bytes.size(); at += sizeof(uint64_t)) {
-      uint64_t word = 0;
-      std::memcpy(&word, &bytes[at], std::min(sizeof word, bytes.size() - at));
+  [[gnu::always_inline]] Shape& add(Bytes bytes) {
+    uint64_t word = 0;
+    size_t at = 0;
+    for (; at + sizeof word <= bytes.size(); at += sizeof word) {
+      std::memcpy(&word, &bytes[at], sizeof word);
       add(word);
     }
-    return add(bytes.size());
+    // Fewer than eight bytes are left, so the size has a place of its own.
+    for (word = bytes.size() % 256; at < bytes.size(); ++at) word = word << 8 | static_cast<uint8_t>(bytes[at]);
+    return add(word);
   }
 
   uint64_t digest() const { return digest_; }

@@ -7,6 +7,7 @@
 #include "protocol/cuda/messages.h"
 #include "shim/core/address_space.h"
 #include "shim/core/connection.h"
+#include "shim/core/recent.h"
 #include "shim/core/runtime_options.h"
 #include "shim/cuda/entry.h"
 
@@ -25,6 +26,7 @@ struct Thread {
 
   uint64_t id = 0;
   std::vector<Context*> contexts;
+  Recent<std::shared_ptr<const std::vector<Parameter>>> functions;
   CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
   bool has_own_stream = false;
   // The driver has described the failure of the call in progress.

@@ -11,6 +11,7 @@ namespace {
 struct KnownFunctions {
   std::mutex mutex;
   std::unordered_map<CUfunction, Parameters> parameters;
+  std::atomic<uint64_t> version{0};
 };
 
 Bytes buffer_in(void** extra) {
@@ -92,6 +93,7 @@ void forget_functions() {
   auto& known = per_process<KnownFunctions>();
   const std::lock_guard lock(known.mutex);
   known.parameters.clear();
+  ++known.version;
 }
 
 uint64_t put_arguments(Writer& writer, CUfunction function, void** one_by_one, void** extra) {
@@ -101,7 +103,8 @@ uint64_t put_arguments(Writer& writer, CUfunction function, void** one_by_one, v
     put(writer, buffer.empty() ? Arguments::kNone : Arguments::kInOneBuffer, buffer);
     return buffer.size();
   }
-  const Parameters parameters = parameters_of(function);
+  const Parameters& parameters = Thread::get().functions.get(function, per_process<KnownFunctions>().version,
+                                                             [&] { return parameters_of(function); });
   writer.put(Arguments::kOneByOne);
   std::byte* bytes =
       writer.reserve_array(parameters->empty() ? 0 : parameters->back().offset + parameters->back().size);

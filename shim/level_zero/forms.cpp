@@ -11,14 +11,6 @@ void Destroy::send() {
   if (reply_.status == ZE_RESULT_SUCCESS) client_.objects.remove(handle_, serial);
 }
 
-void CallShape::add_handle(const void* handle, bool is_event, bool is_device) {
-  if (handle == nullptr || is_device) return add(number_of(handle));
-  const Object* object = client_.objects.find(handle);
-  if (object == nullptr) return shape_.reset();
-  add(is_event ? 1 : object->serial << 1 | (object->is_closed ? 1 : 0));
-  if (object->is_immediate && object->is_synchronous) synchronous_list = handle;
-}
-
 void CallShape::add_address(const void* address) {
   const std::optional<Allocation> allocation = Memory::get().find(address);
   // What counts of an allocation is the room that is left in it.

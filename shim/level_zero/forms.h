@@ -91,6 +91,8 @@ class CallShape {
       add_handle(value, std::is_same_v<Type, ze_event_handle_t>, std::is_same_v<Type, ze_device_handle_t>);
     } else if constexpr (std::is_pointer_v<Type>) {
       add_address(value);
+    } else if constexpr (std::is_integral_v<Type>) {
+      if (shape_) shape_->add(static_cast<uint64_t>(value));
     } else if (shape_) {
       shape_->add(bytes_of(value));
     }
@@ -101,7 +103,13 @@ class CallShape {
   const void* synchronous_list = nullptr;
 
  private:
-  void add_handle(const void* handle, bool is_event, bool is_device);
+  void add_handle(const void* handle, bool is_event, bool is_device) {
+    if (handle == nullptr || is_device) return add(number_of(handle));
+    const Object* object = client_.objects.find(handle);
+    if (object == nullptr) return shape_.reset();
+    add(is_event ? 1 : object->serial << 1 | (object->is_closed ? 1 : 0));
+    if (object->is_immediate && object->is_synchronous) synchronous_list = handle;
+  }
   void add_address(const void* address);
 
   Client& client_;

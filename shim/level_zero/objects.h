@@ -49,6 +49,8 @@ struct Object {
 // Any thread may use it.
 class Objects {
  public:
+  Objects();
+
   Object& add(const void* handle);
   // Null if there is none.
   Object* find(const void* handle);

@@ -27,7 +27,7 @@ class OpenClDevice : Compute {
     if (unordered_ == nullptr) {
       unordered_ = make_queue(CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE);
       spin_ = make_kernel("spin");
-      set_arguments(spin_, make_buffer(sizeof(int)), 100000);
+      set_arguments(spin_, make_buffer(sizeof(int)), 300000);
     }
     const size_t one = 1;
     ok(clEnqueueNDRangeKernel(unordered_, spin_, 1, nullptr, &one, nullptr, 0, nullptr, nullptr));

@@ -205,7 +205,7 @@ def main() -> None:
     parser.add_argument("--counts", type=int, nargs="+", default=CLIENT_COUNTS)
     parser.add_argument("--seconds", type=float, default=2.5)
     options = parser.parse_args()
-    # The hardware check starts a service of its own, and wants no CPU times.
+    # The hardware check sets none, and wants no CPU times.
     os.environ.setdefault(MARK, str(os.getpid()))
     print(json.dumps(measure(options.client, options.part, options.counts, options.seconds)))
 

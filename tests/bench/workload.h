@@ -86,7 +86,7 @@ class Workload {
         device_.finish_long();
       };
       if (!floods) {
-        return report("probe", 300, 1, [&] {
+        return report("probe", 1000, 1, [&] {
           std::this_thread::sleep_for(std::chrono::milliseconds(1));
           return microseconds_of([&] { run_long(1); });
         });

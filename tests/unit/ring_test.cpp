@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <thread>
 
 namespace calrun {
@@ -29,11 +30,37 @@ TEST_F(Ring, RefusesACommandWhenFullAndLosesNone) {
   EXPECT_TRUE(push(pushed));
 }
 
+TEST_F(Ring, StaysInItsFirstPagesIfRewoundWhenEmptyAndThenHasAllItsRoom) {
+  for (uint32_t number = 1; number < 2000; ++number) {
+    producer.rewind();
+    ASSERT_TRUE(push(number));
+    const auto command = consumer.pop();
+    ASSERT_TRUE(command && command->header.op == number && std::ranges::equal(command->body, body_of(number)));
+  }
+  EXPECT_TRUE(
+      std::all_of(layout->bytes.begin() + 12288, layout->bytes.end(), [](std::byte b) { return b == std::byte{}; }));
+
+  constexpr uint32_t kLong = 600;
+  ASSERT_TRUE(push(kLong) && consumer.pop());
+  size_t pushed = 0;
+  for (producer.rewind(); push(kLong); producer.rewind()) ++pushed;
+  EXPECT_EQ(pushed, kRingBytes / (sizeof(CommandHeader) + body_of(kLong).size()));
+  while (consumer.pop()) --pushed;
+  EXPECT_EQ(pushed, 0U);
+}
+
+TEST_F(Ring, RejectsASkipPastTheWritePosition) {
+  push(1);
+  layout->resumed = kRingBytes;
+  EXPECT_THROW(consumer.pop(), ProtocolError);
+}
+
 // Neither side has a time limit, so one lost wake-up hangs the test.
 TEST_F(Ring, CarriesCommandsInOrderWhileBothSidesSleepAtEveryChance) {
   constexpr uint32_t kCommands = 200000;
   std::thread writer([&] {
     for (uint32_t number = 0; number < kCommands; ++number) {
+      if (number % 3 == 0) producer.rewind();
       while (!push(number)) producer.wait_for_room(kForever);
     }
   });
