@@ -53,7 +53,7 @@ std::string host_name() {
   constexpr size_t kLongest = 48;
   utsname system{};
   uname(&system);
-  const std::string name = static_cast<char*>(system.nodename);
+  std::string name = static_cast<char*>(system.nodename);
   if (name.size() <= kLongest) return name;
   // Long names may differ only in their ends.
   return text("{}-{:016x}", name.substr(0, kLongest - 17), std::hash<std::string>()(name));

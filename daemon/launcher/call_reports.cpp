@@ -79,7 +79,7 @@ std::string summarise(const CallLogs& logs) {
       calls += function.calls;
     }
   }
-  const std::string title = text("calrun: summary of {} call(s) in {} process(es)\n", calls, logs.size());
+  std::string title = text("calrun: summary of {} call(s) in {} process(es)\n", calls, logs.size());
   std::vector<Totals> all;
   all.reserve(by_name.size());
   for (const auto& [name, totals] : by_name) all.push_back(totals);

@@ -128,8 +128,8 @@ def test_a_killed_client_leaves_nothing_behind_and_disturbs_nobody(shell, servic
         time.sleep(moments.uniform(0, 0.05))
         victim.kill()
     eventually(lambda: service.worker()["sessions"] == 2 and holdings_of(worker) == before)
-    # Each victim had a buffer of 32 MB.
-    assert resident_megabytes(worker) < memory_before + 64
+    # Each victim had a buffer of 32 MB, which the cache keeps for a moment.
+    eventually(lambda: resident_megabytes(worker) < memory_before + 64)
     shell.stop_file.touch()
     assert [peer.wait(PATIENCE) for peer in peers] == [0, 0]
     assert (service.worker()["pid"], service.worker()["contexts_created"]) == (worker, 1)
