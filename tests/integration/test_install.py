@@ -1,6 +1,7 @@
 """Installed copies, and what comes with them."""
 
 import configparser
+import json
 import os
 import re
 import socket
@@ -47,6 +48,17 @@ def test_the_tarball_runs_the_job_wherever_it_is_unpacked(shell):
     shell.output("tar", "-xf", tarball, "-C", root, "--strip-components=1")
     run_the_quick_starts_job(shell, root)
     assert '"%h/.local/bin/calrun"' in (root / "share/systemd/user/calrun.service").read_text()
+
+
+@pytest.mark.parametrize("env, flags", [
+    ({}, {'-DCALRUN_DEDICATED_STREAMS=\\"1\\"', "-DNDEBUG"}),
+    ({"CAL_COMPILE_ASYNC": "OFF", "CAL_COMPILE_BUILD_TYPE": "Debug"},
+     {'-DCALRUN_DEDICATED_STREAMS=\\"0\\"', "-D_GLIBCXX_ASSERTIONS"})], ids=["unset", "set"])
+def test_build_variables_are_taken_from_the_environment(shell, env, flags):
+    shell.output("cmake", "-S", SOURCE, "-B", "tree", env=env | {"DISABLE_ULT": 1})
+    commands = json.loads((shell.directory / "tree/compile_commands.json").read_text())
+    assert any(flags <= set(each["command"].split()) for each in commands)
+    assert not any("/tree/tests" in each["directory"] for each in commands)
 
 
 def test_the_units_pass_systemds_check_and_name_the_socket_that_clients_use(shell, prefix):
