@@ -76,6 +76,24 @@ if(CALRUN_CUDA)
   add_subdirectory(hardware)
 endif()
 add_subdirectory(property)
+
+# A directory's client for each API that is built, as NAME-client, cuda-NAME-client and ze-NAME-client, and the target
+# NAME_programs for all that they need.
+function(calrun_add_clients name)
+  add_executable(${name}-client client.cpp)
+  target_link_libraries(${name}-client PRIVATE test_support)
+  add_custom_target(${name}_programs)
+  add_dependencies(${name}_programs product ${name}-client)
+  foreach(api cuda ze)
+    if(TARGET ${api}_test_support)
+      add_executable(${api}-${name}-client ${api}_client.cpp)
+      target_link_libraries(${api}-${name}-client PRIVATE ${api}_test_support)
+      # An rpath would lead to the toolkit's stub, and not to a driver.
+      set_target_properties(${api}-${name}-client PROPERTIES SKIP_BUILD_RPATH ON)
+      add_dependencies(${name}_programs ${api}-${name}-client ${api}_test ${api}_test_kernels)
+    endif()
+  endforeach()
+endfunction()
 add_subdirectory(soak)
 add_subdirectory(scale)
 

@@ -51,7 +51,7 @@ def piglit_tests() -> Iterator[Test]:
 def read_cts(output: str, status: int) -> Outcomes:
     if status != 0:
         return {"": "fail"}
-    return {"": "skip" if re.search("test not supported|Skipping", output) else "pass"}
+    return {"": "skip" if re.search("test not (supported|executed)|Skipping", output) else "pass"}
 
 
 def cts_tests(build: Path) -> Iterator[Test]:
@@ -66,7 +66,8 @@ def cts_tests(build: Path) -> Iterator[Test]:
         if not listings:
             sys.exit(f"{program} does not list its tests")
         # Every format would take hours.
-        sample = ["CL_RGBA", "CL_UNORM_INT8"] if "images" in program.parts else []
+        order = ["CL_RGBA"] if "order" in usage.lower() else []
+        sample = [*order, "CL_UNORM_INT8"] if "images" in program.parts else []
         for name in max(listings, key=len).split():
             yield Test(suite, name, [str(program), name, *sample], read_cts, program.parent)
 
