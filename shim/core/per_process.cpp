@@ -16,4 +16,15 @@ void* allocate_wiped_on_fork(size_t size) {
   return memory;
 }
 
+// They follow pointers from static variables and the heap, but not from pages that we map.
+void show_to_leak_checkers(const void* object) {
+  struct Link {
+    const void* object;
+    const Link* earlier;
+  };
+  static std::atomic<const Link*> newest{nullptr};
+  auto* link = new Link{object, nullptr};
+  link->earlier = newest.exchange(link);
+}
+
 }  // namespace calrun::shim

@@ -2,11 +2,22 @@
 
 #include <atomic>
 #include <mutex>
+#include <utility>
 
 namespace calrun::shim {
 
 // Memory that reads as zeros in the child of a fork or a raw clone. It is never freed.
 void* allocate_wiped_on_fork(size_t size);
+
+void show_to_leak_checkers(const void* object);
+
+// Makes an object that is never freed. The program may run under a leak checker, which must not blame it for this one.
+template <class Object, class... Arguments>
+Object* make_lasting(Arguments&&... arguments) {
+  auto* object = new Object(std::forward<Arguments>(arguments)...);
+  show_to_leak_checkers(object);
+  return object;
+}
 
 template <class State>
 class PerProcess {
@@ -27,7 +38,7 @@ class PerProcess {
     static Slot& slot = *static_cast<Slot*>(allocate_wiped_on_fork(sizeof(Slot)));
     const std::lock_guard lock(slot.mutex);
     // These pair with the loads in get().
-    if (slot.state == nullptr) slot.state = new State();
+    if (slot.state == nullptr) slot.state = make_lasting<State>();
     known_slot = &slot;
     return *slot.state;
   }

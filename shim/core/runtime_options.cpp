@@ -21,8 +21,8 @@ void change_options(OptionValues values) {
   if (const OptionValues* earlier = called_options) values.merge(OptionValues(*earlier));
   const RuntimeOptions options = resolve_options(current_environment(), values);
   if (present_options != nullptr && values == *called_options) return;
-  called_options = new OptionValues(std::move(values));
-  present_options = new RuntimeOptions(options);
+  called_options = make_lasting<OptionValues>(std::move(values));
+  present_options = make_lasting<RuntimeOptions>(options);
 }
 
 int set_options(const char* json) {

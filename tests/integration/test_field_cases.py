@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from soak.service import program
 from support.apis import CUDA, LEVEL_ZERO, OPENCL, holdings_of, on, on_every_api, resident_megabytes
 from support.harness import BUILD, PATIENCE, eventually, joined, read_line
 
@@ -49,6 +50,15 @@ def test_a_wild_kernel_fails_its_workers_clients_names_its_owner_and_spares_the_
         [line] = client.finish()[1].splitlines()
         assert f"only process {culprit.process.pid} had work running" in line
         assert ("ILLEGAL_ADDRESS" if api is CUDA else "Segmentation fault") in line
+
+
+@on_every_api
+def test_a_program_with_address_sanitizer_runs_and_is_not_blamed_for_leaks_of_ours(shell, api):
+    # Behind the fronts, as if it were linked in. Its shadow memory needs addresses that are not random.
+    script = 'LD_PRELOAD="$LD_PRELOAD $(cc -print-file-name=libasan.so)" exec "$0" 1 30'
+    client = program(BUILD, api.name, "soak-client")
+    result = shell.run("calrun", "setarch", "--addr-no-randomize", "sh", "-c", script, client, env=api.forwarded)
+    assert (result.returncode, result.stderr, result.stdout) == (0, "", "\n" * 30)
 
 
 @on(LEVEL_ZERO)

@@ -10,7 +10,7 @@ import subprocess
 
 import pytest
 
-from support.harness import BUILD, PATIENCE, SOURCE, read_line
+from support.harness import BUILD, FRONT_EXTRAS, PATIENCE, SOURCE, read_line
 
 SHOW_PROCESS = """
 import os, signal
@@ -204,6 +204,6 @@ def test_the_libraries_export_only_the_api_and_the_fronts_need_only_libc():
     if "level_zero" in fronts:
         assert not any("ProcAddrTable" in name for name in exports(fronts["level_zero"]))
     for api, front in fronts.items():
-        assert [name for name in exports(front) if not name.startswith(prefixes[api])] == ["calrun_set_runtime_options"]
+        assert {name for name in exports(front) if not name.startswith(prefixes[api])} == FRONT_EXTRAS
         dynamic = subprocess.check_output(["readelf", "-d", front], text=True).splitlines()
         assert [line.split()[-1] for line in dynamic if "NEEDED" in line] == ["[libc.so.6]"]

@@ -10,7 +10,7 @@ import pytest
 
 from hardware.prerequisites import cache_entry, genuine_driver
 from support.cuda import needs_cuda
-from support.harness import BUILD
+from support.harness import BUILD, FRONT_EXTRAS
 
 pytestmark = needs_cuda
 FRONT = BUILD / "lib/calrun/cuda/libcuda.so.1"
@@ -74,7 +74,7 @@ def differences(drivers, entry_point, names, versions, flags):
 
 def test_the_shim_exports_exactly_what_the_stub_does(stub_exports):
     assert len(stub_exports) > 600
-    assert exports(FRONT) == stub_exports | {"calrun_set_runtime_options"}
+    assert exports(FRONT) == stub_exports | FRONT_EXTRAS
 
 
 @pytest.mark.parametrize("flags", FLAGS)

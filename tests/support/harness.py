@@ -11,6 +11,8 @@ SOURCE = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("CALRUN_BUILD", SOURCE / "build"))
 # Only turns a hang into a failure.
 PATIENCE = 60
+# What a front exports beside its API.
+FRONT_EXTRAS = {"calrun_set_runtime_options", "__asan_default_options"}
 
 
 def eventually(condition):
