@@ -66,7 +66,7 @@ def run(target: str, options: argparse.Namespace) -> bool:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="scripts/sanitize", description=__doc__)
+    parser = argparse.ArgumentParser(prog="scripts/fuzz", description=__doc__)
     parser.add_argument("--target", nargs="+", choices=list(RUNS), default=list(RUNS))
     parser.add_argument("--seconds", type=int, help="for each target, in place of a brief run")
     parser.add_argument("--seed", type=int, default=1)
