@@ -25,6 +25,7 @@ ROWS = [
     ("service buffers", "Service's memory for a buffer", "B"),
     ("service events", "Service's memory for an event", "B"),
     ("reclaim", "Reclaim all after a kill; bare, release all", "ms"),
+    ("ended", "Ended because that took too long", "worker(s)"),
     ("kept", "Service's memory kept after that", "MB"),
 ]
 
@@ -90,7 +91,7 @@ def seconds_to_reclaim(service: Service, client: "subprocess.Popen[bytes]") -> f
     used = 0.0
     while time.monotonic() < last_run + 1 or service.sessions() != 0:
         time.sleep(0.001)
-        if (now := cpu_seconds(workers)) != used:
+        if (now := sum(measure.cpu_seconds(workers).values())) != used:
             used, last_run = now, time.monotonic()
         if time.monotonic() > start + PATIENCE:
             raise Failure(f"the service has not reclaimed the objects in {PATIENCE} s")
@@ -116,7 +117,11 @@ def measure_forwarded(command: list[str], service: Service, count: int) -> dict[
         before = sum(map(kilobytes_of, pids))
         figures = measure_calls(client, count, pids)
         figures["reclaim"] = seconds_to_reclaim(service, client) * 1e3
-        return figures | {"kept": (sum(map(kilobytes_of, pids)) - before) / 1e3}
+        # A worker that crashed is logged, and one that was ended as stuck is not.
+        if service.log():
+            raise Failure(f"the service logged: {service.log()}")
+        left = service.processes()
+        return figures | {"ended": len(pids) - len(left), "kept": (sum(map(kilobytes_of, left)) - before) / 1e3}
 
 
 def report_objects(build: Path, api: str, environment: dict[str, str], counts: list[int]) -> None:
