@@ -13,6 +13,8 @@ from soak.service import (PATIENCE, Failure, Service, bare_environment, kilobyte
                           print_table, private_service, program, started)
 
 IDLE_ROUNDS = 10
+# The supervisor's patience with what a client has left behind.
+STUCK_AFTER_MS = 3000
 KINDS = "buffers", "events"
 # Name, title and unit.
 ROWS = [
@@ -117,10 +119,9 @@ def measure_forwarded(command: list[str], service: Service, count: int) -> dict[
         before = sum(map(kilobytes_of, pids))
         figures = measure_calls(client, count, pids)
         figures["reclaim"] = seconds_to_reclaim(service, client) * 1e3
-        # A worker that crashed is logged, and one that was ended as stuck is not.
-        if service.log():
-            raise Failure(f"the service logged: {service.log()}")
         left = service.processes()
+        if len(left) < len(pids) and figures["reclaim"] < STUCK_AFTER_MS:
+            raise Failure("the worker died while it freed the objects")
         return figures | {"ended": len(pids) - len(left), "kept": (sum(map(kilobytes_of, left)) - before) / 1e3}
 
 
