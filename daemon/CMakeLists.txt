@@ -20,8 +20,9 @@ target_link_libraries(calrun-supervisor PRIVATE calrun_daemon_common nlohmann_js
 
 add_library(calrun_worker_core STATIC
   worker/backend.cpp worker/backlog.cpp worker/client_link.cpp worker/driver_library.cpp worker/handle_table.cpp
-  worker/lifeline.cpp worker/memory_cache.cpp worker/print_desk.cpp worker/reception.cpp worker/roster.cpp
-  worker/segments.cpp worker/session.cpp worker/tenant.cpp worker/turns.cpp worker/working_directory.cpp)
+  worker/lifeline.cpp worker/memory_cache.cpp worker/own_addresses.cpp worker/print_desk.cpp worker/reception.cpp
+  worker/roster.cpp worker/segments.cpp worker/session.cpp worker/tenant.cpp worker/turns.cpp
+  worker/working_directory.cpp)
 target_link_libraries(calrun_worker_core PUBLIC calrun_daemon_common)
 
 add_library(calrun_worker_opencl STATIC

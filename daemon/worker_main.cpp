@@ -4,6 +4,7 @@
 
 #include "daemon/common/programs.h"
 #include "daemon/opencl/backend.h"
+#include "daemon/worker/own_addresses.h"
 #include "daemon/worker/reception.h"
 #include "protocol/log.h"
 
@@ -39,6 +40,7 @@ int main(int count, char** arguments) {
 #ifdef CALRUN_LEVEL_ZERO
   if (count > 1 && arguments[1] == worker::level_zero::kCountDevices) _exit(worker::level_zero::count_devices());
 #endif
+  worker::move_away_from_clients_addresses();
   // Left to itself, glibc raises this after each large free, and would keep hundreds of megabytes of former clients'.
   mallopt(M_MMAP_THRESHOLD, 128 << 10);
   // Every way out is _exit: sessions may still be inside a driver, whose destructors must not run under them.

@@ -61,6 +61,16 @@ def test_a_program_with_address_sanitizer_runs_and_is_not_blamed_for_leaks_of_ou
     assert (result.returncode, result.stderr, result.stdout) == (0, "", "\n" * 30)
 
 
+@on_every_api
+@pytest.mark.parametrize("stack", ["8192", "$(ulimit -Hs)"], ids=["usual-stack", "largest-stack"])
+def test_clients_and_worker_keep_their_addresses_apart_when_none_are_random(shell, api, stack):
+    start = f'ulimit -Ss {stack} && exec setarch --addr-no-randomize "$@"'
+    job = 'for seed in $(seq 12); do "$0" $seed 40 & done; wait'
+    client = program(BUILD, api.name, "soak-client")
+    result = shell.run("bash", "-c", start, "-", "calrun", "sh", "-c", job, client, env=api.forwarded)
+    assert (result.returncode, result.stderr, result.stdout) == (0, "", "\n" * 12 * 40)
+
+
 @on(LEVEL_ZERO)
 def test_a_lost_device_is_explained_once_and_the_next_client_gets_a_fresh_worker(shell, service, api):
     client = api.started(shell, {"CAL_TEST_ZE_FAIL": "zeCommandQueueSynchronize:3:0x70000001"}).do("wait()", "wait()")
