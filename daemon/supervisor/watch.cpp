@@ -1,5 +1,6 @@
 #include "daemon/supervisor/watch.h"
 
+#include <poll.h>
 #include <sys/syscall.h>
 
 #include <boost/asio/io_context.hpp>
@@ -21,8 +22,17 @@ auto while_alive(std::weak_ptr<void> owner, Handler handler) {
 
 }  // namespace
 
-struct DescriptorWatch::Stream : Waits {
+struct DescriptorWatch::Stream : Waits, std::enable_shared_from_this<Stream> {
   using Waits::Waits;
+
+  // Asio may report what was due for a closed descriptor to the next one that it is given, so the kernel is asked too.
+  void await(wait_type kind, short events, Handler handler) {
+    async_wait(kind, while_alive(weak_from_this(), [this, kind, events, handler = std::move(handler)] {
+                 pollfd watched{native_handle(), events, 0};
+                 if (::poll(&watched, 1, 0) > 0) return handler();
+                 await(kind, events, handler);
+               }));
+  }
 };
 
 DescriptorWatch::DescriptorWatch(EventLoop& loop, Descriptor descriptor)
@@ -32,17 +42,11 @@ DescriptorWatch::DescriptorWatch(EventLoop& loop, Descriptor descriptor)
 
 int DescriptorWatch::get() const { return stream_->native_handle(); }
 
-void DescriptorWatch::when_readable(Handler handler) {
-  stream_->async_wait(Waits::wait_read, while_alive(stream_, std::move(handler)));
-}
+void DescriptorWatch::when_readable(Handler handler) { stream_->await(Waits::wait_read, POLLIN, std::move(handler)); }
 
-void DescriptorWatch::when_writable(Handler handler) {
-  stream_->async_wait(Waits::wait_write, while_alive(stream_, std::move(handler)));
-}
+void DescriptorWatch::when_writable(Handler handler) { stream_->await(Waits::wait_write, POLLOUT, std::move(handler)); }
 
-void DescriptorWatch::when_hung_up(Handler handler) {
-  stream_->async_wait(Waits::wait_error, while_alive(stream_, std::move(handler)));
-}
+void DescriptorWatch::when_hung_up(Handler handler) { stream_->await(Waits::wait_error, POLLHUP, std::move(handler)); }
 
 struct Timer::Clockwork : boost::asio::steady_timer {
   using boost::asio::steady_timer::steady_timer;

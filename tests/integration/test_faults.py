@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from support.apis import holdings_of, resident_megabytes
-from support.harness import BUILD, PATIENCE, eventually, joined, read_line
+from support.harness import BUILD, PATIENCE, eventually, joined, read_line, suspend
 
 PLATFORM_NOT_FOUND = -1001
 OUT_OF_RESOURCES = -5
@@ -189,8 +189,7 @@ def test_a_refused_call_fails_and_is_named_once(shell):
 def test_a_steady_launch_needs_no_round_trip_no_allocation_and_no_system_call(service):
     client = service.start_scenario("launch-costs")
     worker = service.worker()["pid"]
-    os.kill(worker, signal.SIGSTOP)
-    eventually(lambda: all(") T " in task.read_text() for task in Path(f"/proc/{worker}/task").glob("*/stat")))
+    suspend(worker)
     print(file=client.stdin, flush=True)
     assert read_line(client) == "allocations 0 system calls 0"
     os.kill(worker, signal.SIGCONT)

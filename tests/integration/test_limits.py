@@ -3,6 +3,7 @@
 import os
 import re
 import resource
+import signal
 import socket
 import struct
 import subprocess
@@ -11,7 +12,7 @@ import time
 import pytest
 
 from support.apis import CUDA, LEVEL_ZERO, OPENCL, holdings_of, on, on_every_api
-from support.harness import PATIENCE, Service, eventually, joined
+from support.harness import PATIENCE, Service, eventually, joined, read_line, suspend
 
 DROPS = {
     "scribble": "too long", "move-write-position": "out of range", "send-unknown-command": "unknown command",
@@ -95,6 +96,34 @@ def connect(shell):
     return connection
 
 
+def hello(shell):
+    """Returns a function that makes a client's request for a group."""
+    version = re.search(r"protocol (.*)\)", shell.output("calrun", "-v"))[1].encode()
+    return lambda group: struct.pack("8s56sQQQ8s24xQ", b"CALRUN", version, 0, 1, 8, group, 0)
+
+
+def test_the_end_of_a_client_is_not_taken_for_that_of_a_newcomer(shell, service):
+    request = hello(shell)(b"a")
+    leaving = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    # The service watches the process that connects, and so hears of this client's end twice.
+    join = f"import socket, sys; s = socket.socket(fileno={leaving.fileno()}); s.connect(sys.argv[1]); print(); input()"
+    process = shell.start("/usr/bin/python3", "-uc", join, *shell.files(), pass_fds=[leaving.fileno()])
+    read_line(process)
+    leaving.send(request)
+    leaving.recv(4096)
+
+    suspend(service.process.pid)
+    leaving.shutdown(socket.SHUT_RDWR)
+    newcomers = [connect(shell) for _ in range(2)]
+    process.kill()
+    process.wait()
+    service.process.send_signal(signal.SIGCONT)
+    eventually(lambda: service.worker()["sessions"] == 0)
+    for newcomer in newcomers:
+        newcomer.send(request)
+    eventually(lambda: len(service.worker()["clients"]) == 2)
+
+
 def test_a_process_that_connects_and_stalls_over_and_over_keeps_nobody_out(shell, service):
     before = holdings_of(service.process.pid)["descriptors"]
     stalled = [connect(shell) for _ in range(500)]
@@ -114,11 +143,11 @@ def test_past_its_limit_on_clients_a_service_says_so_and_still_answers(shell):
 
 
 def test_past_its_limit_on_workers_a_service_says_so(shell, service):
-    version = re.search(r"protocol (.*)\)", shell.output("calrun", "-v"))[1].encode()
+    request = hello(shell)
 
     def greet(group):
         connection = connect(shell)
-        connection.send(struct.pack("8s56sQQQ8s24xQ", b"CALRUN", version, 0, 1, 8, group, 0))
+        connection.send(request(group))
         return connection, connection.recv(4096)
 
     # From children, because of the limit on one process's connections. The sockets stay open in them.

@@ -3,6 +3,7 @@
 import json
 import os
 import select
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -21,6 +22,12 @@ def eventually(condition):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.01)
     return result
+
+
+def suspend(pid):
+    """Returns when all of its threads have stopped."""
+    os.kill(pid, signal.SIGSTOP)
+    eventually(lambda: all(") T " in task.read_text() for task in Path(f"/proc/{pid}/task").glob("*/stat")))
 
 
 def read_line(process, stream=None):
