@@ -32,6 +32,7 @@ struct FatbinEntry {
 };
 
 CodeTraits traits_of_plain(Bytes code) {
+  if (code.empty()) return {};
   const auto names = [&](std::string_view function) {
     return memmem(code.data(), code.size(), function.data(), function.size()) != nullptr;
   };

@@ -53,5 +53,10 @@ TEST(CudaImages, OnlyCodeThatPrintsOrAssertsIsTakenToAlsoWhenOnlyItsPtxFits) {
   }
 }
 
+TEST(CudaImages, EmptyCodeNeitherPrintsNorAsserts) {
+  const auto traits = worker::cuda::traits_of({}, {9});
+  EXPECT_FALSE(traits.may_print || traits.may_assert);
+}
+
 }  // namespace
 }  // namespace calrun
