@@ -12,6 +12,9 @@ from pathlib import Path
 
 # How many inputs make a brief run.
 RUNS = {"handshake": 30000, "images": 30000, "masks": 30000, "options": 1500, "ocl": 900, "cuda": 900, "l0": 900}
+# An input can ask for any amount of memory, so a larger request fails and a larger total ends the run.
+MOST_ALLOCATION_MB = 256
+MOST_RESIDENT_MB = 2048
 
 
 def field(text: bytes) -> bytes:
@@ -49,6 +52,7 @@ def run(target: str, options: argparse.Namespace) -> bool:
             "FUZZ_TARGET": target, "TMPDIR": scratch, "POCL_CACHE_DIR": scratch,
             # The drivers keep memory for good, and may be asked for more than there is.
             "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1:alloc_dealloc_mismatch=0:handle_sigfpe=1"
+                            f":max_allocation_size_mb={MOST_ALLOCATION_MB}:hard_rss_limit_mb={MOST_RESIDENT_MB}"
                             # PoCL's compiler replaces the stack for signals.
                             ":use_sigaltstack=0",
             "OCL_ICD_VENDORS": "/etc/OpenCL/vendors/pocl.icd", "CAL_CUDA_DRIVER": str(drivers / "libcuda_test.so"),
@@ -56,7 +60,7 @@ def run(target: str, options: argparse.Namespace) -> bool:
         }
         length = f"-max_total_time={options.seconds}" if options.seconds else f"-runs={RUNS[target]}"
         result = subprocess.run(
-            [options.program, length, f"-seed={options.seed}", "-timeout=90", "-rss_limit_mb=8192",
+            [options.program, length, f"-seed={options.seed}", "-timeout=90", f"-rss_limit_mb={MOST_RESIDENT_MB}",
              "-malloc_limit_mb=2147483647", f"-artifact_prefix={options.program.parent}/{target}-", corpus],
             env=env, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, errors="replace", check=False)
     lines = result.stderr.splitlines()
