@@ -10,8 +10,9 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+APIS = ("ocl", "cuda", "l0")
 # How many inputs make a brief run.
-RUNS = {"handshake": 30000, "images": 30000, "masks": 30000, "options": 1500, "ocl": 900, "cuda": 900, "l0": 900}
+RUNS = {"handshake": 30000, "images": 30000, "masks": 30000, "options": 1500, **dict.fromkeys(APIS, 900)}
 # An input can ask for any amount of memory, so a larger request fails and a larger total ends the run.
 MOST_ALLOCATION_MB = 256
 MOST_RESIDENT_MB = 2048
@@ -57,11 +58,16 @@ def run(target: str, options: argparse.Namespace) -> bool:
                             ":use_sigaltstack=0",
             "OCL_ICD_VENDORS": "/etc/OpenCL/vendors/pocl.icd", "CAL_CUDA_DRIVER": str(drivers / "libcuda_test.so"),
             "CAL_L0_DRIVER": str(drivers / "libze_test.so"),
+            # Many inputs get the client dropped, which it should notice at once.
+            "CAL_RUNTIME_OPTIONS": '{"target.exceptionPollPeriodUs": 1000}',
         }
         length = f"-max_total_time={options.seconds}" if options.seconds else f"-runs={RUNS[target]}"
+        # Left to itself, libFuzzer would take long to allow an input of more than one command.
+        sizes = ["-len_control=0", "-max_len=256"] if target in APIS else []
         result = subprocess.run(
-            [options.program, length, f"-seed={options.seed}", "-timeout=90", f"-rss_limit_mb={MOST_RESIDENT_MB}",
-             "-malloc_limit_mb=2147483647", f"-artifact_prefix={options.program.parent}/{target}-", corpus],
+            [options.program, length, *sizes, f"-seed={options.seed}", "-timeout=90",
+             f"-rss_limit_mb={MOST_RESIDENT_MB}", "-malloc_limit_mb=2147483647",
+             f"-artifact_prefix={options.program.parent}/{target}-", corpus],
             env=env, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, errors="replace", check=False)
     lines = result.stderr.splitlines()
     shown = [line for line in lines if not line.startswith("#") or "DONE" in line]
