@@ -5,6 +5,9 @@
 
 namespace calrun::shim {
 
+// Like memcpy, but the target is not read into the caches first. The C library does so only within one large call.
+void copy_past_caches(std::byte* target, const std::byte* source, size_t size);
+
 // Application memory that a transfer reads or writes: slices of rows, with gaps that stay untouched.
 struct HostRegion {
   std::byte* start = nullptr;
@@ -28,10 +31,13 @@ struct HostRegion {
     for_each_run(from, count, [&](std::byte* run, size_t at, size_t size) { std::memcpy(packed + at, run, size); });
   }
   void unpack(const std::byte* packed, size_t from, size_t count) const {
+    if (size() >= kTooLargeToCache && is_contiguous()) return copy_past_caches(start + from, packed, count);
     for_each_run(from, count, [&](std::byte* run, size_t at, size_t size) { std::memcpy(run, packed + at, size); });
   }
 
  private:
+  static constexpr size_t kTooLargeToCache = size_t{16} << 20;
+
   template <class Copy>
   void for_each_run(size_t from, size_t count, const Copy& copy) const {
     if (is_contiguous()) return copy(start + from, 0, count);

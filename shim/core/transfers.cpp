@@ -3,9 +3,6 @@
 namespace calrun::shim {
 namespace {
 
-// Small enough that the window stays in cache, large enough that a wake-up for each chunk does not show.
-constexpr size_t kChunkBytes = size_t{2} << 20;
-constexpr size_t kSlots = 4;
 // With more than this in flight, uploads are read when their turn comes, so queued ones cost no memory.
 constexpr size_t kMostEagerBytes = size_t{256} << 20;
 
@@ -24,10 +21,10 @@ std::shared_ptr<Transfer> Transfers::prepare(Direction direction, const HostRegi
   if (shared && host.is_contiguous() && !awaited) {
     plan.window = *shared;
   } else {
-    if (options.divisible && host.is_contiguous() && plan.size > kChunkBytes) {
-      chunks = (plan.size + kChunkBytes - 1) / kChunkBytes;
-      plan.chunk_size = kChunkBytes;
-      plan.slots = std::min(chunks, kSlots);
+    if (options.chunking && host.is_contiguous() && plan.size > kLargestWhole) {
+      plan.chunk_size = options.chunking->bytes;
+      chunks = (plan.size + plan.chunk_size - 1) / plan.chunk_size;
+      plan.slots = std::min(chunks, options.chunking->slots);
     }
     transfer->window_ = Block(connection_.staging(), plan.slots * plan.chunk_size);
     plan.window = transfer->window_.ref();

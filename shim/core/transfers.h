@@ -47,9 +47,21 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
 
 class Transfers {
  public:
+  // No transfer of up to this size is divided.
+  static constexpr size_t kLargestWhole = size_t{2} << 20;
+
+  struct Chunking {
+    size_t bytes;
+    size_t slots;
+  };
+  // Large enough that a wake-up for each chunk does not show beside a copy engine's speed.
+  static constexpr Chunking kForCopyEngine{kLargestWhole, 4};
+  // Small enough that the window stays in the cache, which the other core's copy also passes through.
+  static constexpr Chunking kForCpu{size_t{512} << 10, 3};
+
   struct Options {
-    // The device can carry it out in pieces.
-    bool divisible = false;
+    // If the device can carry it out in pieces.
+    std::optional<Chunking> chunking;
     // The application may yet change the source, as it may before it sets a user event.
     bool source_may_change = false;
   };

@@ -120,6 +120,10 @@ bool offers_usm(cl_device_id device) {
   return serves(device->platform, "clHostMemAllocINTEL") && shareable_svm_of(device) != 0;
 }
 
+bool is_cpu(cl_device_id device) {
+  return (info<cl_device_type>(forward::clGetDeviceInfo, device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) != 0;
+}
+
 bool has_core_twins(cl_device_id device) {
   return version_in(info_string(forward::clGetDeviceInfo, device, CL_DEVICE_VERSION)) >= CL_MAKE_VERSION(2, 1, 0);
 }

@@ -11,6 +11,7 @@ namespace calrun::shim::opencl {
 
 // Whether the worker can serve calls of this extension function on this platform.
 bool serves(cl_platform_id platform, const char* function);
+bool is_cpu(cl_device_id device);
 bool offers_usm(cl_device_id device);
 // Whether it has the core calls that those of cl_khr_il_program and cl_khr_create_command_queue became.
 bool has_core_twins(cl_device_id device);

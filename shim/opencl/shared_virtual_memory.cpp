@@ -1,15 +1,14 @@
 #include "shim/opencl/shared_virtual_memory.h"
 
 #include "protocol/log.h"
+#include "shim/opencl/capabilities.h"
 #include "shim/opencl/forms.h"
 
 namespace calrun::shim::opencl {
 
 cl_device_svm_capabilities shareable_svm_of(cl_device_id device) {
   const auto offered = info<cl_device_svm_capabilities>(forward::clGetDeviceInfo, device, CL_DEVICE_SVM_CAPABILITIES);
-  const bool is_cpu =
-      (info<cl_device_type>(forward::clGetDeviceInfo, device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) != 0;
-  if (!is_cpu || (offered & CL_DEVICE_SVM_FINE_GRAIN_BUFFER) == 0) return 0;
+  if (!is_cpu(device) || (offered & CL_DEVICE_SVM_FINE_GRAIN_BUFFER) == 0) return 0;
   return offered & ~cl_device_svm_capabilities{CL_DEVICE_SVM_FINE_GRAIN_SYSTEM};
 }
 

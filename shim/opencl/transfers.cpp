@@ -3,6 +3,7 @@
 
 #include "shim/opencl/transfers.h"
 
+#include "shim/opencl/capabilities.h"
 #include "shim/opencl/chain.h"
 
 namespace calrun::shim::opencl {
@@ -105,13 +106,18 @@ void take_turn(const Schedule& schedule) {
 
 namespace {
 
+std::optional<Transfers::Chunking> chunking_for(cl_device_id device, const DeviceRegion& region, size_t size) {
+  if (!region.is_linear() || size <= Transfers::kLargestWhole) return std::nullopt;
+  return is_cpu(device) ? Transfers::kForCpu : Transfers::kForCopyEngine;
+}
+
 cl_int enqueue_transfer(const Schedule& schedule, Direction direction, const Part& part, const HostRegion& host) {
+  const auto chunking = chunking_for(check(schedule.queue).device, part.region, host.size());
   Enqueue call(Op::kTransfer, schedule.queue, schedule.wait_count, schedule.wait_list, schedule.event);
   Client& client = call.client();
   if (part.memory != nullptr) call.name_of(part.memory);
   require(host.start != nullptr, CL_INVALID_VALUE);
-  const bool is_linear = part.region.is_linear();
-  const auto staged = client.transfers().prepare(direction, host, {is_linear, client.unset_user_events() != 0});
+  const auto staged = client.transfers().prepare(direction, host, {chunking, client.unset_user_events() != 0});
 
   Ref<_cl_event> first_part;
   if (staged->is_chunked() && call.event() != nullptr) {
@@ -127,7 +133,7 @@ cl_int enqueue_transfer(const Schedule& schedule, Direction direction, const Par
                     .add(part.memory != nullptr ? part.memory->traits : 0)
                     .add(static_cast<uint64_t>(direction))
                     .add(host.size() == 0 ? 0 : 1);
-  if (!is_linear) shape.add(bytes_of(part.region));
+  if (!part.region.is_linear()) shape.add(bytes_of(part.region));
   call.send(shape);
 
   if (schedule.blocking == CL_FALSE) return call.result();
