@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstring>
 
@@ -30,8 +31,10 @@ struct HostRegion {
   void pack(std::byte* packed, size_t from, size_t count) const {
     for_each_run(from, count, [&](std::byte* run, size_t at, size_t size) { std::memcpy(packed + at, run, size); });
   }
-  void unpack(const std::byte* packed, size_t from, size_t count) const {
-    if (size() >= kTooLargeToCache && is_contiguous()) return copy_past_caches(start + from, packed, count);
+  // `whole` is the size of the transfer, if the region is only a piece of it.
+  void unpack(const std::byte* packed, size_t from, size_t count, size_t whole = 0) const {
+    if (std::max(size(), whole) >= kTooLargeToCache && is_contiguous())
+      return copy_past_caches(start + from, packed, count);
     for_each_run(from, count, [&](std::byte* run, size_t at, size_t size) { std::memcpy(run, packed + at, size); });
   }
 

@@ -112,6 +112,8 @@ void upload(CUstream stream, const std::vector<Piece>& pieces, Timing timing) {
 
 void download(CUstream stream, const std::vector<Piece>& pieces, Timing timing) {
   if (timing == Timing::kInStream) return copy_in_stream(stream, pieces, false);
+  size_t whole = 0;
+  for (const Piece& piece : pieces) whole += piece.host.size();
   Window window;
   for (auto next = pieces.begin(); next != pieces.end() || !window.pieces.empty(); window.pieces.pop_front()) {
     for (; next != pieces.end() && window.pieces.size() < kPiecesInFlight; ++next) {
@@ -119,7 +121,7 @@ void download(CUstream stream, const std::vector<Piece>& pieces, Timing timing) 
     }
     const InFlight& oldest = window.pieces.front();
     check(Client::get().await(oldest.done));
-    oldest.host.unpack(oldest.block.data(), 0, oldest.host.size());
+    oldest.host.unpack(oldest.block.data(), 0, oldest.host.size(), whole);
   }
 }
 
