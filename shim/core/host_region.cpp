@@ -7,13 +7,14 @@
 #include <emmintrin.h>
 #endif
 
+#include "protocol/shared_layout.h"
+
 namespace calrun::shim {
 
 void copy_past_caches(std::byte* target, const std::byte* source, size_t size) {
   size_t done = 0;
 #ifdef __SSE2__
-  constexpr size_t kLine = 64;
-  done = std::min(size, -reinterpret_cast<uintptr_t>(target) % kLine);
+  done = std::min(size, -reinterpret_cast<uintptr_t>(target) % kCacheLine);
   std::memcpy(target, source, done);
   // All the registers are filled first: a load stalls behind such a store to the same place in another page.
   constexpr size_t kRegisters = 16;
