@@ -72,10 +72,9 @@ void Turns::begin_batch(Contention& device, bool is_idle, const std::function<Fe
     if (awaited || rivals.is_superior_busy) await(device, rivals.is_superior_busy ? fence : awaited);
     now = Clock::now();
     used = now - batch_start_;
-    const Clock::duration slice = is_outranked            ? kSliceWhenOutranked
-                                  : rivals.has_quick_peer ? kSliceBesideQuick
-                                                          : kSlice;
-    const uint32_t least = is_outranked ? 1 : rivals.has_quick_peer ? kLeastBesideQuick : kUsualBatch / 2;
+    const auto [slice, least] = is_outranked            ? std::pair(kSliceWhenOutranked, 1U)
+                                : rivals.has_quick_peer ? std::pair(kSliceBesideQuick, kLeastBesideQuick)
+                                                        : std::pair(kSlice, kUsualBatch / 2);
     const uint32_t fitting =
         std::min<uint64_t>(uint64_t{2} * batch_, batch_ * slice / std::max<Clock::duration>(used, 1ns));
     batch_ = std::clamp(fitting, least, 16 * kUsualBatch);
