@@ -14,7 +14,10 @@ Client::~Client() {
   user_events_.abandon();
   print_desk().leave(gated_printers_.get());
   // PoCL does not keep a sub-device alive for the commands that still run on it.
-  for (const auto& queue : std::exchange(queues_, {})) driver().clFinish(queue->owned.get());
+  for (const auto& queue : std::exchange(queues_, {})) {
+    driver().clFinish(queue->owned.get());
+    if (queue->lane == 0) platforms_.keep_for_a_while(queue->owned.get(), queue->context);
+  }
   ends_of_released_queues_.clear();
   table_.clear();
   user_events_.await_sheltered();
@@ -125,6 +128,7 @@ void Client::release(Name name) {
   table_.erase(name);
   if (!queue) return;
   queues_.erase(queue);
+  if (queue->lane == 0) platforms_.keep_for_a_while(queue->owned.get(), queue->context);
   // Its commands go on, and the client's memory must outlast them.
   watcher_->watch(submit_marker(queue), {});
   std::erase_if(ends_of_released_queues_, [](const auto& end) { return status_of(end.get()) <= CL_COMPLETE; });

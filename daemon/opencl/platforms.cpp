@@ -97,6 +97,18 @@ void Platforms::keep_for_a_while(cl_device_id sub_device) {
   kept_sub_devices_.push_back(Owned<cl_device_id>::retained(sub_device));
 }
 
+void Platforms::keep_for_a_while(cl_command_queue unordered, cl_context context) {
+  constexpr size_t kMostKept = 64;
+  if (!is_shared(context)) return;
+  // Declared first, so that it is released after the lock.
+  Owned<cl_command_queue> oldest;
+  const std::lock_guard lock(mutex_);
+  kept_queues_.push_back(Owned<cl_command_queue>::retained(unordered));
+  if (kept_queues_.size() <= kMostKept) return;
+  oldest = std::move(kept_queues_.front());
+  kept_queues_.pop_front();
+}
+
 bool Platforms::is_root(cl_device_id device) const {
   return std::any_of(platforms_.begin(), platforms_.end(), [&](const Platform& platform) {
     return std::find(platform.devices.begin(), platform.devices.end(), device) != platform.devices.end();

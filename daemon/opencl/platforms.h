@@ -35,6 +35,9 @@ class Platforms {
   // PoCL 3.1 goes on using a sub-device just after its commands complete and after its release, and a crash here would
   // be everybody's. So the worker holds the newest ones itself.
   void keep_for_a_while(cl_device_id sub_device);
+  // Likewise, a thread of Intel's CPU runtime waits for itself if an out-of-order queue is released just as its last
+  // kernel ends. A queue holds its context, so only those of shared contexts are kept.
+  void keep_for_a_while(cl_command_queue unordered, cl_context context);
 
   bool is_root(cl_device_id device) const;
   BuildCache<Owned<cl_program>>& programs() { return programs_; }
@@ -51,6 +54,7 @@ class Platforms {
   std::mutex mutex_;
   std::map<ContextKey, Owned<cl_context>> contexts_;
   std::deque<Owned<cl_device_id>> kept_sub_devices_;
+  std::deque<Owned<cl_command_queue>> kept_queues_;
   static constexpr size_t kMostCachedPrograms = 128;
   static constexpr size_t kMostCachedSourceBytes = size_t{64} << 20;
   BuildCache<Owned<cl_program>> programs_{kMostCachedPrograms, kMostCachedSourceBytes};

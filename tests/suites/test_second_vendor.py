@@ -35,3 +35,9 @@ def test_two_platforms_each_have_their_own_devices_and_extensions_and_both_compu
     bare = shell.output(*job, env=env)
     assert sorted(re.findall(r"True (\w+) \[0 2 4\]", bare)) == ["False", "True"]
     assert shell.output("calrun", *job, env=env) == bare
+
+
+def test_an_out_of_order_queue_can_be_released_as_its_last_kernel_ends(shell, intel):
+    output = shell.output("calrun", "api-tests", "--gtest_filter=Usm.ManyCommandsOfAnOutOfOrderQueue*",
+                          "--gtest_repeat=100", env=intel)
+    assert output.count("[  PASSED  ] 1 test.") == 100
