@@ -46,7 +46,7 @@ endforeach()
 
 add_executable(api-tests
   api/contexts_test.cpp api/events_test.cpp api/extensions_test.cpp api/images_test.cpp api/kernels_test.cpp api/maps_test.cpp
-  api/spirv_test.cpp api/svm_test.cpp api/transfers_test.cpp api/usm_test.cpp)
+  api/pipes_test.cpp api/spirv_test.cpp api/svm_test.cpp api/transfers_test.cpp api/usm_test.cpp)
 target_link_libraries(api-tests PRIVATE test_support GTest::gtest_main)
 target_compile_options(api-tests PRIVATE ${quick_to_compile})
 add_dependencies(api-tests generate_opencl)

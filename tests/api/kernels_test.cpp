@@ -202,6 +202,18 @@ TEST_F(Programs, ABinaryMakesAProgramThatRuns) {
   EXPECT_EQ(after_adding_one(kernel_of(loaded, "add")), pattern(4, 1));
 }
 
+// None is run: Debian's PoCL 3.1 lists some, but lacks their source.
+TEST_F(Programs, AreMadeOfTheBuiltInKernelsThatTheDeviceListsAndNoOthers) {
+  const std::string names = info_string(clGetDeviceInfo, device, CL_DEVICE_BUILT_IN_KERNELS);
+  if (names.empty()) GTEST_SKIP() << "this device has no built-in kernels";
+  cl_int status = CL_SUCCESS;
+  cl_program program = clCreateProgramWithBuiltInKernels(context, 1, &device, names.c_str(), &status);
+  ok(status);
+  EXPECT_EQ(info<cl_device_id>(clGetProgramInfo, keep(program, clReleaseProgram), CL_PROGRAM_DEVICES), device);
+  EXPECT_EQ(clCreateProgramWithBuiltInKernels(context, 1, &device, "no.such.kernel", &status), nullptr);
+  EXPECT_EQ(status, CL_INVALID_VALUE);
+}
+
 TEST_F(Programs, SeparatelyCompiledPartsLink) {
   cl_program header = make_program("int step(int value);");
   const char* name = "step.h";

@@ -1,4 +1,4 @@
-"""Intel's CPU runtime, for what PoCL 3.1 lacks: USM, SPIR-V, and a second platform."""
+"""Intel's CPU runtime, for what PoCL 3.1 lacks: USM, SPIR-V, pipes, and a second platform."""
 
 import re
 import shutil
@@ -16,8 +16,9 @@ def intel():
 
 
 @pytest.mark.parametrize(("prefix", "left_out"), [((), "-*Forwarded*"), (("calrun",), "")], ids=["bare", "forwarded"])
-def test_usm_svm_and_spirv_work(shell, intel, prefix, left_out):
-    output = shell.output(*prefix, "api-tests", f"--gtest_filter=*Usm*:*Svm*:*Spirv*:*Versions*{left_out}", env=intel)
+def test_usm_svm_spirv_and_pipes_work(shell, intel, prefix, left_out):
+    chosen = f"--gtest_filter=*Usm*:*Svm*:*Spirv*:*Pipes*:*Versions*{left_out}"
+    output = shell.output(*prefix, "api-tests", chosen, env=intel)
     assert "Usm.ABlockingFreeWaits" in output and "SKIPPED" not in output
 
 
