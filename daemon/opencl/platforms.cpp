@@ -90,23 +90,25 @@ Platforms::Platforms(WorkerCounters& counters, PrintDesk& desk) : print_desk(des
   }
 }
 
+template <class Handle>
+void Platforms::keep_among_newest(Handle handle, std::deque<Owned<Handle>>& kept, size_t most) {
+  // Declared first, so that it is released after the lock.
+  Owned<Handle> oldest;
+  const std::lock_guard lock(mutex_);
+  kept.push_back(Owned<Handle>::retained(handle));
+  if (kept.size() <= most) return;
+  oldest = std::move(kept.front());
+  kept.pop_front();
+}
+
 void Platforms::keep_for_a_while(cl_device_id sub_device) {
   constexpr size_t kMostKept = 4096;
-  const std::lock_guard lock(mutex_);
-  if (kept_sub_devices_.size() == kMostKept) kept_sub_devices_.pop_front();
-  kept_sub_devices_.push_back(Owned<cl_device_id>::retained(sub_device));
+  keep_among_newest(sub_device, kept_sub_devices_, kMostKept);
 }
 
 void Platforms::keep_for_a_while(cl_command_queue unordered, cl_context context) {
   constexpr size_t kMostKept = 64;
-  if (!is_shared(context)) return;
-  // Declared first, so that it is released after the lock.
-  Owned<cl_command_queue> oldest;
-  const std::lock_guard lock(mutex_);
-  kept_queues_.push_back(Owned<cl_command_queue>::retained(unordered));
-  if (kept_queues_.size() <= kMostKept) return;
-  oldest = std::move(kept_queues_.front());
-  kept_queues_.pop_front();
+  if (is_shared(context)) keep_among_newest(unordered, kept_queues_, kMostKept);
 }
 
 bool Platforms::is_root(cl_device_id device) const {

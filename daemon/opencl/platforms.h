@@ -47,6 +47,9 @@ class Platforms {
   PrintDesk& print_desk;
 
  private:
+  template <class Handle>
+  void keep_among_newest(Handle handle, std::deque<Owned<Handle>>& kept, size_t most);
+
   using ContextKey = std::pair<std::vector<cl_device_id>, std::vector<cl_context_properties>>;
 
   WorkerCounters& counters_;
