@@ -20,6 +20,7 @@ ROWS = [
     ("launch_and_wait", "{api.launch}, then `{api.wait}`", "µs", 1),
     ("stream", "2,000 launches, then `{api.wait}`: each", "µs", 1),
     ("small_read", "Blocking 4-byte read", "µs", 1),
+    ("first_write", "The first 64 MiB write to a new buffer", "ms", 1e3),
     ("large_write", "Blocking 64 MiB write", "ms", 1e3),
     ("large_read", "Blocking 64 MiB read", "ms", 1e3),
     ("start_up", "A process that runs one kernel, service warm", "ms", 1e3),

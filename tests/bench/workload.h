@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include <memory>
 #include <numeric>
 #include <stdexcept>
 #include <thread>
@@ -124,7 +125,14 @@ class Workload {
 
     const std::vector<int> source = rising(kLargeSize / sizeof(int));
     std::vector<int> target(source.size());
-    const auto large = device_.make_large();
+    using Large = const decltype(device_.make_large());
+    // All are kept, or a cache could hand one out again.
+    std::vector<std::unique_ptr<Large>> used;
+    report("first_write", 5, 1, [&] {
+      Large& fresh = *used.emplace_back(new Large(device_.make_large()));
+      return microseconds_of([&] { device_.write_large(fresh, source.data()); });
+    });
+    Large& large = *used.back();
     report("large_write", 15, 1, [&] { return microseconds_of([&] { device_.write_large(large, source.data()); }); });
     report("large_read", 15, 1, [&] { return microseconds_of([&] { device_.read_large(large, target.data()); }); });
     if (source != target) throw std::runtime_error("a large transfer went wrong");
