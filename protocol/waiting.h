@@ -53,12 +53,13 @@ class Spinner {
     learn(in_time);
     return arrived;
   }
+  // A no counts as one of the waits that sleep at once.
+  bool worth_trying();
 
  private:
   // A few times the cost of sleeping and being woken.
   static constexpr std::chrono::microseconds kBudget{200};
 
-  bool worth_trying();
   void learn(bool paid);
   static void give_way();
 

@@ -6,7 +6,7 @@
 
 namespace calrun::worker {
 
-void ClientLink::pay(Ticket ticket_untrusted, int32_t status, uint32_t reply_size) const {
+void ClientLink::pay(Ticket ticket_untrusted, int32_t status, uint32_t reply_size) {
   const auto [index, notice] = ticket_untrusted;
   if (index == 0 || index >= kCompletionWords || is_silent_.load(std::memory_order_relaxed)) return;
   SessionLayout& shared = layout();
@@ -24,8 +24,14 @@ void ClientLink::pay(Ticket ticket_untrusted, int32_t status, uint32_t reply_siz
       if (list.top.compare_exchange_strong(top, index)) break;  // Pairs with the exchange in the shim's Notices.
     }
   }
+  // Taken before the client can go on, or it would ring this bell itself.
+  std::atomic<uint32_t>& session = shared.ring.has_commands.sleeping;
+  EarlyCall wanted = EarlyCall::kWanted;
+  const bool wakes_session = word.state.load(std::memory_order_relaxed) == CompletionWord::kAwaited &&
+                             early_call.compare_exchange_strong(wanted, EarlyCall::kMade) && session.exchange(0) != 0;
   // Pairs with the loads and the compare-exchange in the shim's Completion.
   if (word.state.exchange(CompletionWord::kDone) == CompletionWord::kAwaited) futex_wake_all(word.state);
+  if (wakes_session) futex_wake_all(session);
   if (notice == Notice::kUrgentChore || notice == Notice::kCallback) ring(list.bell);
 }
 

@@ -22,7 +22,7 @@ class ClientLink {
 
   SessionLayout& layout() const { return memory_.as<SessionLayout>(); }
 
-  void pay(Ticket ticket_untrusted, int32_t status, uint32_t reply_size = 0) const;
+  void pay(Ticket ticket_untrusted, int32_t status, uint32_t reply_size = 0);
   // A payload that does not fit the block is kept until the client fetches it.
   void reply(Ticket ticket, const Block& block, int32_t status, Bytes payload);
   std::vector<std::byte> take_kept_reply(uint32_t word);
@@ -35,6 +35,10 @@ class ClientLink {
   void count_running(int change);
   void give_up_record();
 
+  // A client that wakes from a wait often has more commands at once. If the session's thread asks for it before it
+  // sleeps, it is woken along with the client, which then neither pays for that wake-up nor waits for it.
+  enum class EarlyCall { kUnwanted, kWanted, kMade };
+  std::atomic<EarlyCall> early_call{EarlyCall::kUnwanted};
   // Calls that run on threads of their own.
   std::atomic<size_t> long_calls{0};
 

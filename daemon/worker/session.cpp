@@ -113,6 +113,9 @@ void Session::stop() {
 
 void Session::await_commands() {
   const auto ready = [&] { return ring_.has_commands() || stopped_.load(); };
+  using enum ClientLink::EarlyCall;
+  std::atomic<ClientLink::EarlyCall>& early_call = link_->early_call;
+  const auto is_called = [&] { return early_call.load() == kMade; };
   bool has_spun = false;
   while (!ready()) {
     const Timeout period = api_ ? api_->poll_period() : kForever;
@@ -122,11 +125,15 @@ void Session::await_commands() {
       has_spun = false;
     } else if (!std::exchange(has_spun, true)) {
       // Only once: being woken for nothing, or by the timer, is no reason to spin again.
-      spinner_.spin(ready);
-    } else if (!sleep_on(link_->layout().ring.has_commands, period, ready) && api_) {
+      early_call = !spinner_.spin(ready) && early_spinner_.worth_trying() ? kWanted : kUnwanted;
+    } else if (is_called()) {
+      early_call = kUnwanted;
+      early_spinner_.spin(ready);
+    } else if (!sleep_on(link_->layout().ring.has_commands, period, [&] { return ready() || is_called(); }) && api_) {
       api_->poll();
     }
   }
+  early_call.store(kUnwanted, std::memory_order_relaxed);
 }
 
 void Session::execute(const RingConsumer::Command& command) {

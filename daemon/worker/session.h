@@ -42,6 +42,8 @@ class Session {
   Segments segments_;
   Writer out_;
   Spinner spinner_;
+  // For the spin after an early call.
+  Spinner early_spinner_;
   std::optional<Tenant> tenant_;
   std::unique_ptr<ApiSession> api_;
   std::atomic<bool> stopped_{false};

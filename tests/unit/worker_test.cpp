@@ -2,6 +2,7 @@
 #include <sys/mman.h>
 
 #include "daemon/worker/build_cache.h"
+#include "daemon/worker/client_link.h"
 #include "daemon/worker/handle_table.h"
 #include "daemon/worker/segments.h"
 #include "protocol/error.h"
@@ -69,6 +70,24 @@ TEST(BuildCache, OneBuildHoldsUpNoOther) {
     return cache.find_or_build("inner", [] { return std::optional(2); });
   });
   EXPECT_EQ(cache.find_or_build("outer", [] { return std::optional(3); }), 1);
+}
+
+TEST(ClientLink, CallsTheSessionEarlyOnlyIfThatIsWantedAndTheClientSleeps) {
+  using enum ClientLink::EarlyCall;
+  ClientRecord record{};
+  ClientLink link(create_sealed_file("test", sizeof(SessionLayout)), record);
+  std::atomic<uint32_t>& session_sleeps = link.layout().ring.has_commands.sleeping;
+  const auto after_paying = [&](ClientLink::EarlyCall asked, CompletionWord::State client) {
+    session_sleeps = 1;
+    link.early_call = asked;
+    link.layout().words[1].state = client;
+    link.pay({1}, 0);
+    EXPECT_EQ(link.layout().words[1].state, CompletionWord::kDone);
+    return std::pair(link.early_call.load(), session_sleeps.load());
+  };
+  EXPECT_EQ(after_paying(kWanted, CompletionWord::kAwaited), std::pair(kMade, 0U));
+  EXPECT_EQ(after_paying(kWanted, CompletionWord::kPending), std::pair(kWanted, 1U));
+  EXPECT_EQ(after_paying(kUnwanted, CompletionWord::kAwaited), std::pair(kUnwanted, 1U));
 }
 
 TEST(Segments, ResolveOnlyBlocksWithinThemAndOutliveTheirDetachment) {
