@@ -2,6 +2,7 @@
 
 // What travels in the ring, whatever the API.
 
+#include <bit>
 #include <cstdint>
 #include <string_view>
 
@@ -33,6 +34,7 @@ struct Name {
 
   explicit operator bool() const { return index != 0; }
   bool operator==(const Name&) const = default;
+  uint64_t bits() const { return std::bit_cast<uint64_t>(*this); }
 };
 
 // Bytes in a staging segment. Segment 0 means none.

@@ -19,18 +19,20 @@ uint64_t number_of(Value value) {
 }
 
 // Pointers go as numbers, and containers as arrays.
+template <class Value>
+[[gnu::always_inline]] inline void put_field(Writer& writer, const Value& value) {
+  if constexpr (std::is_pointer_v<Value>) {
+    writer.put(number_of(value));
+  } else if constexpr (requires { value.size(); }) {
+    writer.put_array(value);
+  } else {
+    writer.put(value);
+  }
+}
+
 template <class... Values>
-void put(Writer& writer, const Values&... values) {
-  [[maybe_unused]] const auto put_one = [&]<class Value>(const Value& value) {
-    if constexpr (std::is_pointer_v<Value>) {
-      writer.put(number_of(value));
-    } else if constexpr (requires { value.size(); }) {
-      writer.put_array(value);
-    } else {
-      writer.put(value);
-    }
-  };
-  (put_one(values), ...);
+[[gnu::always_inline]] inline void put([[maybe_unused]] Writer& writer, const Values&... values) {
+  (put_field(writer, values), ...);
 }
 
 // Where a call puts a result that the API lets be null.

@@ -11,39 +11,19 @@ constexpr size_t kReportBytes = kRingBytes / 4;
 static_assert(kReportBytes + sizeof(CommandHeader) + kMaxCommandBytes <= kRingBytes / 2);
 
 constexpr size_t kFirstPageBytes = 4096;
-constexpr size_t kPrefetchBytes = 4 * kCacheLine;
-
-void prefetch_for_writing(const std::byte* line) {
-#ifdef __x86_64__
-  // The built-in gives this only when compiling for a named processor. Those that lack it ignore it.
-  asm("prefetchw %0" : : "m"(*line));
-#else
-  __builtin_prefetch(line, 1);
-#endif
-}
 
 }  // namespace
 
 bool RingProducer::try_push(CommandHeader header, Bytes first, Bytes second) {
   header.size = static_cast<uint32_t>(first.size() + second.size());
-  const uint64_t end = written_ + sizeof header + header.size;
+  const uint64_t start = written_;
+  const uint64_t end = start + sizeof header + header.size;
   if (end - consumed_ > kRingBytes) {
     consumed_ = std::max(consumed_, ring_.consumed.load());  // Pairs with the store in pop().
     if (end - consumed_ > kRingBytes) return false;
   }
-  if (const size_t offset = written_ % kRingBytes; offset + sizeof header + header.size <= kRingBytes) [[likely]] {
-    std::byte* place = &ring_.bytes[offset];
-    std::memcpy(place, &header, sizeof header);
-    std::copy(second.begin(), second.end(), std::copy(first.begin(), first.end(), place + sizeof header));
-    written_ = end;
-  } else {
-    for (const Bytes part : {bytes_of(header), first, second}) copy_in(part);
-  }
-  ring_.written.store(written_);  // Pairs with the loads in has_commands() and pop().
-  ring(ring_.has_commands);
-  // The consumer's core has these lines from the last time round, and the store above would wait for them.
-  for (size_t ahead = kCacheLine; ahead <= kPrefetchBytes; ahead += kCacheLine)
-    prefetch_for_writing(&ring_.bytes[(written_ + ahead) % kRingBytes]);
+  for (const Bytes part : {bytes_of(header), first, second}) copy_in(part);
+  publish(start, end);
   return true;
 }
 
@@ -69,7 +49,7 @@ void RingProducer::copy_in(Bytes part) {
 std::optional<RingConsumer::Command> RingConsumer::pop() {
   if (written_ == consumed_) {
     let_burst_gather();
-    const uint64_t written_untrusted = ring_.written.load();  // Pairs with the store in try_push().
+    const uint64_t written_untrusted = ring_.written.load();  // Pairs with the store in publish().
     if (written_untrusted == consumed_) return std::nullopt;
     consumed_ = std::max(consumed_, ring_.resumed.load(std::memory_order_relaxed));
     if (written_untrusted - consumed_ > kRingBytes) throw ProtocolError("the ring's write position is out of range");

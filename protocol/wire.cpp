@@ -6,11 +6,13 @@ namespace calrun {
 
 void Writer::grow(size_t size) {
   if (size > overflow_.max_size() / 4) throw std::bad_alloc();
-  std::vector<std::byte> larger(std::max(size_ + padded(size), 2 * capacity_));
-  std::memcpy(larger.data(), data_, size_);
+  const size_t used = bytes().size();
+  std::vector<std::byte> larger(std::max<size_t>(used + padded(size), 2 * (limit_ - start_)));
+  std::memcpy(larger.data(), start_, used);
   overflow_ = std::move(larger);
-  data_ = overflow_.data();
-  capacity_ = overflow_.size();
+  start_ = overflow_.data();
+  end_ = start_ + used;
+  limit_ = start_ + overflow_.size();
 }
 
 const char* Reader::get_string() {

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <new>
 #include <span>
 #include <string_view>
 #include <type_traits>
@@ -24,6 +25,17 @@ Bytes bytes_of(const Value& value) {
   return std::as_bytes(std::span<const Value, 1>(&value, 1));
 }
 
+// Like memcpy. Most kernel arguments are a word or half of one, and those need no call.
+[[gnu::always_inline]] inline void copy_value(void* target, const void* source, size_t size) {
+  if (size == sizeof(uint64_t)) {
+    std::memcpy(target, source, sizeof(uint64_t));
+  } else if (size == sizeof(uint32_t)) {
+    std::memcpy(target, source, sizeof(uint32_t));
+  } else {
+    std::memcpy(target, source, size);
+  }
+}
+
 // APIs tell a null array from an empty one, so the wire does too.
 inline constexpr uint64_t kNullArray = UINT64_MAX;
 
@@ -31,7 +43,7 @@ inline constexpr uint64_t kNullArray = UINT64_MAX;
 class Writer {
  public:
   // Not defaulted: `Writer{}` would then clear the storage.
-  Writer() { data_ = storage_.data(); }
+  Writer() { end_ = start_ = storage_.data(); }
   Writer(const Writer&) = delete;
   Writer& operator=(const Writer&) = delete;
 
@@ -41,15 +53,22 @@ class Writer {
     std::memcpy(extend(sizeof value), &value, sizeof value);
   }
 
+  // Makes the value in place. Copying one that has just been put together would stall until its members are stored.
+  template <class Value, class... Members>
+  [[gnu::always_inline]] void emplace(Members... members) {
+    static_assert(std::is_trivially_copyable_v<Value> && alignof(Value) <= 8);
+    new (extend(sizeof(Value))) Value{members...};
+  }
+
   template <class Element>
-  void put_array(const Element* elements, size_t count) {
+  [[gnu::always_inline]] void put_array(const Element* elements, size_t count) {
     static_assert(std::is_trivially_copyable_v<Element>);
     if (elements == nullptr) return put(kNullArray);
-    std::memcpy(reserve_array(count * sizeof(Element)), elements, count * sizeof(Element));
+    copy_value(reserve_array(count * sizeof(Element)), elements, count * sizeof(Element));
   }
 
   template <class Container>
-  void put_array(const Container& elements) {
+  [[gnu::always_inline]] void put_array(const Container& elements) {
     const size_t size = elements.size() * sizeof(*elements.data());
     std::byte* target = reserve_array(size);
     if (size != 0) std::memcpy(target, elements.data(), size);
@@ -63,26 +82,31 @@ class Writer {
     return extend(size);
   }
 
-  Bytes bytes() const { return {data_, size_}; }
-  void clear() { size_ = 0; }
+  // What another Writer wrote.
+  [[gnu::always_inline]] void put_fields(Bytes fields) {
+    if (!fields.empty()) std::memcpy(extend(fields.size()), fields.data(), fields.size());
+  }
+
+  Bytes bytes() const { return {start_, end_}; }
+  void clear() { end_ = start_; }
 
  private:
   [[gnu::always_inline]] std::byte* extend(size_t size) {
     const size_t room = padded(size);
-    if (room < size || room > capacity_ - size_) [[unlikely]]
+    if (room < size || room > static_cast<size_t>(limit_ - end_)) [[unlikely]]
       grow(size);
-    std::byte* field = data_ + size_;
-    size_ += room;
+    std::byte* field = end_;
+    end_ += room;
     if (room != size) std::memset(field + room - 8, 0, 8);
     return field;
   }
-  void grow(size_t size);
+  [[gnu::cold]] void grow(size_t size);
 
   alignas(8) std::array<std::byte, 4096> storage_;
   std::vector<std::byte> overflow_;
-  std::byte* data_ = nullptr;
-  size_t size_ = 0;
-  size_t capacity_ = sizeof storage_;
+  std::byte* start_ = nullptr;
+  std::byte* end_ = nullptr;
+  std::byte* limit_ = storage_.data() + storage_.size();
 };
 
 // Reads private, eight-byte aligned memory. Throws ProtocolError rather than read past its end.

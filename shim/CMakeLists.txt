@@ -18,7 +18,8 @@ add_library(calrun_shim_core STATIC
 target_link_libraries(calrun_shim_core PUBLIC calrun_protocol)
 
 add_library(calrun_shim_opencl OBJECT
-  opencl/capabilities.cpp opencl/chain.cpp opencl/client.cpp opencl/command_buffers.cpp opencl/contexts.cpp opencl/devices.cpp opencl/entry.cpp
+  opencl/arguments.cpp opencl/capabilities.cpp opencl/chain.cpp opencl/client.cpp opencl/command_buffers.cpp
+  opencl/contexts.cpp opencl/devices.cpp opencl/entry.cpp
   opencl/events.cpp opencl/forms.cpp opencl/kernels.cpp opencl/maps.cpp opencl/memory.cpp opencl/native_kernels.cpp
   opencl/programs.cpp opencl/queues.cpp opencl/shared_virtual_memory.cpp opencl/sources.cpp opencl/svm_calls.cpp
   opencl/transfers.cpp opencl/unified_memory.cpp opencl/usm_calls.cpp ${generated}/entries.cpp)

@@ -52,6 +52,14 @@ void Channel::push(Api api, uint16_t op, Bytes payload, const ReplyAddress* repl
   }
 }
 
+void Channel::post(Api api, uint16_t op, Bytes payload) {
+  if (!is_lost() && !has_waited_.load(std::memory_order_relaxed)) [[likely]] {
+    const std::lock_guard lock(ring_mutex_);
+    if (ring_.try_push_quickly({0, api, 0, op}, payload)) return;
+  }
+  push(api, op, payload);
+}
+
 void Channel::send_segment(const Descriptor& file) {
   if (send_message(socket_.get(), MessageKind::kSegment, {}, file.get())) return;
   const int cause = errno;

@@ -24,7 +24,10 @@ class Channel {
 
   SessionLayout& layout() const { return memory_.as<SessionLayout>(); }
   // Waits only if the ring is full.
-  void push(Api api, uint16_t op, Bytes payload, const ReplyAddress* reply = nullptr, bool staged = false);
+  [[gnu::noinline]] void push(Api api, uint16_t op, Bytes payload, const ReplyAddress* reply = nullptr,
+                              bool staged = false);
+  // The same for a command that has no reply.
+  void post(Api api, uint16_t op, Bytes payload);
   // The ring is likely to be empty at the next push.
   void note_wait() { has_waited_.store(true, std::memory_order_relaxed); }
   void send_segment(const Descriptor& file);

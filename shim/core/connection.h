@@ -36,7 +36,7 @@ class Connection {
   void post(Api api, uint16_t op, Bytes payload) {
     if (!settings_.async_calls || payload.size() > kMaxInlineBytes) [[unlikely]]
       return post_by_calling(api, op, payload);
-    channel_.push(api, op, payload);
+    channel_.post(api, op, payload);
   }
   // A round trip. Throws Error if the service lacks the resources, and Disconnected if it has no device on our terms.
   Reply call(Api api, uint16_t op, Bytes payload);

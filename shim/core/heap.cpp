@@ -32,9 +32,9 @@ Block& Block::operator=(Block&& other) noexcept {
   return *this;
 }
 
-Block::~Block() {
+void Block::give_back() noexcept {
   try {
-    if (data_ != nullptr) heap_->give_back({data_, ref_.segment, ref_.offset}, ref_.size);
+    heap_->give_back({data_, ref_.segment, ref_.offset}, ref_.size);
   } catch (const std::exception& error) {
     log::debug("a staging block was not reclaimed: {}", error.what());
   }

@@ -19,13 +19,17 @@ class Block {
   Block(Heap& heap, size_t size);
   Block(Block&& other) noexcept { *this = std::move(other); }
   Block& operator=(Block&& other) noexcept;
-  ~Block();
+  ~Block() {
+    if (data_ != nullptr) give_back();
+  }
 
   explicit operator bool() const { return data_ != nullptr; }
   std::byte* data() const { return data_; }
   const BlockRef& ref() const { return ref_; }
 
  private:
+  void give_back() noexcept;
+
   Heap* heap_ = nullptr;
   std::byte* data_ = nullptr;
   BlockRef ref_;

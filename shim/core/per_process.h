@@ -22,7 +22,7 @@ Object* make_lasting(Arguments&&... arguments) {
 template <class State>
 class PerProcess {
  public:
-  static State& get() {
+  [[gnu::always_inline]] static State& get() {
     const Slot* known = known_slot.load(std::memory_order_acquire);
     State* state = known != nullptr ? known->state.load(std::memory_order_acquire) : nullptr;
     return state != nullptr ? *state : make();
@@ -49,7 +49,7 @@ class PerProcess {
 // The one `State` of this process, made on first use. A forked child starts without one, so it can never write into
 // its parent's ring. It is never destroyed, because programs call APIs from atexit handlers and static destructors.
 template <class State>
-State& per_process() {
+[[gnu::always_inline]] inline State& per_process() {
   return PerProcess<State>::get();
 }
 

@@ -10,8 +10,7 @@
 namespace calrun::shim {
 namespace {
 
-// Never freed, because a waiting thread may be reading an earlier one. Both last across a fork.
-std::atomic<const RuntimeOptions*> present_options{nullptr};
+// These last across a fork too.
 std::atomic<const OptionValues*> called_options{nullptr};
 
 struct OptionsLock : std::mutex {};
@@ -38,10 +37,9 @@ int set_options(const char* json) {
 
 }  // namespace
 
-const RuntimeOptions& runtime_options() {
-  if (present_options.load(std::memory_order_acquire) == nullptr) [[unlikely]]
-    change_options({});
-  return *present_options.load(std::memory_order_acquire);  // Pairs with the store in change_options().
+const RuntimeOptions& first_options() {
+  change_options({});
+  return *present_options;
 }
 
 }  // namespace calrun::shim

@@ -1,10 +1,20 @@
 #pragma once
 
+#include <atomic>
+
 #include "protocol/options.h"
 
 namespace calrun::shim {
 
+// Never freed, because a waiting thread may be reading an earlier one. They last across a fork.
+inline std::atomic<const RuntimeOptions*> present_options{nullptr};
+[[gnu::cold]] const RuntimeOptions& first_options();
+
 // This process's, as they are now. The reference stays valid. The first call throws Error if they are wrong.
-const RuntimeOptions& runtime_options();
+inline const RuntimeOptions& runtime_options() {
+  // Pairs with the store in change_options().
+  const RuntimeOptions* present = present_options.load(std::memory_order_acquire);
+  return present != nullptr ? *present : first_options();
+}
 
 }  // namespace calrun::shim

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <atomic>
+#include <bit>
 #include <cstdint>
 #include <cstring>
 
@@ -17,29 +18,37 @@ namespace calrun::shim {
 // A digest of all that the driver's verdict on a call depends on.
 class Shape {
  public:
-  Shape& add(uint64_t value) {
-    // Both halves of the product, so that every bit of the value reaches every bit of the digest.
-    const auto product =
-        __extension__ static_cast<unsigned __int128>(digest_ ^ value ^ 0xbf58476d1ce4e5b9) * 0x9e3779b97f4a7c15;
-    digest_ = static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64);
+  // Two values cost no more than one.
+  [[gnu::always_inline]] Shape& add(uint64_t first, uint64_t second = 0) {
+    const uint64_t left = digest_ ^ first ^ 0xbf58476d1ce4e5b9;
+    const uint64_t right = second ^ 0x9e3779b97f4a7c15;
+    // Both halves of the product, so that every bit of the values reaches every bit of the digest.
+    digest_ = left * right ^ static_cast<uint64_t>(__extension__ static_cast<unsigned __int128>(left) * right >> 64);
     return *this;
   }
-  Shape& add(Name name) { return add(uint64_t{name.generation} << 32 | name.index); }
+  Shape& add(Name name, uint64_t second = 0) { return add(name.bits(), second); }
   [[gnu::always_inline]] Shape& add(Bytes bytes) {
-    uint64_t word = 0;
-    size_t at = 0;
-    for (; at + sizeof word <= bytes.size(); at += sizeof word) {
-      std::memcpy(&word, &bytes[at], sizeof word);
-      add(word);
-    }
-    // Fewer than eight bytes are left, so the size has a place of its own.
-    for (word = bytes.size() % 256; at < bytes.size(); ++at) word = word << 8 | static_cast<uint8_t>(bytes[at]);
-    return add(word);
+    for (; bytes.size() >= 2 * kWord; bytes = bytes.subspan(2 * kWord))
+      add(word_at(bytes), word_at(bytes.subspan(kWord)));
+    // Fewer than two words are left, so their size has a place of its own.
+    const bool has_whole_word = bytes.size() >= kWord;
+    return add(has_whole_word ? word_at(bytes) : 0,
+               word_at(bytes.subspan(has_whole_word ? kWord : 0)) << 8 | bytes.size());
   }
 
   uint64_t digest() const { return digest_; }
 
  private:
+  static constexpr size_t kWord = sizeof(uint64_t);
+  static_assert(std::endian::native == std::endian::little);
+
+  // Zeros stand for what is missing.
+  [[gnu::always_inline]] static uint64_t word_at(Bytes bytes) {
+    uint64_t word = 0;
+    if (!bytes.empty()) copy_value(&word, bytes.data(), std::min(bytes.size(), kWord));
+    return word;
+  }
+
   uint64_t digest_ = 0;
 };
 

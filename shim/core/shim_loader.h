@@ -10,18 +10,23 @@ namespace calrun::shim {
 // Null, after one line on stderr, if that fails. Null too inside a worker, which must reach the vendor's driver.
 const void* load_shim_table(const char* getter);
 
-// Loads the table on first use. It needs no constructor and nothing of libstdc++.
 template <class Table>
-const Table* shim_table(const char* getter) {
-  static std::atomic<const Table*> table;
+[[gnu::noinline, gnu::cold]] const Table* load_once(std::atomic<const Table*>& table, const char* getter) {
   static pthread_mutex_t loading = PTHREAD_MUTEX_INITIALIZER;
   static bool has_tried = false;
-  if (const Table* loaded = table.load(std::memory_order_acquire)) return loaded;
   pthread_mutex_lock(&loading);
   if (!has_tried) table = static_cast<const Table*>(load_shim_table(getter));
   has_tried = true;
   pthread_mutex_unlock(&loading);
   return table;
+}
+
+// Loads the table on first use. It needs no constructor and nothing of libstdc++.
+template <class Table>
+const Table* shim_table(const char* getter) {
+  static std::atomic<const Table*> table;
+  const Table* loaded = table.load(std::memory_order_acquire);
+  return loaded != nullptr ? loaded : load_once(table, getter);
 }
 
 }  // namespace calrun::shim

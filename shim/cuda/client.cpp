@@ -42,10 +42,13 @@ void write_text(FILE* file, Bytes text) {
 }  // namespace
 
 Thread& Thread::get() {
-  auto& process = per_process<ClientSlot>();
+  const ThreadSlot slot = thread_slot;
   // A forked child starts afresh.
-  if (thread_slot.process == &process) [[likely]]
-    return *thread_slot.thread;
+  return slot.process == &per_process<ClientSlot>() ? *slot.thread : make();
+}
+
+Thread& Thread::make() {
+  auto& process = per_process<ClientSlot>();
   static const pthread_key_t ending = [] {
     pthread_key_t key{};
     if (const int error = pthread_key_create(&key, forget_thread))
@@ -134,12 +137,16 @@ Reply Client::exchange(const Command& command) {
 }
 
 CUresult Client::submit(const Command& command, Shape shape) {
-  shape.add(static_cast<uint64_t>(command.op) << 32 | epochs.everything).add(number_of(Thread::get().current_handle()));
+  shape.add(static_cast<uint64_t>(command.op) << 32 | epochs.everything, number_of(command.context));
   const bool is_predictable = captures == 0;
   if (is_predictable && connection.shapes().contains(shape)) {
     post(command);
     return CUDA_SUCCESS;
   }
+  return submit_and_wait(command, shape, is_predictable);
+}
+
+CUresult Client::submit_and_wait(const Command& command, Shape shape, bool is_predictable) {
   const auto status = static_cast<CUresult>(exchange(command).status);
   if (is_predictable && status == CUDA_SUCCESS) connection.shapes().add(shape);
   return status;

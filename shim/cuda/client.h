@@ -18,6 +18,7 @@ struct Context;
 // What the API keeps for each thread.
 struct Thread {
   static Thread& get();
+  [[gnu::noinline, gnu::cold]] static Thread& make();
 
   // As the worker knows it, or null.
   CUcontext current_handle() const;
@@ -38,10 +39,12 @@ class Command : public Writer {
  public:
   template <class... Fields>
   explicit Command(Op its_op, const Fields&... fields) : op(its_op) {
-    calrun::put(*this, Thread::get().current_handle(), fields...);
+    calrun::put(*this, context, fields...);
   }
 
   const Op op;
+  Thread& thread = Thread::get();
+  CUcontext context = thread.current_handle();
 };
 
 // Counts what can change the driver's verdict on a call that it has accepted before. The counts go into its shape.
@@ -109,6 +112,7 @@ class Client {
   std::atomic<bool> synchronises_memory{false};
 
  private:
+  [[gnu::noinline]] CUresult submit_and_wait(const Command& command, Shape shape, bool is_predictable);
   void open_log();
   void show_text();
 

@@ -28,12 +28,16 @@ Bytes buffer_in(void** extra) {
 }
 
 // Returns the stream as the worker knows it.
-CUstream put_configuration(Writer& writer, CUlaunchConfig config) {
+[[gnu::always_inline]] inline CUstream put_configuration(Command& command, const CUlaunchConfig& config) {
   require(config.numAttrs <= kMostElements && (config.attrs != nullptr || config.numAttrs == 0));
-  config.hStream = Thread::get().resolve(config.hStream);
-  put(writer, config, std::span(config.attrs, config.numAttrs));
-  return config.hStream;
+  CUstream stream = command.thread.resolve(config.hStream);
+  command.emplace<CUlaunchConfig>(config.gridDimX, config.gridDimY, config.gridDimZ, config.blockDimX, config.blockDimY,
+                                  config.blockDimZ, config.sharedMemBytes, stream, nullptr, 0U);
+  command.put_array(std::span(config.attrs, config.numAttrs));
+  return stream;
 }
+
+uint64_t pair(uint32_t high, uint32_t low) { return uint64_t{high} << 32 | low; }
 
 // How much of an attribute's value counts. The rest of the union is whatever was on the application's stack.
 size_t used_size(CUlaunchAttributeID id) {
@@ -54,8 +58,7 @@ size_t used_size(CUlaunchAttributeID id) {
   }
 }
 
-CUresult finish_launch(CUresult status, CUstream stream) {
-  Client& client = Client::get();
+CUresult finish_launch(Client& client, CUresult status, CUstream stream) {
   const bool waits = client.launches_block || runtime_options().checks_at_launch;
   return status == CUDA_SUCCESS && waits && !is_capturing(stream) ? client.await_stream(stream) : status;
 }
@@ -96,21 +99,21 @@ void forget_functions() {
   ++known.version;
 }
 
-uint64_t put_arguments(Writer& writer, CUfunction function, void** one_by_one, void** extra) {
+uint64_t put_arguments(Command& command, CUfunction function, void** one_by_one, void** extra) {
   require(one_by_one == nullptr || extra == nullptr);
   if (one_by_one == nullptr) {
     const Bytes buffer = extra != nullptr ? buffer_in(extra) : Bytes();
-    put(writer, buffer.empty() ? Arguments::kNone : Arguments::kInOneBuffer, buffer);
+    put(command, buffer.empty() ? Arguments::kNone : Arguments::kInOneBuffer, buffer);
     return buffer.size();
   }
-  const Parameters& parameters = Thread::get().functions.get(function, per_process<KnownFunctions>().version,
-                                                             [&] { return parameters_of(function); });
-  writer.put(Arguments::kOneByOne);
+  const Parameters& parameters = command.thread.functions.get(function, per_process<KnownFunctions>().version,
+                                                              [&] { return parameters_of(function); });
+  command.put(Arguments::kOneByOne);
   std::byte* bytes =
-      writer.reserve_array(parameters->empty() ? 0 : parameters->back().offset + parameters->back().size);
+      command.reserve_array(parameters->empty() ? 0 : parameters->back().offset + parameters->back().size);
   for (const Parameter& parameter : *parameters) {
     require(*one_by_one != nullptr);
-    std::memcpy(bytes + parameter.offset, *one_by_one++, parameter.size);
+    copy_value(bytes + parameter.offset, *one_by_one++, parameter.size);
   }
   return UINT64_MAX;
 }
@@ -120,14 +123,16 @@ CUresult manual::cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction funct
   Command command(Op::kLaunch, function);
   CUstream stream = put_configuration(command, given(config));
   Shape shape;
-  shape.add(number_of(function)).add(number_of(stream)).add(client.epochs.of(number_of(stream)));
-  shape.add(bytes_of(*config).first(offsetof(CUlaunchConfig, sharedMemBytes) + sizeof config->sharedMemBytes));
+  shape.add(number_of(function), number_of(stream));
+  shape.add(pair(config->gridDimX, config->blockDimX), pair(config->gridDimY, config->blockDimY));
+  shape.add(pair(config->gridDimZ, config->blockDimZ),
+            pair(config->sharedMemBytes, client.epochs.of(number_of(stream))));
   shape.add(put_arguments(command, function, arguments, extra));
   for (const CUlaunchAttribute& attribute : std::span(config->attrs, config->numAttrs)) {
     shape.add(attribute.id).add(bytes_of(attribute.value).first(used_size(attribute.id)));
   }
   check_before_launch(config->hStream);
-  return finish_launch(client.submit(command, shape), config->hStream);
+  return finish_launch(client, client.submit(command, shape), config->hStream);
 }
 
 CUresult manual::cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
@@ -149,7 +154,7 @@ CUresult manual::cuLaunchCooperativeKernel(CUfunction function, unsigned grid_x,
 
 CUresult manual::cuGraphLaunch(CUgraphExec graph, CUstream stream) {
   check_before_launch(stream);
-  return finish_launch(forward::cuGraphLaunch(graph, stream), stream);
+  return finish_launch(Client::get(), forward::cuGraphLaunch(graph, stream), stream);
 }
 
 CUresult manual::cuOccupancyMaxActiveClusters(int* count, CUfunction function, const CUlaunchConfig* config) {

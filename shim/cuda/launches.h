@@ -13,6 +13,6 @@ void forget_functions();
 
 // Writes the arguments as the worker's KernelArguments reads them. Returns what of them the driver's verdict may depend
 // on.
-uint64_t put_arguments(Writer& writer, CUfunction function, void** one_by_one, void** extra);
+uint64_t put_arguments(Command& command, CUfunction function, void** one_by_one, void** extra);
 
 }  // namespace calrun::shim::cuda

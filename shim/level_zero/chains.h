@@ -26,7 +26,8 @@ struct SentArray {
 };
 
 template <class Type>
-SentArray put_elements(Writer& writer, const void* elements, size_t count, bool is_output) {
+[[gnu::always_inline]] inline SentArray put_elements(Writer& writer, const void* elements, size_t count,
+                                                     bool is_output) {
   require(elements == nullptr || count <= UINT32_MAX, ZE_RESULT_ERROR_INVALID_SIZE);
   const std::span all(static_cast<const Type*>(elements), elements != nullptr ? count : 0);
   // The room for handles, text and binaries holds nothing that the driver reads.

@@ -46,6 +46,10 @@ ze_result_t Client::submit(const Command& command, std::optional<Shape> shape) {
     post(command);
     return ZE_RESULT_SUCCESS;
   }
+  return submit_and_wait(command, shape);
+}
+
+ze_result_t Client::submit_and_wait(const Command& command, const std::optional<Shape>& shape) {
   const auto status = static_cast<ze_result_t>(exchange(command).status);
   if (shape && status == ZE_RESULT_SUCCESS) connection.shapes().add(*shape);
   return status;

@@ -14,7 +14,7 @@ class Call {
   explicit Call(Op op) : client_(Client::get()), command_(op) {}
 
   template <class Type>
-  void put_value(const Type& value) {
+  [[gnu::always_inline]] void put_value(const Type& value) {
     put(command_, value);
   }
   template <class Pointee>
@@ -26,7 +26,7 @@ class Call {
     command_.put_string(string);
   }
   template <class Type>
-  void put_array(const void* elements, size_t count) {
+  [[gnu::always_inline]] void put_array(const void* elements, size_t count) {
     put_elements<Type>(command_, elements, count, false);
   }
   template <class Type>
@@ -86,34 +86,38 @@ class CallShape {
   explicit CallShape(Client& client) : client_(client) {}
 
   template <class Type>
-  void add(const Type& value) {
+  [[gnu::always_inline]] void add(const Type& value) {
     if constexpr (IsHandle<Type>) {
-      add_handle(value, std::is_same_v<Type, ze_event_handle_t>, std::is_same_v<Type, ze_device_handle_t>);
+      if (value == nullptr || std::is_same_v<Type, ze_device_handle_t>) return add(number_of(value));
+      add_object(value, std::is_same_v<Type, ze_event_handle_t>);
     } else if constexpr (std::is_pointer_v<Type>) {
       add_address(value);
     } else if constexpr (std::is_integral_v<Type>) {
-      if (shape_) shape_->add(static_cast<uint64_t>(value));
-    } else if (shape_) {
-      shape_->add(bytes_of(value));
+      shape_.add(static_cast<uint64_t>(value));
+    } else {
+      shape_.add(bytes_of(value));
     }
   }
   // Nothing if only the driver can tell.
-  const std::optional<Shape>& get() const { return shape_; }
+  std::optional<Shape> get() const { return names_stranger_ ? std::nullopt : std::optional(shape_); }
   // The synchronous immediate list that was named, if any.
   const void* synchronous_list = nullptr;
 
  private:
-  void add_handle(const void* handle, bool is_event, bool is_device) {
-    if (handle == nullptr || is_device) return add(number_of(handle));
+  void add_object(const void* handle, bool is_event) {
     const Object* object = client_.objects.find(handle);
-    if (object == nullptr) return shape_.reset();
+    if (object == nullptr) {
+      names_stranger_ = true;
+      return;
+    }
     add(is_event ? 1 : object->serial << 1 | (object->is_closed ? 1 : 0));
     if (object->is_immediate && object->is_synchronous) synchronous_list = handle;
   }
   void add_address(const void* address);
 
   Client& client_;
-  std::optional<Shape> shape_ = Shape();
+  Shape shape_;
+  bool names_stranger_ = false;
 };
 
 // Posted, if a call of its shape has succeeded. On a synchronous list it then waits.
@@ -122,7 +126,7 @@ class Post : public Call {
   using Call::Call;
 
   template <class Type>
-  void put_value(const Type& value) {
+  [[gnu::always_inline]] void put_value(const Type& value) {
     Call::put_value(value);
     shape_.add(value);
   }
@@ -132,7 +136,7 @@ class Post : public Call {
     shape_.add(address);
   }
   template <class Type>
-  void put_array(const void* elements, size_t count) {
+  [[gnu::always_inline]] void put_array(const void* elements, size_t count) {
     Call::put_array<Type>(elements, count);
     shape_.add(elements != nullptr);
     // A fill's pattern is only data.

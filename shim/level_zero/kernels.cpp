@@ -13,12 +13,10 @@ uint64_t class_of_argument(const void* value, size_t size) {
 }
 
 template <class Append>
-ze_result_t launch_in_turn(ze_command_list_handle_t handle, std::span<const ze_kernel_handle_t> kernels,
+ze_result_t launch_in_turn(Client& client, ze_command_list_handle_t handle, std::span<const ze_kernel_handle_t> kernels,
                            const Append& append) {
-  Client& client = Client::get();
-  if (std::none_of(kernels.begin(), kernels.end(),
-                   [&](auto* kernel) { return client.objects.get(kernel).may_print.load(); }))
-    return append();
+  const auto may_print = [&](auto* kernel) { return client.objects.get(kernel).may_print.load(); };
+  if (!client.has_made_printing_kernel || std::none_of(kernels.begin(), kernels.end(), may_print)) return append();
   Object& list = client.objects.get(handle);
   list.may_print = true;
   return list.is_immediate ? client.while_printing(Wait::kList, handle, append) : append();
@@ -28,9 +26,9 @@ template <class Append>
 ze_result_t launch(ze_command_list_handle_t handle, std::span<const ze_kernel_handle_t> kernels, const Append& append) {
   Client& client = Client::get();
   if (!runtime_options().checks_at_launch || !client.objects.get(handle).is_immediate)
-    return launch_in_turn(handle, kernels, append);
+    return launch_in_turn(client, handle, kernels, append);
   client.check_for_errors(Wait::kList, handle);
-  check(launch_in_turn(handle, kernels, append));
+  check(launch_in_turn(client, handle, kernels, append));
   client.check_for_errors(Wait::kList, handle);
   return ZE_RESULT_SUCCESS;
 }
@@ -54,6 +52,7 @@ ze_result_t manual::zeKernelCreate(ze_module_handle_t module, const ze_kernel_de
   check(static_cast<ze_result_t>(reply.status));
   *made = reply.payload.get<ze_kernel_handle_t>();
   client.objects.add(*made).may_print = may_print;
+  if (may_print) client.has_made_printing_kernel = true;
   return ZE_RESULT_SUCCESS;
 }
 

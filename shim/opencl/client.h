@@ -17,7 +17,7 @@ namespace calrun::shim::opencl {
 class Client {
  public:
   // Connects on first use. Throws Disconnected.
-  static Client& get() { return per_process<Client>(); }
+  [[gnu::always_inline]] static Client& get() { return per_process<Client>(); }
   Client();
 
   Connection& connection() { return connection_; }

@@ -23,18 +23,22 @@ void Query::send() {
 Enqueue::Enqueue(Op op, cl_command_queue queue, cl_uint wait_count, const cl_event* wait_list, cl_event* event)
     : Call(op), queue_name_(name_of(queue)), event_target_(event) {
   require((wait_list == nullptr) == (wait_count == 0), CL_INVALID_EVENT_WAIT_LIST);
-  if (event != nullptr) {
-    event_ = client_.make<_cl_event>(context_);
-    event_->queue = queue;
-  }
-  out_.put(EnqueueHeader{queue_name_, event_ ? event_->name : Name()});
+  if (event != nullptr) make_event(queue);
+  static_assert(sizeof(EnqueueHeader) == 2 * sizeof(Name));
+  out_.put(queue_name_);
+  out_.put(event_ ? event_->name : Name());
   put_handles(wait_list, wait_count, CL_INVALID_EVENT_WAIT_LIST);
   parameters_start_ = out_.bytes().size();
 }
 
+void Enqueue::make_event(cl_command_queue queue) {
+  event_ = client_.make<_cl_event>(context_);
+  event_->queue = queue;
+}
+
 void Enqueue::send(Shape shape) {
   Connection& connection = client_.connection();
-  shape.add(queue_name_).add(static_cast<uint64_t>(op_));
+  shape.add(queue_name_, static_cast<uint64_t>(op_));
   if (!connection.shapes().contains(shape)) {
     send_and_wait();
     return connection.shapes().add(shape);

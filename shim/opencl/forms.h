@@ -184,11 +184,13 @@ class Enqueue : public Call {
   // Posts if a call of this shape has.
   void send(Shape shape);
   // Never posts.
-  void send_and_wait();
+  [[gnu::noinline]] void send_and_wait();
   // Hands the event to the application.
   cl_int result();
 
  private:
+  [[gnu::noinline]] void make_event(cl_command_queue queue);
+
   Name queue_name_;
   Ref<_cl_event> event_;
   cl_event* event_target_;

@@ -14,11 +14,11 @@ void learn_signature(_cl_kernel& kernel, cl_program program) {
   ++program->kernels;
   Reply reply = kernel.owner->call(Op::kDescribeKernel, kernel.name);
   kernel.function = Shape().add(program->name).add(program->builds).add(reply.payload.get_array());
-  while (!reply.payload.empty()) kernel.arguments.emplace_back().kind = reply.payload.get<ArgumentKind>();
+  while (!reply.payload.empty()) kernel.arguments.add(reply.payload.get<ArgumentKind>());
 }
 
 // Passed on as a value, the handle would be followed in the worker, where it points to nothing.
-void refuse_if_handle(Client& client, const void* value) {
+[[gnu::noinline]] void refuse_if_handle(Client& client, const void* value) {
   void* pointer = nullptr;
   std::memcpy(&pointer, value, sizeof pointer);
   if (!client.has_made<_cl_mem>(pointer) && !client.has_made<_cl_sampler>(pointer)) return;
@@ -28,7 +28,8 @@ void refuse_if_handle(Client& client, const void* value) {
   throw Failure(CL_INVALID_ARG_VALUE);
 }
 
-ArgumentContent content_of(Client& client, ArgumentKind kind, size_t size, const void* value) {
+[[gnu::always_inline]] inline ArgumentContent content_of(Client& client, ArgumentKind kind, size_t size,
+                                                         const void* value) {
   if (value == nullptr) return {{ArgumentHeader::kNull, size}};
   require(kind != ArgumentKind::kLocal, CL_INVALID_ARG_VALUE);
   require(kind != ArgumentKind::kDeviceQueue, CL_INVALID_DEVICE_QUEUE);
@@ -48,22 +49,11 @@ ArgumentContent content_of(Client& client, ArgumentKind kind, size_t size, const
     content.object = &memory;
     content.traits = memory.traits;
   }
-  if (content.object != nullptr) content.object_name = content.object->name;
+  if (content.object != nullptr) content.reference = content.object->name.bits();
   return content;
 }
 
-void put(Writer& out, const ArgumentContent& content, const void* bytes) {
-  out.put(content.header);
-  if (content.header.content == ArgumentHeader::kBytes) {
-    out.put_array(Bytes(static_cast<const std::byte*>(bytes), content.header.size));
-  } else if (content.header.content == ArgumentHeader::kObject) {
-    out.put(content.object_name);
-  } else if (content.header.content == ArgumentHeader::kSvm) {
-    out.put(content.address);
-  }
-}
-
-void set_in_worker(_cl_kernel& kernel, cl_uint index, const ArgumentContent& content, const void* bytes) {
+[[gnu::noinline]] void set_in_worker(_cl_kernel& kernel, cl_uint index, ArgumentContent content, const void* bytes) {
   Call call(Op::kSetArgument);
   call.put_handle(&kernel);
   call.put_value(index);
@@ -72,21 +62,17 @@ void set_in_worker(_cl_kernel& kernel, cl_uint index, const ArgumentContent& con
 }
 
 // Nothing changes unless the driver accepts it.
-cl_int set_argument(_cl_kernel& kernel, cl_uint index, const ArgumentContent& content, const void* bytes) {
+[[gnu::always_inline]] inline cl_int set_argument(_cl_kernel& kernel, cl_uint index, ArgumentContent content,
+                                                  const void* bytes) {
   KnownShapes& shapes = kernel.owner->connection().shapes();
   Shape shape = kernel.function;
-  shape.add(uint64_t{index} << 8 | content.header.content).add(content.header.size).add(content.traits);
+  shape.add(uint64_t{index} << 8 | content.header.content, content.header.size).add(content.traits);
   if (!shapes.contains(shape)) {
     set_in_worker(kernel, index, content, bytes);
     shapes.add(shape);
   }
-  Argument& argument = kernel.arguments[index];
-  if (content.header.content == ArgumentHeader::kBytes) {
-    const auto* first = static_cast<const std::byte*>(bytes);
-    argument.bytes.assign(first, first + content.header.size);
-  }
-  argument.content = content;
-  argument.content.traits = shape.digest();
+  content.traits = shape.digest();
+  kernel.arguments.set(index, content, bytes);
   return CL_SUCCESS;
 }
 
@@ -105,23 +91,23 @@ Shape put_launch(Call& call, cl_kernel kernel, const Range& range, cl_bool as_ta
   // Before the ticket is made: from then on, the command must be sent.
   for (const Argument& argument : kernel->arguments) {
     if (argument.content.object == nullptr) continue;
-    if (argument.content.object->name != argument.content.object_name) {
+    if (argument.content.object->name.bits() != argument.content.reference) {
       log::warning("a kernel is launched with an argument that has been released");
       throw Failure(CL_INVALID_KERNEL_ARGS);
     }
     call.join_context(argument.content.object->context.get());
   }
-  call.put_value(Launch{name, range.dimensions, as_task, kernel->program->may_print ? output() : Ticket()});
-  const size_t range_start = call.out().bytes().size();
-  for (const size_t* values : range.offsets_and_sizes) call.out().put_array(values, range.dimensions);
-
+  call.out().emplace<Launch>(name, range.dimensions, as_task, kernel->program->may_print ? output() : Ticket());
   Shape shape = kernel->function;
-  shape.add(call.out().bytes().subspan(range_start)).add(as_task);
-  for (const Argument& argument : kernel->arguments) {
-    shape.add(argument.content.traits);
-    put(call.out(), argument.content, argument.bytes.data());
+  uint64_t form = range.dimensions << 1 | as_task;
+#pragma GCC unroll 3
+  for (const size_t* values : range.offsets_and_sizes) {
+    call.out().put_array(values, range.dimensions);
+    form = form << 1 | (values != nullptr ? 1 : 0);
+    for (const size_t value : std::span(values, values != nullptr ? range.dimensions : 0)) shape.add(value);
   }
-  return shape;
+  call.out().put_fields(kernel->arguments.fields());
+  return shape.add(kernel->arguments.traits(), form);
 }
 
 // For debug.checkForDeviceErrorAtRun. With a user event unset, the queue may be waiting for this very thread.
@@ -137,17 +123,22 @@ cl_int send_launch(const Schedule& schedule, cl_kernel kernel, const Range& rang
   return call.result();
 }
 
-cl_int launch(const Schedule& schedule, cl_kernel kernel, const Range& range, cl_bool as_task) {
+[[gnu::noinline]] cl_int send_tracked_launch(const Schedule& schedule, cl_kernel kernel, const Range& range,
+                                             cl_bool as_task) {
   UnifiedMemory& usm = Client::get().usm();
-  if (!usm.any()) return send_launch(schedule, kernel, range, as_task);
   check(schedule.queue);
   std::vector<const void*> addresses;
   for (const Argument& argument : check(kernel).arguments) {
-    if (argument.content.address != 0) addresses.push_back(reinterpret_cast<const void*>(argument.content.address));
+    if (argument.content.header.content == ArgumentHeader::kSvm && argument.content.reference != 0)
+      addresses.push_back(reinterpret_cast<const void*>(argument.content.reference));
   }
   usm.track(addresses, kernel->has_indirect_access, schedule.event,
             [&](cl_event* event) { send_launch(schedule.with(event), kernel, range, as_task); });
   return CL_SUCCESS;
+}
+
+cl_int launch(const Schedule& schedule, cl_kernel kernel, const Range& range, cl_bool as_task) {
+  return (Client::get().usm().any() ? send_tracked_launch : send_launch)(schedule, kernel, range, as_task);
 }
 
 }  // namespace
@@ -187,8 +178,7 @@ cl_int manual::clSetKernelArgSVMPointer(cl_kernel kernel, cl_uint arg_index, con
   Client& client = Client::get();
   require(arg_index < client.check(kernel).arguments.size(), CL_INVALID_ARG_INDEX);
   require(arg_value == nullptr || client.svm().contains(arg_value), CL_INVALID_ARG_VALUE);
-  return set_argument(*kernel, arg_index, {{ArgumentHeader::kSvm}, nullptr, {}, reinterpret_cast<uintptr_t>(arg_value)},
-                      nullptr);
+  return set_argument(*kernel, arg_index, {{ArgumentHeader::kSvm}, reinterpret_cast<uintptr_t>(arg_value)}, nullptr);
 }
 
 cl_int manual::clEnqueueNDRangeKernel(cl_command_queue command_queue, cl_kernel kernel, cl_uint work_dim,

@@ -16,6 +16,7 @@
 #include "protocol/opencl/image_layout.h"
 #include "protocol/opencl/messages.h"
 #include "shim/core/connection.h"
+#include "shim/opencl/arguments.h"
 #include "shim/opencl/sources.h"
 
 namespace calrun::shim::opencl {
@@ -116,24 +117,6 @@ struct Mapping {
   bool is_written;
 };
 
-// A kernel argument, but for the bytes of a value.
-struct ArgumentContent {
-  ArgumentHeader header;
-  // Not retained, as the API has it. The name tells whether it is still the same object.
-  const Object* object = nullptr;
-  Name object_name{};
-  // Of shared virtual memory.
-  uintptr_t address = 0;
-  // What of it can sway the driver's verdict.
-  uint64_t traits = 0;
-};
-
-struct Argument {
-  ArgumentKind kind = ArgumentKind::kValue;
-  ArgumentContent content;
-  std::vector<std::byte> bytes;
-};
-
 }  // namespace calrun::shim::opencl
 
 // The names are the API's.
@@ -212,7 +195,7 @@ struct _cl_kernel : calrun::shim::opencl::Object {
   calrun::shim::opencl::Ref<_cl_program> program;
   // The same for all kernel objects of one function of one build.
   calrun::shim::Shape function;
-  std::vector<calrun::shim::opencl::Argument> arguments;
+  calrun::shim::opencl::Arguments arguments;
   // It may reach shared memory through pointers that are not its arguments.
   bool has_indirect_access = false;
 };

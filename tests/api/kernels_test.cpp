@@ -54,6 +54,38 @@ TEST_F(Kernels, TakeLocalMemoryStructuresAndNullBuffers) {
   EXPECT_EQ(read(out, 1)[0], 105);
 }
 
+TEST_F(Kernels, AnArgumentThatChangesItsFormLeavesTheOthersAsTheyWere) {
+  cl_kernel sum = make_kernel("sum", R"(
+    kernel void sum(char a, global int* extra, short b, int4 c, global int* out, long d) {
+      *out = a + (extra ? *extra : 0) + b + c.w + d; })");
+  cl_mem extra = make_buffer(std::vector{100000});
+  cl_mem out = make_buffer(4);
+  const auto set = [&](cl_uint index, const auto& value) {
+    ok(clSetKernelArg(sum, index, sizeof(std::array{value}), &value));
+  };
+  const auto result = [&] {
+    ok(launch(sum, 1));
+    return read(out, 1)[0];
+  };
+  set(5, cl_long{1000});
+  set(1, extra);
+  set(4, out);
+  set(3, std::array{0, 0, 0, 100});
+  set(0, cl_char{1});
+  EXPECT_EQ(launch(sum, 1), CL_INVALID_KERNEL_ARGS);
+  set(2, cl_short{10});
+  EXPECT_EQ(result(), 101111);
+  ok(clSetKernelArg(sum, 1, sizeof(cl_mem), nullptr));
+  set(2, cl_short{20});
+  set(5, cl_long{2000});
+  EXPECT_EQ(result(), 2121);
+  set(1, extra);
+  set(0, cl_char{3});
+  set(3, std::array{0, 0, 0, 300});
+  EXPECT_NE(clSetKernelArg(sum, 2, sizeof(cl_mem), &out), CL_SUCCESS);
+  EXPECT_EQ(result(), 102323);
+}
+
 TEST_F(Kernels, ArgumentsAreToldApartAlsoWithoutArgumentInformation) {
   cl_kernel sum = make_kernel_without_argument_info(
       "sum", "kernel void sum(global int* out, long a, int b, local int* l) { *l = a + b; *out = *l; }");

@@ -26,6 +26,14 @@ TEST(Shapes, DifferForAnyTwoBitsOfAnyLength) {
   EXPECT_EQ(digests.size(), made);
 }
 
+TEST(Shapes, DifferForAnyTwoPairsOfSmallValues) {
+  constexpr uint64_t kValues = 300;
+  std::set<uint64_t> digests;
+  for (uint64_t pair = 0; pair < kValues * kValues; ++pair)
+    digests.insert(Shape().add(pair / kValues, pair % kValues).digest());
+  EXPECT_EQ(digests.size(), kValues * kValues);
+}
+
 TEST(RecentFinds, LastUntilTheTableChangesAndAreNeverNull) {
   Recent<int> recent;
   const std::array<char, 1000> keys{};

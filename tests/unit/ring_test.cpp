@@ -17,7 +17,9 @@ struct Ring : ::testing::Test {
     return {size_t{number} * 8 % 5000, static_cast<std::byte>(number)};
   }
   bool push(uint32_t number) {
-    return producer.try_push({0, Api::kCore, 0, static_cast<uint16_t>(number)}, {}, body_of(number));
+    const CommandHeader header{0, Api::kCore, 0, static_cast<uint16_t>(number)};
+    return (number % 5 != 0 && producer.try_push_quickly(header, body_of(number))) ||
+           producer.try_push(header, {}, body_of(number));
   }
 };
 
