@@ -1,5 +1,6 @@
 #include "shim/core/notices.h"
 
+#include "shim/core/runtime_options.h"
 #include "shim/core/threads.h"
 
 namespace calrun::shim {
@@ -42,11 +43,21 @@ void Notices::run(uint32_t word, int32_t status) {
   if (action) run_and_log([&] { action.mapped()(status); });
 }
 
+bool Notices::may_spin() {
+  if (runtime_options().sync == RuntimeOptions::Sync::kInterrupt) return false;
+  const std::lock_guard lock(actions_mutex_);
+  return !actions_.empty();
+}
+
 void Notices::listen() {
+  const auto is_due = [&] { return list_.top.load() != 0; };
+  Spinner spinner;
   try {
     for (;;) {
       run_due();
-      if (sleep_on(list_.bell, kLivenessPeriod, [&] { return list_.top.load() != 0; })) continue;
+      // The next chunk of a transfer is due within microseconds, and waking this thread would hold up the driver's.
+      if (may_spin() && spinner.spin(is_due)) continue;
+      if (sleep_on(list_.bell, kLivenessPeriod, is_due)) continue;
       // With nothing expected, there is nothing to wake up for.
       std::unique_lock lock(actions_mutex_);
       has_work_.wait(lock, [&] { return !actions_.empty(); });

@@ -30,6 +30,7 @@ class Notices {
  private:
   void run_listed();
   void run(uint32_t word, int32_t status);
+  bool may_spin();
   void listen();
   void fail_all();
 
