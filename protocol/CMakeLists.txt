@@ -53,7 +53,7 @@ add_custom_command(
 set_source_files_properties(${PROJECT_BINARY_DIR}/generated/version.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 add_library(calrun_protocol STATIC
   control.cpp endpoint.cpp environment.cpp files.cpp job.cpp log.cpp options.cpp ring.cpp settings.cpp shared_memory.cpp
-  text.cpp waiting.cpp wire.cpp
+  text.cpp uncached_copy.cpp waiting.cpp wire.cpp
   ${PROJECT_BINARY_DIR}/generated/version.cpp)
 target_link_libraries(calrun_protocol PUBLIC Boost::headers Threads::Threads PRIVATE nlohmann_json::nlohmann_json)
 set_source_files_properties(options.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

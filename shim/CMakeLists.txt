@@ -12,7 +12,7 @@ endfunction()
 
 add_library(calrun_shim_core STATIC
   core/address_space.cpp core/call_scope.cpp core/callback_pool.cpp core/channel.cpp core/completion.cpp core/connection.cpp core/heap.cpp
-  core/host_region.cpp core/notices.cpp
+  core/notices.cpp
   core/per_process.cpp core/pinned_segments.cpp core/runtime_options.cpp
   core/segments.cpp core/threads.cpp core/transfers.cpp)
 target_link_libraries(calrun_shim_core PUBLIC calrun_protocol)

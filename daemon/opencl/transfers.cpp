@@ -3,11 +3,40 @@
 #include "daemon/opencl/forms.h"
 #include "protocol/opencl/image_layout.h"
 #include "protocol/transfer_plan.h"
+#include "protocol/uncached_copy.h"
 
 namespace calrun::worker::opencl {
 namespace {
 
 using Geometry = DeviceRegion::Geometry;
+
+// Whether a native kernel in this queue may write the first `extent` bytes of the object, at no cost but the copy.
+bool is_writable_natively(const Queue& queue, cl_mem memory, size_t extent) {
+  if (queue.device.facts.kind != DeviceFacts::kCpu) return false;
+  const Driver& cl = driver();
+  auto* device = info<cl_device_id>(cl.clGetCommandQueueInfo, queue.owned.get(), CL_QUEUE_DEVICE);
+  const auto abilities =
+      info<cl_device_exec_capabilities>(cl.clGetDeviceInfo, device, CL_DEVICE_EXECUTION_CAPABILITIES);
+  // Not a sub-buffer: PoCL 3.1 gives a native kernel no valid address for one.
+  return (abilities & CL_EXEC_NATIVE_KERNEL) != 0 &&
+         info<cl_mem_object_type>(cl.clGetMemObjectInfo, memory, CL_MEM_TYPE) == CL_MEM_OBJECT_BUFFER &&
+         info<cl_mem>(cl.clGetMemObjectInfo, memory, CL_MEM_ASSOCIATED_MEMOBJECT) == nullptr &&
+         (info<cl_mem_flags>(cl.clGetMemObjectInfo, memory, CL_MEM_FLAGS) & CL_MEM_READ_ONLY) == 0 &&
+         extent <= info<size_t>(cl.clGetMemObjectInfo, memory, CL_MEM_SIZE);
+}
+
+// A native kernel's arguments. The driver replaces the buffer's handle with its address.
+struct NativeWrite {
+  void* buffer;
+  size_t offset;
+  const std::byte* source;
+  size_t size;
+
+  static void run(void* arguments) {
+    const auto& write = *static_cast<const NativeWrite*>(arguments);
+    copy_past_caches(static_cast<std::byte*>(write.buffer) + write.offset, write.source, write.size);
+  }
+};
 
 class Transfer {
  public:
@@ -46,6 +75,9 @@ class Transfer {
     const std::shared_ptr<const Queue>& queue = call_.queue();
     auto* memory = region_.geometry == Geometry::kSvm ? nullptr : client_.get<cl_mem>(region_.memory).handle();
     check_size(memory);
+    writes_past_caches_ = plan_.direction == Direction::kToDevice && plan_.size >= kTooLargeToCache &&
+                          region_.geometry == Geometry::kLinear &&
+                          is_writable_natively(*queue, memory, checked_sum(region_.origin[0], plan_.size));
     const WaitList given = call_.wait_list();
     // The gates come first, so that every command that could fail with them is sheltered.
     std::vector<cl_event> gates(plan_.is_gated(tickets_.size() - 1) ? tickets_.size() : 0);
@@ -90,6 +122,13 @@ class Transfer {
     const Triple corner{};
     switch (region_.geometry) {
       case Geometry::kLinear:
+        // The first and the last stay the driver's, for its verdict and for the event's type.
+        if (writes_past_caches_ && queued_ != 0 && queued_ + 1 != tickets_.size()) {
+          NativeWrite write{memory, region_.origin[0] + plan_.start_of(queued_), host, plan_.size_of(queued_)};
+          const void* handle_at = &write.buffer;
+          return cl.clEnqueueNativeKernel(queue, NativeWrite::run, &write, sizeof write, 1, &memory, &handle_at, count,
+                                          Enqueue::pointer_to(waits), event);
+        }
         return either(cl.clEnqueueReadBuffer, cl.clEnqueueWriteBuffer, region_.origin[0] + plan_.start_of(queued_),
                       plan_.size_of(queued_));
       case Geometry::kSvm: {
@@ -128,6 +167,7 @@ class Transfer {
   std::span<const Ticket> tickets_;
   Block window_;
   Ticket ready_owed_;
+  bool writes_past_caches_ = false;
   size_t queued_ = 0;
   Command last_;
 };

@@ -4,10 +4,9 @@
 #include <cstddef>
 #include <cstring>
 
-namespace calrun::shim {
+#include "protocol/uncached_copy.h"
 
-// Like memcpy, but the target is not read into the caches first. The C library does so only within one large call.
-void copy_past_caches(std::byte* target, const std::byte* source, size_t size);
+namespace calrun::shim {
 
 // Application memory that a transfer reads or writes: slices of rows, with gaps that stay untouched.
 struct HostRegion {
@@ -39,8 +38,6 @@ struct HostRegion {
   }
 
  private:
-  static constexpr size_t kTooLargeToCache = size_t{16} << 20;
-
   template <class Copy>
   void for_each_run(size_t from, size_t count, const Copy& copy) const {
     if (is_contiguous()) return copy(start + from, 0, count);

@@ -177,6 +177,36 @@ TEST_F(Buffers, MoreWritesMayBePendingThanStagingHolds) {
   EXPECT_TRUE(read(buffer, kCount) == pattern(kCount, kWrites - 1));
 }
 
+TEST_F(Buffers, AWriteTooLargeForTheCachesReachesJustItsBytesInEveryKindOfBuffer) {
+  constexpr size_t kCount = (size_t{17} << 18) + 5;
+  constexpr size_t kMargin = 1024;
+  const std::vector<int> data = pattern(kCount, 7);
+  std::vector<int> before(kCount + 2 * kMargin, -1);
+  std::vector<int> expected = before;
+  std::copy(data.begin(), data.end(), expected.begin() + kMargin + 1);
+  const auto write_at = [&](cl_mem buffer, size_t index) {
+    return clEnqueueWriteBuffer(queue, buffer, CL_TRUE, index * sizeof(int), bytes_in(data), data.data(), 0, nullptr,
+                                nullptr);
+  };
+  for (const cl_command_queue_properties order : {0, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE}) {
+    queue = make_queue(order);
+    for (const cl_mem_flags flags : {CL_MEM_READ_WRITE, CL_MEM_READ_ONLY, CL_MEM_WRITE_ONLY, CL_MEM_ALLOC_HOST_PTR}) {
+      cl_mem buffer = make_buffer(before, flags);
+      ok(write_at(buffer, kMargin + 1));
+      EXPECT_TRUE(read(buffer, before.size()) == expected) << "flags " << flags << ", queue " << order;
+    }
+  }
+  cl_mem whole = make_buffer(before);
+  const cl_buffer_region region{kMargin * sizeof(int), (kCount + 1) * sizeof(int)};
+  ok(write_at(keep(clCreateSubBuffer(whole, 0, CL_BUFFER_CREATE_TYPE_REGION, &region, nullptr), clReleaseMemObject),
+              1));
+  EXPECT_TRUE(read(whole, before.size()) == expected);
+
+  cl_mem closed = make_buffer(before, CL_MEM_HOST_READ_ONLY);
+  EXPECT_EQ(write_at(closed, 0), CL_INVALID_OPERATION);
+  EXPECT_TRUE(read(closed, before.size()) == before);
+}
+
 TEST_F(Buffers, ARectangleLeavesTheGapsBetweenItsRowsAlone) {
   cl_mem buffer = make_buffer(pattern(16));
   const std::array<size_t, 3> in_buffer = {4, 1, 0};

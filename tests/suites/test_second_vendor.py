@@ -16,8 +16,8 @@ def intel():
 
 
 @pytest.mark.parametrize(("prefix", "left_out"), [((), "-*Forwarded*"), (("calrun",), "")], ids=["bare", "forwarded"])
-def test_usm_svm_spirv_and_pipes_work(shell, intel, prefix, left_out):
-    chosen = f"--gtest_filter=*Usm*:*Svm*:*Spirv*:*Pipes*:*Versions*{left_out}"
+def test_usm_svm_spirv_pipes_and_large_writes_work(shell, intel, prefix, left_out):
+    chosen = f"--gtest_filter=*Usm*:*Svm*:*Spirv*:*Pipes*:*Versions*:*TooLargeForTheCaches*{left_out}"
     output = shell.output(*prefix, "api-tests", chosen, env=intel)
     assert "Usm.ABlockingFreeWaits" in output and "SKIPPED" not in output
 

@@ -1,14 +1,14 @@
-#include "shim/core/host_region.h"
+#include "protocol/uncached_copy.h"
 
 #include <gtest/gtest.h>
 
 #include <algorithm>
 #include <vector>
 
-namespace calrun::shim {
+namespace calrun {
 namespace {
 
-TEST(HostRegion, ACopyPastTheCachesWritesJustItsBytesAtAnyAlignment) {
+TEST(UncachedCopy, WritesJustItsBytesAtAnyAlignment) {
   std::vector<std::byte> source(2000);
   for (size_t i = 0; i < source.size(); ++i) source[i] = static_cast<std::byte>(1 + i % 251);
   for (size_t offset = 0; offset <= 64; ++offset) {
@@ -23,4 +23,4 @@ TEST(HostRegion, ACopyPastTheCachesWritesJustItsBytesAtAnyAlignment) {
 }
 
 }  // namespace
-}  // namespace calrun::shim
+}  // namespace calrun

@@ -1,7 +1,8 @@
-#include "shim/core/host_region.h"
+#include "protocol/uncached_copy.h"
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 
 #ifdef __SSE2__
 #include <emmintrin.h>
@@ -9,7 +10,7 @@
 
 #include "protocol/shared_layout.h"
 
-namespace calrun::shim {
+namespace calrun {
 
 void copy_past_caches(std::byte* target, const std::byte* source, size_t size) {
   size_t done = 0;
@@ -33,4 +34,4 @@ void copy_past_caches(std::byte* target, const std::byte* source, size_t size) {
   std::memcpy(target + done, source + done, size - done);
 }
 
-}  // namespace calrun::shim
+}  // namespace calrun

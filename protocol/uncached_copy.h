@@ -1,0 +1,12 @@
+#pragma once
+
+#include <cstddef>
+
+namespace calrun {
+
+inline constexpr size_t kTooLargeToCache = size_t{16} << 20;
+
+// Like memcpy, but the target is not read into the caches first. The C library does so only within one large call.
+void copy_past_caches(std::byte* target, const std::byte* source, size_t size);
+
+}  // namespace calrun
