@@ -57,8 +57,9 @@ Connection::Connection(Api api, const Settings& settings, const Environment& env
       completions_(channel_),
       segments_(channel_, completions_),
       staging_(Heap::over(segments_, [this](size_t size) { return segments_.add(size); })),
-      chores_(channel_, channel_.layout().chores, "calrun-transfer"),
-      callbacks_(channel_, channel_.layout().callbacks, "calrun-callback"),
+      // A transfer's next chunk is due within microseconds, and waking that thread would hold up the driver's.
+      chores_(channel_, channel_.layout().chores, "calrun-transfer", Notices::Pause::kSpinFirst),
+      callbacks_(channel_, channel_.layout().callbacks, "calrun-callback", Notices::Pause::kSleep),
       shapes_(settings.async_calls) {}
 
 void Connection::post_by_calling(Api api, uint16_t op, Bytes payload) {

@@ -44,7 +44,7 @@ void Notices::run(uint32_t word, int32_t status) {
 }
 
 bool Notices::may_spin() {
-  if (runtime_options().sync == RuntimeOptions::Sync::kInterrupt) return false;
+  if (pause_ == Pause::kSleep || runtime_options().sync == RuntimeOptions::Sync::kInterrupt) return false;
   const std::lock_guard lock(actions_mutex_);
   return !actions_.empty();
 }
@@ -55,7 +55,6 @@ void Notices::listen() {
   try {
     for (;;) {
       run_due();
-      // The next chunk of a transfer is due within microseconds, and waking this thread would hold up the driver's.
       if (may_spin() && spinner.spin(is_due)) continue;
       if (sleep_on(list_.bell, kLivenessPeriod, is_due)) continue;
       // With nothing expected, there is nothing to wake up for.

@@ -16,8 +16,11 @@ class Notices {
   // Gets the completion's status, or kServiceFailure if the service is lost first.
   using Action = std::function<void(int32_t status)>;
 
-  Notices(Channel& channel, NoticeList& list, const char* thread_name)
-      : channel_(channel), list_(list), thread_name_(thread_name) {}
+  // What the thread does between actions while more are expected.
+  enum class Pause { kSleep, kSpinFirst };
+
+  Notices(Channel& channel, NoticeList& list, const char* thread_name, Pause pause)
+      : channel_(channel), list_(list), thread_name_(thread_name), pause_(pause) {}
 
   // `action` must keep the ticket's Completion alive.
   Ticket expect(Ticket ticket, Action action);
@@ -37,6 +40,7 @@ class Notices {
   Channel& channel_;
   NoticeList& list_;
   const char* thread_name_;
+  Pause pause_;
   std::mutex run_mutex_;
   std::atomic<bool> running_{false};
   std::mutex actions_mutex_;

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 from pathlib import Path
 
@@ -83,6 +84,23 @@ def test_an_interrupt_wait_never_spins_and_a_hybrid_one_always_does(shell, api):
         return (shell.directory / "calls").read_text().count("sched_yield")
 
     assert yields("interrupt") == 0 < yields("hybrid")
+
+
+@on(OPENCL)
+@pytest.mark.parametrize(("values", "spinners"), [({}, {"transfer"}), ({"target.syncMethod": "interrupt"}, set())],
+                         ids=["default", "interrupt"])
+def test_of_the_helper_threads_only_that_for_transfers_spins(shell, api, values, spinners):
+    tracer = "strace", "-f", "--decode-pids=comm", "-o", "calls", "-e", "trace=sched_yield,futex"
+    client = api.started(shell, options(values), prefix=("calrun", *tracer))
+    client.do("call_back(never := create('UserEvent', context), print)", "(data := bytes(8 << 20)) and 0",
+              "cl('EnqueueWriteBuffer', queue, on_device(len(data)), 0, 0, len(data), data, 1, "
+              "byref(c_uint64(never)), 0)")
+
+    def helpers_that_call(function):
+        return set(re.findall(rf"<calrun-(\w+)> +{function}", (shell.directory / "calls").read_text()))
+
+    eventually(lambda: helpers_that_call(r"futex\(\w+, FUTEX_WAIT, 1") == {"transfer", "callback"})
+    assert helpers_that_call("sched_yield") == spinners
 
 
 @on_every_api
