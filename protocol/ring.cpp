@@ -18,9 +18,9 @@ bool RingProducer::try_push(CommandHeader header, Bytes first, Bytes second) {
   header.size = static_cast<uint32_t>(first.size() + second.size());
   const uint64_t start = written_;
   const uint64_t end = start + sizeof header + header.size;
-  if (end - consumed_ > kRingBytes) {
+  if (!is_known_free(end)) {
     consumed_ = std::max(consumed_, ring_.consumed.load());  // Pairs with the store in pop().
-    if (end - consumed_ > kRingBytes) return false;
+    if (!is_known_free(end)) return false;
   }
   for (const Bytes part : {bytes_of(header), first, second}) copy_in(part);
   publish(start, end);

@@ -25,7 +25,7 @@ class RingProducer {
   [[gnu::always_inline]] bool try_push_quickly(CommandHeader header, Bytes payload) {
     const uint64_t start = written_;
     const size_t size = sizeof header + payload.size();
-    if (start + size - consumed_ > kRingBytes || start % kRingBytes + size > kRingBytes) [[unlikely]]
+    if (!is_known_free(start + size) || start % kRingBytes + size > kRingBytes) [[unlikely]]
       return false;
     header.size = static_cast<uint32_t>(payload.size());
     std::byte* place = &ring_.bytes[start % kRingBytes];
@@ -50,6 +50,7 @@ class RingProducer {
 #endif
   }
 
+  bool is_known_free(uint64_t end) const { return end - consumed_ <= kRingBytes; }
   void copy_in(Bytes part);
   [[gnu::always_inline]] void publish(uint64_t start, uint64_t end) {
     constexpr size_t kAhead = 8 * kCacheLine;

@@ -38,26 +38,29 @@ Channel::Channel(Api api, const Settings& settings, const Environment& environme
 
 void Channel::push(Api api, uint16_t op, Bytes payload, const ReplyAddress* reply, bool staged) {
   check_lifeline();
-  auto flags =
+  const auto flags =
       static_cast<uint8_t>((reply != nullptr ? CommandHeader::kWaited : 0) | (staged ? CommandHeader::kStaged : 0));
-  const Bytes address = reply != nullptr ? bytes_of(*reply) : Bytes();
   const std::lock_guard lock(ring_mutex_);
-  if (has_waited_.load(std::memory_order_relaxed)) {
-    has_waited_.store(false, std::memory_order_relaxed);
-    ring_.rewind();
-    flags |= CommandHeader::kFollowsWait;
-  }
-  while (!ring_.try_push({0, api, flags, op}, address, payload)) {
-    if (!ring_.wait_for_room(kLivenessPeriod)) check_alive();
-  }
+  push_under_lock({0, api, flags, op}, reply != nullptr ? bytes_of(*reply) : Bytes(), payload);
 }
 
 void Channel::post(Api api, uint16_t op, Bytes payload) {
-  if (!is_lost() && !has_waited_.load(std::memory_order_relaxed)) [[likely]] {
-    const std::lock_guard lock(ring_mutex_);
-    if (ring_.try_push_quickly({0, api, 0, op}, payload)) return;
+  check_lifeline();
+  const CommandHeader header{0, api, 0, op};
+  const std::lock_guard lock(ring_mutex_);
+  if (has_waited_.load(std::memory_order_relaxed) || !ring_.try_push_quickly(header, payload)) [[unlikely]]
+    push_under_lock(header, {}, payload);
+}
+
+void Channel::push_under_lock(CommandHeader header, Bytes address, Bytes payload) {
+  if (has_waited_.load(std::memory_order_relaxed)) {
+    has_waited_.store(false, std::memory_order_relaxed);
+    ring_.rewind();
+    header.flags |= CommandHeader::kFollowsWait;
   }
-  push(api, op, payload);
+  while (!ring_.try_push(header, address, payload)) {
+    if (!ring_.wait_for_room(kLivenessPeriod)) check_alive();
+  }
 }
 
 void Channel::send_segment(const Descriptor& file) {

@@ -24,8 +24,7 @@ class Channel {
 
   SessionLayout& layout() const { return memory_.as<SessionLayout>(); }
   // Waits only if the ring is full.
-  [[gnu::noinline]] void push(Api api, uint16_t op, Bytes payload, const ReplyAddress* reply = nullptr,
-                              bool staged = false);
+  void push(Api api, uint16_t op, Bytes payload, const ReplyAddress* reply = nullptr, bool staged = false);
   // The same for a command that has no reply.
   void post(Api api, uint16_t op, Bytes payload);
   // The ring is likely to be empty at the next push.
@@ -45,6 +44,7 @@ class Channel {
   bool is_abandoned() const { return is_abandoned_; }
 
  private:
+  [[gnu::noinline]] void push_under_lock(CommandHeader header, Bytes address, Bytes payload);
   bool is_lost() const {
     return lost_.load(std::memory_order_relaxed) ||
            (layout().lifeline.load(std::memory_order_relaxed) & SessionLayout::kCut) != 0;

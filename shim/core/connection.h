@@ -38,6 +38,13 @@ class Connection {
       return post_by_calling(api, op, payload);
     channel_.post(api, op, payload);
   }
+  // Posts the command if one of this shape has succeeded. Otherwise `ask` sends it, and returns the driver's verdict.
+  template <class Ask>
+  [[gnu::always_inline]] int32_t submit(Api api, uint16_t op, Bytes payload, Shape shape, const Ask& ask) {
+    if (!shapes_.contains(shape)) return learn(shape, ask);
+    post(api, op, payload);
+    return 0;
+  }
   // A round trip. Throws Error if the service lacks the resources, and Disconnected if it has no device on our terms.
   Reply call(Api api, uint16_t op, Bytes payload);
 
@@ -59,6 +66,12 @@ class Connection {
   Ticket kernel_output();
 
  private:
+  template <class Ask>
+  [[gnu::noinline]] int32_t learn(Shape shape, Ask ask) {
+    const int32_t status = ask();
+    if (status == 0) shapes_.add(shape);
+    return status;
+  }
   void post_by_calling(Api api, uint16_t op, Bytes payload);
   Reply call_once(Api api, uint16_t op, Bytes payload);
   Block fetch_kept_reply(const Completion& answered);

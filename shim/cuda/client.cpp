@@ -137,19 +137,10 @@ Reply Client::exchange(const Command& command) {
 }
 
 CUresult Client::submit(const Command& command, Shape shape) {
-  shape.add(static_cast<uint64_t>(command.op) << 32 | epochs.everything, number_of(command.context));
-  const bool is_predictable = captures == 0;
-  if (is_predictable && connection.shapes().contains(shape)) {
-    post(command);
-    return CUDA_SUCCESS;
-  }
-  return submit_and_wait(command, shape, is_predictable);
-}
-
-CUresult Client::submit_and_wait(const Command& command, Shape shape, bool is_predictable) {
-  const auto status = static_cast<CUresult>(exchange(command).status);
-  if (is_predictable && status == CUDA_SUCCESS) connection.shapes().add(shape);
-  return status;
+  const auto op = static_cast<uint16_t>(command.op);
+  const auto ask = [&] { return exchange(command).status; };
+  shape.add(uint64_t{op} << 32 | epochs.everything, number_of(command.context));
+  return static_cast<CUresult>(captures == 0 ? connection.submit(Api::kCuda, op, command.bytes(), shape, ask) : ask());
 }
 
 CUresult Client::await(const Completion& done) {

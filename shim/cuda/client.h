@@ -112,7 +112,6 @@ class Client {
   std::atomic<bool> synchronises_memory{false};
 
  private:
-  [[gnu::noinline]] CUresult submit_and_wait(const Command& command, Shape shape, bool is_predictable);
   void open_log();
   void show_text();
 

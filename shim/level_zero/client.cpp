@@ -42,17 +42,10 @@ void Client::explain_loss() {
 }
 
 ze_result_t Client::submit(const Command& command, std::optional<Shape> shape) {
-  if (shape && connection.shapes().contains(shape->add(static_cast<uint64_t>(command.op)))) {
-    post(command);
-    return ZE_RESULT_SUCCESS;
-  }
-  return submit_and_wait(command, shape);
-}
-
-ze_result_t Client::submit_and_wait(const Command& command, const std::optional<Shape>& shape) {
-  const auto status = static_cast<ze_result_t>(exchange(command).status);
-  if (shape && status == ZE_RESULT_SUCCESS) connection.shapes().add(*shape);
-  return status;
+  const auto op = static_cast<uint16_t>(command.op);
+  const auto ask = [&] { return exchange(command).status; };
+  return static_cast<ze_result_t>(shape ? connection.submit(Api::kLevelZero, op, command.bytes(), shape->add(op), ask)
+                                        : ask());
 }
 
 ze_result_t Client::await(Wait wait, const void* subject, uint64_t nanoseconds) {

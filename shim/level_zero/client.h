@@ -56,10 +56,10 @@ class Client {
 
   Connection& connection;
   Objects objects;
+  // Spares most programs a look-up of the kernel at each launch.
   std::atomic<bool> has_made_printing_kernel{false};
 
  private:
-  [[gnu::noinline]] ze_result_t submit_and_wait(const Command& command, const std::optional<Shape>& shape);
   void explain_loss();
 
   std::atomic<bool> has_explained_loss_{false};

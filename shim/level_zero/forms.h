@@ -93,31 +93,27 @@ class CallShape {
     } else if constexpr (std::is_pointer_v<Type>) {
       add_address(value);
     } else if constexpr (std::is_integral_v<Type>) {
-      shape_.add(static_cast<uint64_t>(value));
-    } else {
-      shape_.add(bytes_of(value));
+      if (shape_) shape_->add(static_cast<uint64_t>(value));
+    } else if (shape_) {
+      shape_->add(bytes_of(value));
     }
   }
   // Nothing if only the driver can tell.
-  std::optional<Shape> get() const { return names_stranger_ ? std::nullopt : std::optional(shape_); }
+  const std::optional<Shape>& get() const { return shape_; }
   // The synchronous immediate list that was named, if any.
   const void* synchronous_list = nullptr;
 
  private:
   void add_object(const void* handle, bool is_event) {
     const Object* object = client_.objects.find(handle);
-    if (object == nullptr) {
-      names_stranger_ = true;
-      return;
-    }
+    if (object == nullptr) return shape_.reset();
     add(is_event ? 1 : object->serial << 1 | (object->is_closed ? 1 : 0));
     if (object->is_immediate && object->is_synchronous) synchronous_list = handle;
   }
   void add_address(const void* address);
 
   Client& client_;
-  Shape shape_;
-  bool names_stranger_ = false;
+  std::optional<Shape> shape_ = Shape();
 };
 
 // Posted, if a call of its shape has succeeded. On a synchronous list it then waits.

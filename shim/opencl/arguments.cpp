@@ -12,8 +12,10 @@ void put(Writer& out, const ArgumentContent& content, const void* bytes) {
 }
 
 void Arguments::add(ArgumentKind kind) {
+  Writer unset;
+  put(unset, {}, nullptr);
+  fields_.insert(fields_.end(), unset.bytes().begin(), unset.bytes().end());
   all_.push_back({kind, {}, fields_.size()});
-  replace_fields(all_.size() - 1, {}, nullptr);
 }
 
 void Arguments::replace_fields(size_t index, ArgumentContent content, const void* bytes) {

@@ -24,9 +24,7 @@ Enqueue::Enqueue(Op op, cl_command_queue queue, cl_uint wait_count, const cl_eve
     : Call(op), queue_name_(name_of(queue)), event_target_(event) {
   require((wait_list == nullptr) == (wait_count == 0), CL_INVALID_EVENT_WAIT_LIST);
   if (event != nullptr) make_event(queue);
-  static_assert(sizeof(EnqueueHeader) == 2 * sizeof(Name));
-  out_.put(queue_name_);
-  out_.put(event_ ? event_->name : Name());
+  out_.emplace<EnqueueHeader>(queue_name_, event_ ? event_->name : Name());
   put_handles(wait_list, wait_count, CL_INVALID_EVENT_WAIT_LIST);
   parameters_start_ = out_.bytes().size();
 }

@@ -99,6 +99,7 @@ Shape put_launch(Call& call, cl_kernel kernel, const Range& range, cl_bool as_ta
   }
   call.out().emplace<Launch>(name, range.dimensions, as_task, kernel->program->may_print ? output() : Ticket());
   Shape shape = kernel->function;
+  // One word of the shape: the dimensions, then a bit for a task, and one for each array that is given.
   uint64_t form = range.dimensions << 1 | as_task;
 #pragma GCC unroll 3
   for (const size_t* values : range.offsets_and_sizes) {
