@@ -21,8 +21,8 @@ target_link_libraries(calrun-supervisor PRIVATE calrun_daemon_common nlohmann_js
 add_library(calrun_worker_core STATIC
   worker/backend.cpp worker/backlog.cpp worker/client_link.cpp worker/driver_library.cpp worker/handle_table.cpp
   worker/lifeline.cpp worker/memory_cache.cpp worker/own_addresses.cpp worker/print_desk.cpp worker/reception.cpp
-  worker/roster.cpp worker/segments.cpp worker/session.cpp worker/tenant.cpp worker/turns.cpp
-  worker/working_directory.cpp)
+  worker/roster.cpp worker/segments.cpp worker/session.cpp worker/spare_blocks.cpp worker/tenant.cpp
+  worker/turns.cpp worker/working_directory.cpp)
 target_link_libraries(calrun_worker_core PUBLIC calrun_daemon_common)
 
 add_library(calrun_worker_opencl STATIC
@@ -33,8 +33,11 @@ add_library(calrun_worker_opencl STATIC
 target_link_libraries(calrun_worker_opencl PUBLIC calrun_worker_core calrun_protocol_opencl ${CMAKE_DL_LIBS})
 add_dependencies(calrun_worker_opencl generate_opencl)
 
+add_library(calrun_worker_malloc OBJECT worker_malloc.cpp)
+target_link_libraries(calrun_worker_malloc PUBLIC calrun_worker_core ${CMAKE_DL_LIBS})
+
 add_executable(calrun-worker worker_main.cpp)
-target_link_libraries(calrun-worker PRIVATE calrun_worker_opencl)
+target_link_libraries(calrun-worker PRIVATE calrun_worker_malloc calrun_worker_opencl)
 if(CAL_COMPILE_USE_NVTX)
   target_compile_definitions(calrun-worker PRIVATE CALRUN_NVTX)
 endif()

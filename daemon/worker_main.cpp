@@ -6,6 +6,7 @@
 #include "daemon/opencl/backend.h"
 #include "daemon/worker/own_addresses.h"
 #include "daemon/worker/reception.h"
+#include "daemon/worker_malloc.h"
 #include "protocol/log.h"
 
 #ifdef CALRUN_NVTX
@@ -43,6 +44,8 @@ int main(int count, char** arguments) {
   worker::move_away_from_clients_addresses();
   // Left to itself, glibc raises this after each large free, and would keep hundreds of megabytes of former clients'.
   mallopt(M_MMAP_THRESHOLD, 128 << 10);
+  // No real driver of the other APIs has been measured with it.
+  if (count > 1 && arguments[1] == name_of(Api::kOpenCl)) worker::reuse_small_blocks();
   // Every way out is _exit: sessions may still be inside a driver, whose destructors must not run under them.
   std::unique_ptr<SharedMemory> counters;
   std::unique_ptr<SharedMemory> accounts;

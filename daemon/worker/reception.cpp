@@ -9,6 +9,7 @@
 
 #include "daemon/common/programs.h"
 #include "daemon/worker/session.h"
+#include "daemon/worker/spare_blocks.h"
 #include "protocol/control.h"
 #include "protocol/log.h"
 
@@ -24,7 +25,9 @@ void report_release(const Descriptor& supervisor, uint64_t seat) {
 
 // That takes a while, and a short job has left little.
 void trim_heap_after(Clock::time_point session_start) {
-  if (Clock::now() - session_start > std::chrono::milliseconds(250)) malloc_trim(0);
+  if (Clock::now() - session_start <= std::chrono::milliseconds(250)) return;
+  spare_blocks::release_shared();
+  malloc_trim(0);
 }
 
 class Reception {
