@@ -6,7 +6,6 @@
 #include <bit>
 #include <cstdlib>
 #include <cstring>
-#include <utility>
 
 #include "daemon/worker/spare_blocks.h"
 
@@ -20,6 +19,9 @@ struct NextHeap {
   decltype(&::posix_memalign) posix_memalign;
   decltype(&::aligned_alloc) aligned_alloc;
   decltype(&::memalign) memalign;
+  decltype(&::realloc) realloc;
+  decltype(&::valloc) valloc;
+  decltype(&::pvalloc) pvalloc;
   decltype(&::malloc_usable_size) usable_size;
   decltype(&::free) free;
 };
@@ -39,6 +41,9 @@ void find_next(Function*& function, const char* name) {
   find_next(next_heap.posix_memalign, "posix_memalign");
   find_next(next_heap.aligned_alloc, "aligned_alloc");
   find_next(next_heap.memalign, "memalign");
+  find_next(next_heap.realloc, "realloc");
+  find_next(next_heap.valloc, "valloc");
+  find_next(next_heap.pvalloc, "pvalloc");
   find_next(next_heap.usable_size, "malloc_usable_size");
   find_next(next_heap.free, "free");
 }
@@ -48,6 +53,13 @@ const NextHeap& heap() {
   if (next_heap.calloc == nullptr) [[unlikely]]
     find_heap();
   return next_heap;
+}
+
+template <class Function>
+const void* library_of(Function* function) {
+  Dl_info found{};
+  dladdr(reinterpret_cast<const void*>(function), &found);
+  return found.dli_fbase;
 }
 
 constinit bool reuses_blocks = false;
@@ -67,6 +79,8 @@ void* reuse_aligned(size_t alignment, size_t size) {
 }  // namespace
 
 void reuse_small_blocks() {
+  // An allocator that lacks this query would have glibc's answer for its blocks.
+  if (library_of(heap().usable_size) != library_of(heap().free)) return;
   spare_blocks::start(heap().free);
   reuses_blocks = true;
 }
@@ -110,5 +124,11 @@ void free(void* block) noexcept {
   if (block == nullptr) return;
   if (!reuses_blocks || !spare_blocks::keep(block, heap().usable_size(block))) heap().free(block);
 }
+
+// Left alone, these could reach another heap than the rest: dlsym does not find the functions of libc_malloc_debug.
+void* realloc(void* block, size_t size) noexcept { return heap().realloc(block, size); }
+void* valloc(size_t size) noexcept { return heap().valloc(size); }
+void* pvalloc(size_t size) noexcept { return heap().pvalloc(size); }
+size_t malloc_usable_size(void* block) noexcept { return heap().usable_size(block); }
 }
 #pragma GCC visibility pop

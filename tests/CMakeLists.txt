@@ -7,7 +7,8 @@ set(quick_to_compile -O0)
 add_library(inner_service STATIC support/inner_service.cpp)
 target_link_libraries(inner_service PUBLIC calrun_worker_core calrun_shim_core)
 add_executable(unit-tests unit/uncached_copy_test.cpp unit/posting_test.cpp unit/ring_test.cpp unit/session_test.cpp
-               unit/settings_test.cpp unit/tenant_test.cpp unit/turns_test.cpp unit/worker_test.cpp)
+               unit/settings_test.cpp unit/spare_blocks_test.cpp unit/tenant_test.cpp unit/turns_test.cpp
+               unit/worker_test.cpp)
 target_link_libraries(unit-tests PRIVATE inner_service GTest::gtest_main)
 target_compile_options(unit-tests PRIVATE ${quick_to_compile})
 add_test(NAME unit COMMAND unit-tests)
@@ -17,6 +18,15 @@ endif()
 if(CAL_COMPILE_SANITIZER)
   return()
 endif()
+
+add_executable(worker-malloc-tests unit/worker_malloc_test.cpp)
+target_link_libraries(worker-malloc-tests PRIVATE calrun_worker_malloc GTest::gtest_main)
+target_compile_options(worker-malloc-tests PRIVATE ${quick_to_compile})
+add_test(NAME unit.worker-malloc COMMAND worker-malloc-tests)
+
+add_library(foreign_malloc MODULE drivers/foreign_malloc.cpp)
+set_target_properties(foreign_malloc PROPERTIES CXX_VISIBILITY_PRESET default)
+target_compile_options(foreign_malloc PRIVATE -fno-builtin)
 
 add_executable(rogue clients/rogue.cpp)
 target_link_libraries(rogue PRIVATE calrun_shim_core calrun_protocol_opencl)

@@ -1,7 +1,7 @@
 #pragma once
 
-// Small blocks of the heap, kept for use again. Drivers allocate for each command on the thread that queues it, and free
-// on their own threads, which glibc does under a lock that both then fight for. Here blocks go back in batches.
+// Small blocks of the heap, kept for use again. Drivers allocate for each command on the thread that queues it, and
+// free on their own threads, which glibc does under a lock that both then fight for. Here blocks go back in batches.
 //
 // Every block is the heap's own, so any code may also free or resize it there. That rules out tcmalloc and its like:
 // Intel's drivers load libraries with RTLD_DEEPBIND, and those hand every pointer to glibc.

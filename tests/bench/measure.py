@@ -187,7 +187,10 @@ def measure(program: str, part: str, counts: Sequence[int], seconds: float) -> F
         return measure_calls(program, part)
     time_of(program, "once")
     if part == "throughput":
-        return {name: each for count in counts for name, each in measure_throughput(program, count, seconds).items()}
+        figures = {name: each for count in counts for name, each in measure_throughput(program, count, seconds).items()}
+        if {16, 128} <= set(counts):
+            figures["growth"] = figures["shared_128"] / figures["shared_16"]
+        return figures
     parts: dict[str, Callable[[], Figures]] = {
         "calls": lambda: measure_calls(program, part),
         "processes": lambda: measure_processes(program),

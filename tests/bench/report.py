@@ -27,6 +27,7 @@ ROWS = [
     *((f"time_{count}", f"{count} rank(s) of 10,000 launches: time", "ms", 1e3) for count in RANK_COUNTS),
     *((f"memory_{count}", f"{count} rank(s): memory, service included", "MB", 1e3) for count in RANK_COUNTS),
     *((f"shared_{count}", f"{count} client(s) at once: time for each launch", "µs", 1) for count in CLIENT_COUNTS),
+    ("growth", "A round's time with 128 clients over that with 16", "times", 1),
     ("alone", "A kernel's launch and wait, alone", "µs", 1),
     ("equal", "Beside the flood, at equal priority", "µs", 1),
     ("favoured", "Beside the flood, at high priority", "µs", 1),

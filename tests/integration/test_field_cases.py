@@ -224,6 +224,15 @@ def test_another_preloaded_library_may_come_before_or_after_ours(shell, order):
     assert "driver in this process: no" in output and "libz.so" in output and str(BUILD) in output
 
 
+@pytest.mark.parametrize("allocator", ["libc_malloc_debug.so.0", BUILD / "tests/libforeign_malloc.so"],
+                         ids=["glibc's checks", "foreign"])
+def test_a_worker_may_inherit_another_allocator(shell, allocator):
+    # Without its cache, PoCL runs its compiler.
+    env = {"LD_PRELOAD": allocator, "MALLOC_CHECK_": 3, "POCL_KERNEL_CACHE": 0}
+    result = shell.run("calrun", "vector-add", env=env)
+    assert (result.returncode, result.stderr) == (0, "") and "driver in this process: no" in result.stdout
+
+
 @on_every_api
 def test_null_for_an_optional_output_does_what_it_does_bare(shell, service, api):
     bare, forwarded = (api.started(shell, bare=way)("without_optional_outputs()") for way in (True, False))
