@@ -98,6 +98,7 @@ TEST_F(WorkerMalloc, BlocksMayComeFromGlibcAndGoToIt) {
 TEST_F(WorkerMalloc, ASecondFreeEndsTheWorker) {
   void (*volatile release)(void*) = free;
   void* block = malloc(900);
+  // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the fault under test
   EXPECT_DEATH((release(block), release(block)), "freed twice");
   release(block);
 }
