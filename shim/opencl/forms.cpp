@@ -35,13 +35,11 @@ void Enqueue::make_event(cl_command_queue queue) {
 }
 
 void Enqueue::send(Shape shape) {
-  Connection& connection = client_.connection();
-  shape.add(queue_name_, static_cast<uint64_t>(op_));
-  if (!connection.shapes().contains(shape)) {
-    send_and_wait();
-    return connection.shapes().add(shape);
-  }
-  connection.post(Api::kOpenCl, static_cast<uint16_t>(op_), out_.bytes());
+  const auto op = static_cast<uint16_t>(op_);
+  client_.connection().submit(Api::kOpenCl, op, out_.bytes(), shape.add(queue_name_, op), [&] {
+    Call::send();  // Throws the driver's refusal.
+    return CL_SUCCESS;
+  });
   if (event_) event_->is_bound = true;
 }
 
