@@ -8,7 +8,15 @@ import pytest
 
 from support.harness import BUILD
 
-INSTALLERS = {"cuda-compat": "micromamba", "cuda-bindings": "pip", "intel-opencl": "micromamba"}
+INSTALLERS = {
+    "cuda-compat": "micromamba",
+    "cuda-compat-12": "micromamba",
+    "cudart-11": "pip",
+    "cudart-12": "pip",
+    "cudart-13": "pip",
+    "cuda-bindings": "pip",
+    "intel-opencl": "micromamba",
+}
 
 
 def cache_entry(name):
