@@ -19,10 +19,17 @@ set(sources
 set(header ${CMAKE_CURRENT_BINARY_DIR}/api.i)
 set(entry_points ${CMAKE_CURRENT_BINARY_DIR}/entry_points.cpp)
 list(TRANSFORM CUDAToolkit_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE toolkit_includes)
+# NVIDIA's graphics headers include these. Only the calls' names are read, so empty ones will do.
+set(stand_ins ${CMAKE_CURRENT_BINARY_DIR}/stand_ins)
+foreach(name GL/gl.h EGL/egl.h EGL/eglext.h vdpau/vdpau.h)
+  file(CONFIGURE OUTPUT ${stand_ins}/${name} CONTENT "")
+endforeach()
 add_custom_command(
   OUTPUT ${entry_points}
   BYPRODUCTS ${header}
-  COMMAND ${CMAKE_CXX_COMPILER} -E -P -w -x c++ ${toolkit_includes} ${PROJECT_SOURCE_DIR}/protocol/cuda/api.h -o ${header}
+  COMMAND ${CMAKE_CXX_COMPILER} -E -P -w -x c++ ${toolkit_includes} -I${stand_ins}
+          -include ${PROJECT_SOURCE_DIR}/protocol/cuda/api.h -include cudaGLTypedefs.h -include cudaEGLTypedefs.h
+          -include cudaVDPAUTypedefs.h /dev/null -o ${header}
   COMMAND ${CALRUN_PYTHON} -B entry_points.py ${entry_points} ${header} ${sources}
   DEPENDS entry_points.py ${sources} ${PROJECT_SOURCE_DIR}/protocol/cuda/api.h
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}

@@ -129,6 +129,15 @@ CUresult report_failure(const CallSite& site) {
   return code;
 }
 
+CUresult refuse_call(const CallSite& site) {
+  try {
+    const Call call(site);
+    fail(CUDA_ERROR_NOT_SUPPORTED);
+  } catch (...) {
+    return report_failure(site);
+  }
+}
+
 void cuLogsRegisterCallback(CUlogsCallback callback, void* data, CUlogsCallbackHandle* handle) {
   require(callback);
   const auto listener = std::make_shared<LogListener>();

@@ -26,6 +26,9 @@ class Call {
 // Logs the exception in flight and gives its code. Call it without the lock.
 CUresult report_failure(const CallSite& site);
 
+// All that a call does if the driver leaves it out.
+CUresult refuse_call(const CallSite& site);
+
 struct Symbol {
   const char* base_name;
   int first_version;

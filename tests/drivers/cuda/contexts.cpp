@@ -183,6 +183,20 @@ void cuCtxDestroy_v2(CUcontext handle) {
   if (!context_stack().empty() && context_stack().back() == &context) context_stack().pop_back();
 }
 
+void cuCtxAttach(CUcontext* handle, unsigned flags) {
+  Context& context = active_context(nullptr);
+  require(handle && flags == 0);
+  ++context.state.attachments;
+  *handle = context.handle();
+}
+
+void cuCtxDetach(CUcontext handle) {
+  Context& context = active_context(nullptr);
+  require(handle == context.handle(), CUDA_ERROR_INVALID_CONTEXT);
+  if (context.state.attachments == 0) return test_driver::cuCtxDestroy_v2(handle);
+  --context.state.attachments;
+}
+
 void cuCtxPushCurrent_v2(CUcontext handle) {
   require(handle);
   context_stack().push_back(lookup<Context>(handle).get());

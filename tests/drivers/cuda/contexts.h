@@ -58,6 +58,8 @@ struct Context : ObjectWith<CUcontext, CUDA_ERROR_INVALID_CONTEXT> {
     std::string failed_assertions;
     unsigned long long unique_id = 0;
     int exclusive_lock = -1;
+    // The usage count, less the creator's one.
+    int attachments = 0;
   };
 
   explicit Context(Device& its_device) : device(its_device) {}

@@ -3,6 +3,7 @@
 Usage: entry_points.py OUTPUT PREPROCESSED_HEADER SOURCE...
 
 A source implements a call by defining a function of that name, at the start of a line, in calrun::test_driver.
+Every other call in the header is exported too, and gives CUDA_ERROR_NOT_SUPPORTED.
 """
 
 import re
@@ -33,6 +34,18 @@ def first_versions(header: str, names: list[str]) -> dict[str, int]:
     return result
 
 
+def call_site(name: str) -> str:
+    parts = split(name)
+    flags = int(bool(parts["per_thread"])), int(not BEFORE_INIT.match(name))
+    return f'{{"{name}", "{parts["base"]}", {flags[0]}, {flags[1]}}}'
+
+
+def refusal(name: str) -> str:
+    """It reads no arguments, so it needs none of their types, some of which belong to GL, EGL and VDPAU."""
+    return f"""__attribute__((visibility("default"))) CUresult refused_{name}() asm("{name}");
+CUresult refused_{name}() {{ return driver::refuse_call({call_site(name)}); }}"""
+
+
 def entry_point(name: str, parameters: str, result: str) -> str:
     parts = split(name)
     arguments = "" if parameters == "void" else ", ".join(re.findall(r"(\w+)\s*(?:,|$)", parameters))
@@ -40,8 +53,7 @@ def entry_point(name: str, parameters: str, result: str) -> str:
     body = f"return {call};" if result == "CUresult" else f"{call}; return CUDA_SUCCESS;"
     return f"""namespace calrun::test_driver {{ {result} {parts['legacy']}({parameters}); }}
 __attribute__((visibility("default"))) CUresult {name}({parameters}) {{
-  const driver::CallSite site{{"{name}", "{parts['base']}", {int(bool(parts['per_thread']))},
-                              {int(not BEFORE_INIT.match(name))}}};
+  const driver::CallSite site{call_site(name)};
   static const bool is_idle = calrun::test::is_listed("CAL_TEST_CUDA_IDLE", "{parts['base']}");
   if (is_idle) return CUDA_SUCCESS;
   try {{ const driver::Call call(site); {body} }} catch (...) {{ return driver::report_failure(site); }}
@@ -55,16 +67,18 @@ def main(output: str, header_path: str, *sources: str) -> None:
     results = {name: result for result, name in re.findall(r"^(void|CUresult) (cu[A-Z]\w+)\(", code, re.MULTILINE)}
     if unknown := results.keys() - declared.keys():
         sys.exit(f"not in cuda.h: {' '.join(sorted(unknown))}")
-    exported = [name for name in declared if split(name)["legacy"] in results]
+    implemented = [name for name in declared if split(name)["legacy"] in results]
     versions = first_versions(header, list(declared))
 
     lines = ['#include "tests/drivers/cuda/calls.h"', '#include "tests/drivers/listed.h"',
              "namespace driver = calrun::test_driver;"]
-    lines += [entry_point(name, declared[name], results[split(name)["legacy"]]) for name in exported]
+    lines += [entry_point(name, declared[name], results[split(name)["legacy"]]) for name in implemented]
+    lines += [refusal(name) for name in declared if name not in implemented]
     lines.append("std::span<const driver::Symbol> driver::symbols() { static const Symbol all[] = {")
-    for parts in map(split, exported):
+    for parts in map(split, declared):
+        function = parts.string if parts.string in implemented else f"refused_{parts.string}"
         lines.append(f'{{"{parts["base"]}", {versions[parts.string]}, {int(bool(parts["per_thread"]))}, '
-                     f"reinterpret_cast<void*>(&::{parts.string})}},")
+                     f"reinterpret_cast<void*>(&::{function})}},")
     lines.append("}; return all; }")
     lines.append("const char* driver::error_name(int code) { switch (code) {")
     lines += [f'case {name}: return "{name}";' for name in re.findall(r"(CUDA_SUCCESS|CUDA_ERROR_\w+) =", header)]

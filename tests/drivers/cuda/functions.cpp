@@ -53,6 +53,10 @@ const Twin& twin_of(const std::string& name) {
   return *twin;
 }
 
+bool is_block_shape(size_t x, size_t y, size_t z) {
+  return x > 0 && y > 0 && z > 0 && z <= 64 && x * y <= kMaxThreadsPerBlock / z;
+}
+
 int resident_blocks(const Function& function, int threads, size_t shared_size) {
   require(threads > 0);
   const size_t shared_limit = function.attribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
@@ -93,6 +97,17 @@ void cuKernelSetCacheConfig(CUkernel kernel, CUfunc_cache config, CUdevice devic
 void cuFuncSetSharedMemConfig(CUfunction function, CUsharedconfig config) {
   lookup<Function>(function);
   require(static_cast<unsigned>(config) <= CU_SHARED_MEM_CONFIG_EIGHT_BYTE_BANK_SIZE);
+}
+
+// Only cuLaunch and cuLaunchGrid read these two, and they are left out. cuLaunchKernel overwrites both.
+void cuFuncSetBlockShape(CUfunction function, int x, int y, int z) {
+  lookup<Function>(function);
+  require(std::min({x, y, z}) > 0 && is_block_shape(x, y, z));
+}
+
+void cuFuncSetSharedSize(CUfunction function, unsigned size) {
+  const unsigned limit = lookup<Function>(function)->attribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
+  require(size <= limit);
 }
 
 void cuFuncGetModule(CUmodule* module, CUfunction function) {

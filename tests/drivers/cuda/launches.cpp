@@ -37,7 +37,7 @@ void check_geometry(const Function& function, const CUDA_KERNEL_NODE_PARAMS_v3& 
   const auto within = [](size_t value, size_t limit) { return value > 0 && value <= limit; };
   require(within(launch.gridDimX, INT32_MAX) && within(launch.gridDimY, UINT16_MAX) &&
           within(launch.gridDimZ, UINT16_MAX));
-  require(within(launch.blockDimZ, 64) && within(size_t{launch.blockDimX} * launch.blockDimY, kMaxThreadsPerBlock));
+  require(is_block_shape(launch.blockDimX, launch.blockDimY, launch.blockDimZ));
   require(resident_blocks(function, launch.blockDimX * launch.blockDimY * launch.blockDimZ, launch.sharedMemBytes) > 0);
 }
 

@@ -55,6 +55,7 @@ struct Library : ObjectWith<CUlibrary> {
 std::shared_ptr<Function> function_or_kernel(CUfunction handle, Context* context = nullptr);
 // Throws for a kernel that has none.
 const Twin& twin_of(const std::string& name);
+bool is_block_shape(size_t x, size_t y, size_t z);
 int resident_blocks(const Function& function, int threads, size_t shared_size);
 
 // Checks an attribute of a launch or of a kernel node, and keeps it.
