@@ -12,7 +12,7 @@ set(sources
   core.cpp calls.cpp lookup.cpp lanes.cpp devices.cpp contexts.cpp
   streams.cpp events.cpp stream_operations.cpp regions.cpp allocations.cpp pointer_attributes.cpp
   managed_memory.cpp pools.cpp virtual_memory.cpp copies.cpp memsets.cpp arrays.cpp
-  images.cpp ptx.cpp linking.cpp modules.cpp functions.cpp launches.cpp
+  images.cpp cubins.cpp ptx.cpp linking.cpp modules.cpp functions.cpp launches.cpp
   capture.cpp graphs.cpp graph_operations.cpp graph_nodes.cpp graph_executables.cpp graph_references.cpp
   textures.cpp tensor_maps.cpp twin_runtime.cpp)
 

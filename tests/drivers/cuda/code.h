@@ -10,11 +10,30 @@ namespace calrun::test_driver {
 
 constexpr int kArchitecture = 90;
 
-// All that the driver reads from an image: its names. The twins of those names supply the rest.
+struct Parameter {
+  bool operator==(const Parameter&) const = default;
+
+  size_t offset;
+  size_t size;
+};
+using Parameters = std::vector<Parameter>;
+
+inline size_t size_of(const Parameters& parameters) {
+  return parameters.empty() ? 0 : parameters.back().offset + parameters.back().size;
+}
+
+struct Variable {
+  size_t size = 0;
+  bool managed = false;
+  // Zeros follow it.
+  std::string initial_value;
+};
+
+// All that the driver reads from an image: what it declares. The twins of those names supply the behaviour.
 struct Code {
-  std::set<std::string> kernels;
+  std::map<std::string, Parameters> kernels;
   std::set<std::string> functions;
-  std::set<std::string> variables;
+  std::map<std::string, Variable> variables;
   std::set<std::string> imports;
 };
 
@@ -43,26 +62,27 @@ class Jit {
 
 enum class ImageKind { kFatbin, kCubin, kPtx };
 
+template <typename T>
+T read_as(const void* image, size_t offset = 0) {
+  T value;
+  memcpy(&value, static_cast<const char*>(image) + offset, sizeof(value));
+  return value;
+}
+
 ImageKind kind_of_image(const void* image);
 // Reads a fatbin (with or without its wrapper), a cubin or PTX.
 Code read_image(const void* image, Jit& jit);
 Code read_ptx(std::string_view text, Jit& jit);
-// A cubin with a symbol table and nothing else.
+Code read_cubin(const char* image);
+// A cubin with the declarations and no instructions.
 std::string write_cubin(const Code& code);
 // Empty if the driver provides all that the code imports.
 std::string first_unresolved(const Code& code);
 bool can_run(int architecture, ImageKind kind);
 std::string read_file(const char* path);
 
-struct Parameter {
-  size_t offset;
-  size_t size;
-};
-
 struct Twin {
-  size_t parameters_size() const { return parameters.empty() ? 0 : parameters.back().offset + parameters.back().size; }
-
-  std::vector<Parameter> parameters;
+  Parameters parameters;
   // Runs one thread.
   std::function<void(const std::byte* arguments)> run;
 };
@@ -74,8 +94,11 @@ struct TwinVariable {
   bool managed;
 };
 
-// Null if the test kernels have none of that name.
-const Twin* find_twin(const std::string& name);
-const TwinVariable* find_twin_variable(const std::string& name);
+// Whether kernels and variables that have no twin are accepted.
+inline bool accepts_foreign_code() { return setting("CAL_TEST_CUDA_FOREIGN") == "1"; }
+
+// Null if the test kernels have none of that name. Foreign code may use the name too, so there the layout must agree.
+const Twin* find_twin(const std::string& name, const Parameters& parameters);
+const TwinVariable* find_twin_variable(const std::string& name, const Variable& variable);
 
 }  // namespace calrun::test_driver

@@ -33,8 +33,7 @@ void set_function_attribute(FunctionAttributes& attributes, CUfunction_attribute
   attributes[which] = value;
 }
 
-void describe_parameter(const std::string& name, size_t index, size_t* offset, size_t* size) {
-  const std::vector<Parameter>& parameters = twin_of(name).parameters;
+void describe_parameter(const Parameters& parameters, size_t index, size_t* offset, size_t* size) {
   require(index < parameters.size());
   required(offset) = parameters[index].offset;
   set_optional(size, parameters[index].size);
@@ -47,10 +46,11 @@ int Function::attribute(CUfunction_attribute which) const {
   return attribute_or_default(inherited ? kernel->attributes[owner->device.ordinal] : attributes, which);
 }
 
-const Twin& twin_of(const std::string& name) {
-  const Twin* twin = find_twin(name);
-  require(twin, CUDA_ERROR_NOT_SUPPORTED);
-  return *twin;
+const Parameters& parameters_of(const Code& code, const std::string& name) {
+  const Parameters& declared = code.kernels.at(name);
+  const Twin* twin = find_twin(name, declared);
+  require(twin || accepts_foreign_code(), CUDA_ERROR_NOT_SUPPORTED);
+  return twin ? twin->parameters : declared;
 }
 
 bool is_block_shape(size_t x, size_t y, size_t z) {
@@ -120,12 +120,14 @@ void cuFuncGetName(const char** name, CUfunction function) {
 
 void cuKernelGetName(const char** name, CUkernel kernel) { required(name) = lookup<Kernel>(kernel)->name.c_str(); }
 
-void cuFuncGetParamInfo(CUfunction function, size_t index, size_t* offset, size_t* size) {
-  describe_parameter(lookup<Function>(function)->name, index, offset, size);
+void cuFuncGetParamInfo(CUfunction handle, size_t index, size_t* offset, size_t* size) {
+  const auto function = lookup<Function>(handle);
+  describe_parameter(parameters_of(function->module->code, function->name), index, offset, size);
 }
 
-void cuKernelGetParamInfo(CUkernel kernel, size_t index, size_t* offset, size_t* size) {
-  describe_parameter(lookup<Kernel>(kernel)->name, index, offset, size);
+void cuKernelGetParamInfo(CUkernel handle, size_t index, size_t* offset, size_t* size) {
+  const auto kernel = lookup<Kernel>(handle);
+  describe_parameter(parameters_of(kernel->library->code, kernel->name), index, offset, size);
 }
 
 void cuFuncIsLoaded(CUfunctionLoadingState* state, CUfunction function) {

@@ -21,12 +21,12 @@ void copy_from_extra(std::vector<std::byte>& bytes, void** extra) {
   memcpy(bytes.data(), buffer, bytes.size());
 }
 
-std::shared_ptr<KernelArguments> copy_arguments(const Twin& twin, void** values, void** extra) {
-  require(!(values && extra) && (values || extra || twin.parameters.empty()));
+std::shared_ptr<KernelArguments> copy_arguments(const Parameters& parameters, void** values, void** extra) {
+  require(!(values && extra) && (values || extra || parameters.empty()));
   auto arguments = std::make_shared<KernelArguments>();
-  arguments->bytes.resize(twin.parameters_size());
+  arguments->bytes.resize(size_of(parameters));
   if (extra) copy_from_extra(arguments->bytes, extra);
-  for (const auto& [offset, size] : twin.parameters) {
+  for (const auto& [offset, size] : parameters) {
     if (values) memcpy(&arguments->bytes[offset], &required(static_cast<const char*>(*values++)), size);
     arguments->pointers.push_back(&arguments->bytes[offset]);
   }
@@ -74,7 +74,8 @@ Operation kernel_operation(const CUDA_KERNEL_NODE_PARAMS_v3& launch, Context* co
   const auto function =
       function_or_kernel(launch.func ? launch.func : reinterpret_cast<CUfunction>(launch.kern), context_for_kernels);
   check_geometry(*function, launch);
-  const auto arguments = copy_arguments(twin_of(function->name), launch.kernelParams, launch.extra);
+  const auto arguments =
+      copy_arguments(parameters_of(function->module->code, function->name), launch.kernelParams, launch.extra);
   function->loaded = true;
   const std::set<std::string>& imports = function->module->code.imports;
   if (imports.contains("vprintf")) function->owner->state.frozen_limits.insert(CU_LIMIT_PRINTF_FIFO_SIZE);

@@ -100,7 +100,7 @@ void cuLinkAddData_v2(CUlinkState handle, CUjitInputType type, void* data, size_
   link.code.imports.merge(part.imports);
   // A merge leaves the duplicates behind.
   if (!part.kernels.empty()) {
-    link.jit.refuse(CUDA_ERROR_UNKNOWN, "error   : Multiple definition of '" + *part.kernels.begin() + "'");
+    link.jit.refuse(CUDA_ERROR_UNKNOWN, "error   : Multiple definition of '" + part.kernels.begin()->first + "'");
   }
 }
 
@@ -114,7 +114,9 @@ void cuLinkComplete(CUlinkState handle, void** cubin, size_t* size) {
   Link& link = *lookup<Link>(handle);
   const std::string missing = first_unresolved(link.code);
   if (!missing.empty()) link.jit.refuse(CUDA_ERROR_UNKNOWN, "error   : Undefined reference to '" + missing + "'");
-  for (const std::string& name : link.code.kernels) link.jit.inform("info    : Function properties for '" + name + "'");
+  for (const auto& [name, parameters] : link.code.kernels) {
+    link.jit.inform("info    : Function properties for '" + name + "'");
+  }
   link.output = write_cubin(link.code);
   required(cubin) = link.output.data();
   set_optional(size, link.output.size());

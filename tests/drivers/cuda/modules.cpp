@@ -13,14 +13,22 @@ Code read_program(const void* image, Jit jit) {
   return code;
 }
 
+std::optional<Variable> variable_to_load(const std::string& name, const Variable& declared) {
+  if (accepts_foreign_code()) return declared.size > 0 ? std::optional(declared) : std::nullopt;
+  const TwinVariable* twin = find_twin_variable(name, declared);
+  if (!twin) return std::nullopt;
+  return Variable{twin->size, twin->managed, {static_cast<const char*>(twin->initial_value), twin->size}};
+}
+
 // Adds those that are not there yet.
 void add_variables(Variables& variables, const Code& code, Context* context) {
-  for (const std::string& name : code.variables) {
-    const TwinVariable* twin = find_twin_variable(name);
-    if (!twin || variables.contains(name) || (!context && !twin->managed)) continue;
-    const auto kind = twin->managed ? Region::Kind::kManaged : Region::Kind::kModuleOrArray;
-    const auto region = new_region(kind, twin->size, context ? context->device : device_at(0));
-    memcpy(region->backing.get(), twin->initial_value, twin->size);
+  for (const auto& [name, declared] : code.variables) {
+    const std::optional<Variable> variable = variable_to_load(name, declared);
+    if (!variable || variables.contains(name) || (!context && !variable->managed)) continue;
+    const auto kind = variable->managed ? Region::Kind::kManaged : Region::Kind::kModuleOrArray;
+    const auto region = new_region(kind, variable->size, context ? context->device : device_at(0));
+    memset(region->backing.get(), 0, variable->size);
+    memcpy(region->backing.get(), variable->initial_value.data(), variable->initial_value.size());
     publish_region(region, context, Counted::kNo);
     variables.emplace(name, region);
   }
@@ -32,7 +40,7 @@ std::shared_ptr<Module> new_module(const Code& code, Context& context, Library* 
   module->from_library = library != nullptr;
   if (library) module->variables = library->managed_variables;
   add_variables(module->variables, code, &context);
-  for (const std::string& name : code.kernels) {
+  for (const auto& [name, parameters] : code.kernels) {
     const auto function = module->functions[name] = std::make_shared<Function>();
     function->name = name;
     function->module = module.get();
@@ -153,7 +161,7 @@ void cuLibraryLoadData(CUlibrary* handle, const void* image, CUjit_option* jit_o
   const auto library = std::make_shared<Library>();
   library->code = read_program(image, Jit(jit_count, jit_options, jit_values));
   add_variables(library->managed_variables, library->code, nullptr);
-  for (const std::string& name : library->code.kernels) {
+  for (const auto& [name, parameters] : library->code.kernels) {
     const auto kernel = library->kernels[name] = std::make_shared<Kernel>();
     kernel->name = name;
     kernel->library = library.get();

@@ -53,8 +53,8 @@ struct Library : ObjectWith<CUlibrary> {
 
 // Also takes a CUkernel, which it loads in the given context, or else the current one.
 std::shared_ptr<Function> function_or_kernel(CUfunction handle, Context* context = nullptr);
-// Throws for a kernel that has none.
-const Twin& twin_of(const std::string& name);
+// Throws for a kernel that has no twin, unless foreign code is accepted.
+const Parameters& parameters_of(const Code& code, const std::string& name);
 bool is_block_shape(size_t x, size_t y, size_t z);
 int resident_blocks(const Function& function, int threads, size_t shared_size);
 

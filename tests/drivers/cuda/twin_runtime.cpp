@@ -45,10 +45,15 @@ std::string dimensions_text(const twin::Dimensions& index) {
 void run_grid(const Function& function, const CUDA_KERNEL_NODE_PARAMS_v3& launch, const std::byte* arguments) {
   // A graph can outlive the module of its kernel.
   require(function.live, CUDA_ERROR_ILLEGAL_ADDRESS);
-  const Twin& kernel = twin_of(function.name);
+  const Code& code = function.module->code;
+  const Twin* kernel = find_twin(function.name, code.kernels.at(function.name));
+  // A foreign kernel does nothing.
+  if (!kernel) return;
   decltype(RunningGrid::variables) variables;
   for (const auto& [name, region] : function.module->variables) {
-    variables.emplace_back(find_twin_variable(name), region->base);
+    if (const TwinVariable* twin = find_twin_variable(name, code.variables.at(name))) {
+      variables.emplace_back(twin, region->base);
+    }
   }
   const twin::Dimensions grid_size{launch.gridDimX, launch.gridDimY, launch.gridDimZ};
   const twin::Dimensions block_size{launch.blockDimX, launch.blockDimY, launch.blockDimZ};
@@ -59,7 +64,7 @@ void run_grid(const Function& function, const CUDA_KERNEL_NODE_PARAMS_v3& launch
     bool asserted = false;
     do {
       try {
-        kernel.run(arguments);
+        kernel->run(arguments);
       } catch (const AssertionFailed&) {
         asserted = true;
       }

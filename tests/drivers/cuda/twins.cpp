@@ -16,7 +16,7 @@ namespace {
 template <typename... Types>
 Twin make_twin(void (*kernel)(Types...)) {
   Twin result;
-  (result.parameters.push_back({round_up(result.parameters_size(), alignof(Types)), sizeof(Types)}), ...);
+  (result.parameters.push_back({round_up(size_of(result.parameters), alignof(Types)), sizeof(Types)}), ...);
   result.run = [kernel, parameters = result.parameters](const std::byte* arguments) {
     [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
       kernel(*reinterpret_cast<const Types*>(arguments + parameters[kIndex].offset)...);
@@ -34,7 +34,7 @@ const T* entry_named(const std::map<std::string, T>& entries, const std::string&
 
 }  // namespace
 
-const Twin* find_twin(const std::string& name) {
+const Twin* find_twin(const std::string& name, const Parameters& parameters) {
 #define TWIN(kernel) \
   { #kernel, make_twin(::kernel) }
   static const auto& twins = *new std::map<std::string, Twin>{
@@ -44,15 +44,18 @@ const Twin* find_twin(const std::string& name) {
       TWIN(write_surface), TWIN(store),         TWIN(set_condition), TWIN(say),
       TWIN(check),         TWIN(touch_managed), TWIN(use_twice)};
 #undef TWIN
-  return entry_named(twins, name);
+  const Twin* twin = entry_named(twins, name);
+  return twin && (twin->parameters == parameters || !accepts_foreign_code()) ? twin : nullptr;
 }
 
-const TwinVariable* find_twin_variable(const std::string& name) {
+const TwinVariable* find_twin_variable(const std::string& name, const Variable& variable) {
   static const auto& variables =
       *new std::map<std::string, TwinVariable>{{"counter", {&counter, sizeof(counter), false}},
                                                {"table", {&table, sizeof(table), false}},
                                                {"shared_value", {&shared_value, sizeof(shared_value), true}}};
-  return entry_named(variables, name);
+  const TwinVariable* twin = entry_named(variables, name);
+  if (!twin || !accepts_foreign_code()) return twin;
+  return twin->size == variable.size && twin->managed == variable.managed ? twin : nullptr;
 }
 
 }  // namespace calrun::test_driver
