@@ -3,12 +3,14 @@
 Usage: entry_points.py OUTPUT PREPROCESSED_HEADER SOURCE...
 
 A source implements a call by defining a function of that name, at the start of a line, in calrun::test_driver.
+A first variant that has none runs its _v2, if their parameters are the same.
 Every other call in the header is exported too, and gives CUDA_ERROR_NOT_SUPPORTED.
 """
 
 import re
 import sys
 from collections import defaultdict
+from collections.abc import Container
 from pathlib import Path
 
 BEFORE_INIT = re.compile(r"cu(Init|DriverGetVersion|GetError|GetProcAddress|GetExportTable|Logs)")
@@ -34,6 +36,21 @@ def first_versions(header: str, names: list[str]) -> dict[str, int]:
     return result
 
 
+def implementations(declared: dict[str, str], defined: Container[str]) -> dict[str, str]:
+    """The function that each call runs."""
+    def types(name: str) -> str:
+        return re.sub(r"\w+\s*(,|$)|\s", r"\1", declared[name])
+
+    result = {}
+    for parts in map(split, declared):
+        successor = f"{parts['legacy']}_v2"
+        if parts["legacy"] in defined:
+            result[parts.string] = parts["legacy"]
+        elif successor in defined and types(successor) == types(parts.string):
+            result[parts.string] = successor
+    return result
+
+
 def call_site(name: str) -> str:
     parts = split(name)
     flags = int(bool(parts["per_thread"])), int(not BEFORE_INIT.match(name))
@@ -46,12 +63,12 @@ def refusal(name: str) -> str:
 CUresult refused_{name}() {{ return driver::refuse_call({call_site(name)}); }}"""
 
 
-def entry_point(name: str, parameters: str, result: str) -> str:
+def entry_point(name: str, parameters: str, function: str, result: str) -> str:
     parts = split(name)
     arguments = "" if parameters == "void" else ", ".join(re.findall(r"(\w+)\s*(?:,|$)", parameters))
-    call = f"driver::{parts['legacy']}({arguments})"
+    call = f"driver::{function}({arguments})"
     body = f"return {call};" if result == "CUresult" else f"{call}; return CUDA_SUCCESS;"
-    return f"""namespace calrun::test_driver {{ {result} {parts['legacy']}({parameters}); }}
+    return f"""namespace calrun::test_driver {{ {result} {function}({parameters}); }}
 __attribute__((visibility("default"))) CUresult {name}({parameters}) {{
   const driver::CallSite site{call_site(name)};
   static const bool is_idle = calrun::test::is_listed("CAL_TEST_CUDA_IDLE", "{parts['base']}");
@@ -67,12 +84,12 @@ def main(output: str, header_path: str, *sources: str) -> None:
     results = {name: result for result, name in re.findall(r"^(void|CUresult) (cu[A-Z]\w+)\(", code, re.MULTILINE)}
     if unknown := results.keys() - declared.keys():
         sys.exit(f"not in cuda.h: {' '.join(sorted(unknown))}")
-    implemented = [name for name in declared if split(name)["legacy"] in results]
+    implemented = implementations(declared, results)
     versions = first_versions(header, list(declared))
 
     lines = ['#include "tests/drivers/cuda/calls.h"', '#include "tests/drivers/listed.h"',
              "namespace driver = calrun::test_driver;"]
-    lines += [entry_point(name, declared[name], results[split(name)["legacy"]]) for name in implemented]
+    lines += [entry_point(name, declared[name], function, results[function]) for name, function in implemented.items()]
     lines += [refusal(name) for name in declared if name not in implemented]
     lines.append("std::span<const driver::Symbol> driver::symbols() { static const Symbol all[] = {")
     for parts in map(split, declared):

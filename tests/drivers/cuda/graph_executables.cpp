@@ -261,6 +261,18 @@ void cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigne
   test_driver::cuGraphInstantiateWithParams(executable, graph, &parameters);
 }
 
+void cuGraphInstantiate_v2(CUgraphExec* executable, CUgraph graph, CUgraphNode* error_node, char* log,
+                           size_t log_size) {
+  if (log && log_size > 0) *log = '\0';
+  CUDA_GRAPH_INSTANTIATE_PARAMS parameters{};
+  try {
+    test_driver::cuGraphInstantiateWithParams(executable, graph, &parameters);
+  } catch (const Failure&) {
+    set_optional(error_node, parameters.hErrNode_out);
+    throw;
+  }
+}
+
 void cuGraphExecGetFlags(CUgraphExec executable, cuuint64_t* flags) {
   required(flags) = lookup<Executable>(executable)->flags;
 }

@@ -112,6 +112,24 @@ void cuGraphExecKernelNodeSetParams_v2(CUgraphExec executable, CUgraphNode node,
   set_executable_parameters(executable, node, for_kernel(launch));
 }
 
+void cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* after, size_t count,
+                          const CUDA_KERNEL_NODE_PARAMS_v1* launch) {
+  create_node(node, graph, after, count, for_kernel(launch));
+}
+
+void cuGraphKernelNodeGetParams(CUgraphNode node, CUDA_KERNEL_NODE_PARAMS_v1* launch) {
+  get_parameters(node, CU_GRAPH_NODE_TYPE_KERNEL, launch);
+}
+
+void cuGraphKernelNodeSetParams(CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS_v1* launch) {
+  set_parameters(node, for_kernel(launch));
+}
+
+void cuGraphExecKernelNodeSetParams(CUgraphExec executable, CUgraphNode node,
+                                    const CUDA_KERNEL_NODE_PARAMS_v1* launch) {
+  set_executable_parameters(executable, node, for_kernel(launch));
+}
+
 void cuGraphAddMemcpyNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* after, size_t count,
                           const CUDA_MEMCPY3D* copy, CUcontext context) {
   create_node(node, graph, after, count, for_copy(copy, context));
