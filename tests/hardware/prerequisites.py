@@ -15,6 +15,8 @@ INSTALLERS = {
     "cudart-12": "pip",
     "cudart-13": "pip",
     "cuda-bindings": "pip",
+    "cuda-programs": "pip",
+    "pycuda": "micromamba",
     "intel-opencl": "micromamba",
 }
 
