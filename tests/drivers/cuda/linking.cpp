@@ -70,6 +70,8 @@ void Jit::refuse(CUresult code, const std::string& line) {
 std::string first_unresolved(const Code& code) {
   const std::set<std::string> provided = {"vprintf", "__assertfail", "malloc", "free", "cudaGraphSetConditional"};
   for (const std::string& name : code.imports) {
+    // The device runtime library's calls into the driver, such as those behind a grid-wide barrier.
+    if (name.starts_with("__cuda_syscall")) continue;
     if (!provided.contains(name) && !code.functions.contains(name)) return name;
   }
   return "";
