@@ -14,15 +14,15 @@ add_dependencies(calrun generate_opencl)
 set_target_properties(calrun PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CALRUN_BIN})
 
 add_executable(calrun-supervisor
-  supervisor/holders.cpp supervisor/main.cpp supervisor/processes.cpp supervisor/service.cpp supervisor/status.cpp
-  supervisor/watch.cpp supervisor/worker_process.cpp supervisor/workers.cpp supervisor/workloads.cpp)
+  supervisor/helpers.cpp supervisor/holders.cpp supervisor/main.cpp supervisor/processes.cpp supervisor/service.cpp
+  supervisor/slots.cpp supervisor/status.cpp supervisor/watch.cpp supervisor/worker_process.cpp supervisor/workers.cpp)
 target_link_libraries(calrun-supervisor PRIVATE calrun_daemon_common nlohmann_json::nlohmann_json)
 
 add_library(calrun_worker_core STATIC
   worker/backend.cpp worker/backlog.cpp worker/client_link.cpp worker/driver_library.cpp worker/handle_table.cpp
   worker/lifeline.cpp worker/memory_cache.cpp worker/own_addresses.cpp worker/print_desk.cpp worker/reception.cpp
-  worker/roster.cpp worker/segments.cpp worker/session.cpp worker/spare_blocks.cpp worker/tenant.cpp
-  worker/turns.cpp worker/working_directory.cpp)
+  worker/segments.cpp worker/session.cpp worker/spare_blocks.cpp worker/tenant.cpp
+  worker/working_directory.cpp)
 target_link_libraries(calrun_worker_core PUBLIC calrun_daemon_common)
 
 add_library(calrun_worker_opencl STATIC
@@ -47,6 +47,7 @@ target_link_libraries(calrun-probe PRIVATE calrun_protocol ${CMAKE_DL_LIBS})
 
 if(CALRUN_CUDA)
   target_sources(calrun-probe PRIVATE probe/cuda.cpp)
+  target_link_libraries(calrun-probe PRIVATE calrun_protocol_cuda)
   # Static, so that the worker runs on a host that lacks them.
   find_library(ZSTD_ARCHIVE libzstd.a REQUIRED)
   find_library(LZ4_ARCHIVE liblz4.a REQUIRED)

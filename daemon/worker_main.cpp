@@ -48,7 +48,7 @@ int main(int count, char** arguments) {
   if (count > 1 && arguments[1] == name_of(Api::kOpenCl)) worker::reuse_small_blocks();
   // Every way out is _exit: sessions may still be inside a driver, whose destructors must not run under them.
   std::unique_ptr<SharedMemory> counters;
-  std::unique_ptr<SharedMemory> accounts;
+  std::unique_ptr<SharedMemory> policy_page;
   std::unique_ptr<worker::Site> site;
   std::unique_ptr<worker::PrintDesk> print_desk;
   std::unique_ptr<worker::Backend> backend;
@@ -56,8 +56,8 @@ int main(int count, char** arguments) {
     const Settings settings = read_settings(current_environment());
     log::configure(settings, "worker");
     counters = std::make_unique<SharedMemory>(Descriptor(kInheritedCounters), sizeof(WorkerCounters));
-    accounts = std::make_unique<SharedMemory>(Descriptor(kInheritedAccounts), sizeof(Accounts));
-    site = std::make_unique<worker::Site>(counters->as<WorkerCounters>(), accounts->as<Accounts>(),
+    policy_page = std::make_unique<SharedMemory>(Descriptor(kInheritedPolicy), policy::kBytesBeforeSlots);
+    site = std::make_unique<worker::Site>(counters->as<WorkerCounters>(), policy_page->as<policy::Page>(),
                                           settings.memory_cache.bytes);
 #ifdef CALRUN_NVTX
     site->mark_command = worker::open_nvtx_range;

@@ -6,6 +6,7 @@ install(TARGETS calrun-supervisor calrun-worker calrun-probe calrun_shim calrun_
 install(DIRECTORY ${CALRUN_LIB}/icd DESTINATION lib/calrun)
 if(CALRUN_CUDA)
   install(TARGETS calrun_cuda DESTINATION lib/calrun)
+  install(PROGRAMS ${CALRUN_LIB}/calrun-mps DESTINATION lib/calrun)
   install(DIRECTORY ${CALRUN_LIB}/cuda DESTINATION lib/calrun)
 endif()
 if(CALRUN_LEVEL_ZERO)

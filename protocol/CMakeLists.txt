@@ -53,7 +53,7 @@ add_custom_command(
 set_source_files_properties(${PROJECT_BINARY_DIR}/generated/version.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 add_library(calrun_protocol STATIC
   control.cpp endpoint.cpp environment.cpp files.cpp job.cpp log.cpp options.cpp ring.cpp settings.cpp shared_memory.cpp
-  text.cpp uncached_copy.cpp waiting.cpp wire.cpp
+  text.cpp uncached_copy.cpp waiting.cpp wire.cpp policy/device_registry.cpp policy/scheduler.cpp policy/tenant.cpp
   ${PROJECT_BINARY_DIR}/generated/version.cpp)
 target_link_libraries(calrun_protocol PUBLIC Boost::headers Threads::Threads PRIVATE nlohmann_json::nlohmann_json)
 set_source_files_properties(options.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
@@ -71,7 +71,7 @@ add_dependencies(calrun_protocol_opencl generate_opencl)
 if(CALRUN_CUDA)
   find_path(CUDA_HEADER_DIR cuda.h PATHS ${CUDAToolkit_INCLUDE_DIRS} NO_DEFAULT_PATH REQUIRED)
   calrun_generate(cuda ${CUDA_HEADER_DIR} ${CUDA_HEADER_DIR}/cuda.h)
-  add_library(calrun_protocol_cuda STATIC cuda/image.cpp)
+  add_library(calrun_protocol_cuda STATIC cuda/device_facts.cpp cuda/image.cpp)
   target_link_libraries(calrun_protocol_cuda PUBLIC calrun_protocol)
   add_dependencies(calrun_protocol_cuda generate_cuda)
 endif()

@@ -32,6 +32,7 @@ struct CallLog {
 
   int32_t pid;
   int32_t rank;
+  std::atomic<uint32_t> direct_apis;  // A bit for each.
   std::array<char, 256> command;
   std::atomic<uint64_t> traced_calls;  // Also those that found no room.
   std::array<Function, 2039> functions;

@@ -15,6 +15,11 @@ constexpr std::string_view name_of(Api api) {
   return api == Api::kCuda ? "cuda" : api == Api::kLevelZero ? "l0" : "ocl";
 }
 
+// As in sentences.
+constexpr std::string_view title_of(Api api) {
+  return api == Api::kCuda ? "CUDA" : api == Api::kLevelZero ? "Level Zero" : "OpenCL";
+}
+
 enum class CoreOp : uint16_t {
   kAttachSegment,  // uint64_t segment; its descriptor is already in the socket
   kDetachSegment,  // uint64_t segment

@@ -53,15 +53,30 @@ ucred credentials_of(int socket) {
 
 }  // namespace
 
+void put_variables(Writer& writer, const Environment& variables) {
+  for (const auto& [name, value] : variables) {
+    writer.put_array(name);
+    writer.put_array(value);
+  }
+}
+
+Environment get_variables(Reader& reader) {
+  Environment variables;
+  while (!reader.empty()) {
+    const std::string name(reader.get_text());
+    variables[name] = reader.get_text();
+  }
+  return variables;
+}
+
 void Hello::encode(Writer& writer) const {
   writer.put(key.api);
   writer.put_array(key.group);
   writer.put(terms);
   writer.put_array(workload);
-  for (const auto& [name, value] : key.driver_settings) {
-    writer.put_array(name);
-    writer.put_array(value);
-  }
+  writer.put_array(reason);
+  writer.put(static_cast<uint8_t>(wants_mps));
+  put_variables(writer, key.driver_settings);
 }
 
 Hello Hello::decode(Bytes payload) {
@@ -73,13 +88,12 @@ Hello Hello::decode(Bytes payload) {
   const Terms& terms = hello.terms = reader.get<Terms>();
   const bool is_share = terms.memory_limit.percent >= 0 && terms.memory_limit.percent <= 100;
   if (!is_share || terms.priority > Priority::kHigh || terms.use_gpu > UseGpu::kWait ||
-      terms.devices > DeviceChoice::kAuto)
+      terms.devices > DeviceChoice::kAuto || (terms.route != Route::kShared && terms.route != Route::kDirect))
     throw ProtocolError("unknown terms");
   hello.workload = reader.get_text();
-  while (!reader.empty()) {
-    const std::string name(reader.get_text());
-    hello.key.driver_settings[name] = reader.get_text();
-  }
+  hello.reason = reader.get_text();
+  hello.wants_mps = reader.get<uint8_t>() != 0;
+  hello.key.driver_settings = get_variables(reader);
   return hello;
 }
 

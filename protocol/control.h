@@ -26,20 +26,23 @@ extern const char* const kRelease;
 
 enum class MessageKind : uint64_t {
   // To the supervisor
-  kHello,   // A Hello. The worker answers, with the session's memory attached.
+  kHello,   // A Hello. The worker answers, with the session's memory attached. A direct client gets the policy page,
+            // with its slot, the pipe directory of MPS if it asked for that, and why there is none.
   kHold,    // Text: a workload's id. Stay while the sender or that workload lives.
   kStatus,  // Answered with a file that has the status as JSON text.
   kQuit,    // Whether to stop at once. Answered, and then closed when the service ends.
   kEvict,   // A client's pid. Answered when what it held is released, or else with the text of a warning.
+  kUsage,   // Text: a workload's id. Answered with the bytes that it holds.
+  kProbe,   // A CUDA driver's path, whether the asker waits for room, and variables. calrun-probe answers.
   // To whoever asked
   kAccepted,
   kRefused,  // Text: why. Also sent later, when a client loses its worker.
   // To a worker
-  kAdopt,    // The client's seat, with its socket attached.
+  kAdopt,    // The client's slot, with its socket attached.
   kMute,     // Let go of stderr.
   kSegment,  // From a client, with a staging segment attached.
-  // From a worker, which also sends kRefused with a seat before the text
-  kReleased,  // A seat whose session has ended.
+  // From a worker, which also sends kRefused with a slot before the text
+  kReleased,  // A slot whose session has ended.
   // To a launcher that traces
   kCallLog,  // With a CallLog attached.
 };
@@ -51,6 +54,10 @@ struct Message {
 
   std::string text() const { return std::string(Reader(payload).get_text()); }
 };
+
+// To the end of the payload.
+void put_variables(Writer& writer, const Environment& variables);
+Environment get_variables(Reader& reader);
 
 // What chooses a client's worker.
 struct WorkerKey {
@@ -65,6 +72,9 @@ struct Hello {
   WorkerKey key;
   Terms terms;
   std::string workload;
+  // For its route.
+  std::string reason = {};
+  bool wants_mps = false;
 
   bool operator==(const Hello&) const = default;
   void encode(Writer& writer) const;

@@ -64,7 +64,8 @@ constexpr auto kDriverVariables = std::to_array<const char*>({
 });
 
 constexpr auto kCudaClientVariables =
-    std::to_array<const char*>({"CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "CUDA_LAUNCH_BLOCKING", "CUDA_LOG_FILE"});
+    std::to_array<const char*>({"CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "CUDA_LAUNCH_BLOCKING", "CUDA_LOG_FILE",
+                                "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"});
 
 // The client's own loader reads the layers' variables.
 constexpr auto kLevelZeroClientVariables =
@@ -72,12 +73,6 @@ constexpr auto kLevelZeroClientVariables =
                                 "ZE_ENABLE_*_LAYER", "ZE_ENABLE_LOADER_*"});
 
 constexpr auto kPathVariables = std::to_array<const char*>({"*_DIR", "*_DIRECTORY", "*_PATH", "CAL_*_DRIVER"});
-
-const char* front_of(Api api) {
-  return api == Api::kCuda        ? "libcalrun_cuda.so"
-         : api == Api::kLevelZero ? "libcalrun_level_zero.so"
-                                  : "libcalrun_opencl.so";
-}
 
 template <size_t Count>
 bool matches_any(const std::array<const char*, Count>& patterns, const std::string& name) {
@@ -143,9 +138,24 @@ Environment current_environment() {
   return environment;
 }
 
+void change_environment(const Environment& current, const Environment& wanted) {
+  for (const auto& [name, value] : current) {
+    if (!wanted.contains(name)) unsetenv(name.c_str());
+  }
+  for (const auto& [name, value] : wanted) {
+    if (!current.contains(name) || current.at(name) != value) setenv(name.c_str(), value.c_str(), 1);
+  }
+}
+
 std::string_view value_of(const Environment& environment, std::string_view name) {
   const auto found = environment.find(name);
   return found == environment.end() ? std::string_view() : found->second;
+}
+
+const char* front_of(Api api) {
+  return api == Api::kCuda        ? "libcalrun_cuda.so"
+         : api == Api::kLevelZero ? "libcalrun_level_zero.so"
+                                  : "libcalrun_opencl.so";
 }
 
 Environment with_shims(Environment environment, const std::string& library_directory, const std::vector<Api>& apis) {
@@ -179,11 +189,19 @@ Environment without_shims(Environment environment) {
   remove_entries(environment, "LD_PRELOAD", ": ", "*libcalrun_*.so");
   for (const char* ours : {"*/lib/calrun/cuda", "*/lib/calrun"})
     remove_entries(environment, "LD_LIBRARY_PATH", ":;", ours);
-  if (value_of(environment, kVendors).ends_with("/lib/calrun/icd")) environment.erase(kVendors);
-  remove_entries(environment, kLevelZeroDrivers, ",", "*libcalrun_*.so");
-  // A value that the user set since then wins over the saved one.
-  for (const std::string name : {kVendors, kVendorFiles, kLevelZeroDrivers})
-    rename_variable(environment, kSavedPrefix + name, name);
+  environment.erase(kLateCudaVariable);
+  return with_own_drivers(with_own_drivers(std::move(environment), Api::kOpenCl), Api::kLevelZero);
+}
+
+// A value that the user set since then wins over the saved one.
+Environment with_own_drivers(Environment environment, Api api) {
+  if (api == Api::kOpenCl) {
+    if (value_of(environment, kVendors).ends_with("/lib/calrun/icd")) environment.erase(kVendors);
+    for (const std::string name : {kVendors, kVendorFiles}) rename_variable(environment, kSavedPrefix + name, name);
+  } else if (api == Api::kLevelZero) {
+    remove_entries(environment, kLevelZeroDrivers, ",", "*libcalrun_*.so");
+    rename_variable(environment, kSavedPrefix + std::string(kLevelZeroDrivers), kLevelZeroDrivers);
+  }
   return environment;
 }
 
@@ -204,8 +222,8 @@ Environment driver_settings(const Environment& environment, std::string_view als
   const bool driver_applies_mask = needs_drivers_own_mask(environment, api);
   Environment settings;
   for (const auto& [name, value] : without_shims(environment)) {
-    const bool chooses =
-        matches_any(kDriverVariables, name) && (driver_applies_mask || !is_applied_per_client(name, api));
+    const bool is_drivers = driver_applies_mask && !name.starts_with("CUDA_MPS_");
+    const bool chooses = matches_any(kDriverVariables, name) && (is_drivers || !is_applied_per_client(name, api));
     if (!chooses && std::find(listed.begin(), listed.end(), name) == listed.end()) continue;
     settings[name] = is_relative_path(name, value) ? std::filesystem::absolute(value).string() : value;
   }

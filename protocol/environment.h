@@ -19,17 +19,26 @@ inline constexpr const char* kAccountVariable = "CAL_INTERNAL_ACCOUNT";
 // Set in a worker, where a shim that the loader finds anyway must stay out of the way.
 inline constexpr const char* kInsideWorkerVariable = "CAL_INTERNAL_WORKER";
 
+// Set if CUDA is to be served and no driver could be found, so its front is not preloaded. A program may find one.
+inline constexpr const char* kLateCudaVariable = "CAL_INTERNAL_LATE_CUDA";
+
 // What the Level Zero loader is told to take for its one driver.
 inline constexpr const char* kLevelZeroDriver = "libcalrun_level_zero_driver.so";
 
 Environment current_environment();
+// Touches only what differs, so the rest keeps its order.
+void change_environment(const Environment& current, const Environment& wanted);
 // Empty if the variable is unset.
 std::string_view value_of(const Environment& environment, std::string_view name);
 
+// The name of its preloaded library.
+const char* front_of(Api api);
 // Adds what leads a program's calls of these APIs to the shim in `library_directory`. Doing so twice changes nothing.
 Environment with_shims(Environment environment, const std::string& library_directory, const std::vector<Api>& apis);
 // The user's own environment: undoes with_shims, whichever copy of calrun did it.
 Environment without_shims(Environment environment);
+// Leads this API's loader to the user's drivers again, and leaves the rest.
+Environment with_own_drivers(Environment environment, Api api);
 // The APIs that with_shims has put into this environment.
 std::vector<Api> shimmed_apis(const Environment& environment);
 

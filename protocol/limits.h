@@ -10,6 +10,7 @@ namespace calrun::limits {
 // Of a service. A process is one client for each API that it uses.
 inline constexpr size_t kClients = 4096;
 inline constexpr size_t kWorkers = 64;
+inline constexpr size_t kDevices = 64;
 inline constexpr size_t kConnectionsOfAProcess = 16;
 
 // Of a client.

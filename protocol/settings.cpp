@@ -35,6 +35,11 @@ constexpr auto kTable = std::to_array<Setting>({
      "Spread Level Zero clients over a device's compute engines", &Settings::spread_compute},
     {"CAL_USE_COPY_ROUND_ROBIN", kBoolean, "0", "client", "Spread Level Zero clients over a device's copy engines",
      &Settings::spread_copies},
+    {kRouteVariable, kRoute, "auto", "client",
+     "Share a worker's context where that is safe; always share it; or keep the driver in the process",
+     &Settings::route},
+    {"CAL_MPS", kBoolean, "0", "client", "Direct CUDA clients share the GPU through a private MPS daemon",
+     &Settings::mps},
     {kGroupVariable, kText, "", "client", "Clients of different groups get different workers", &Settings::group},
     {"CAL_MEMORY_LIMIT", kAmount, "", "client", "Device memory for the whole workload, all its processes together",
      &Settings::memory_limit},
@@ -72,25 +77,9 @@ constexpr std::array<const char*, 3> kForeignFamilies = {"CAL_TEST_*", "CAL_COMP
 std::vector<std::string> choices_of(SettingType type) {
   if (type == kVerbosity) return {kVerbosityNames.begin(), kVerbosityNames.end()};
   if (type == kPriority) return {kPriorityNames.begin(), kPriorityNames.end()};
+  if (type == kRoute) return {kRouteNames.begin(), kRouteNames.end()};
   if (type == kUseGpu) return {"yes", "no", "optional", "wait"};
   return {"all", "auto"};
-}
-
-std::optional<Amount> parse_amount(std::string_view value, bool takes_percent) {
-  if (parse_boolean(value) == false) return Amount();
-  double number = 0;
-  const auto [rest, error] = std::from_chars(value.begin(), value.end(), number, std::chars_format::fixed);
-  if (error != std::errc() || !(number >= 0)) return std::nullopt;
-  const std::string unit = lower_case(trim({rest, value.end()}));
-  if (unit == "%")
-    return takes_percent && number > 0 && number <= 100 ? std::optional(Amount{0, number}) : std::nullopt;
-  const size_t power = unit.empty() ? std::string::npos : std::string_view("kmgt").find(unit.front());
-  const std::string ending = power == std::string::npos ? unit : unit.substr(1);
-  if (power != std::string::npos) number = std::ldexp(number, 10 * static_cast<int>(power + 1));
-  const bool is_known = ending.empty() || ending == "b" || (ending == "ib" && power != std::string::npos);
-  // Whoever writes 4 or 0.5 does not mean bytes.
-  if (!is_known || number >= 0x1p62 || (number != 0 && number < 1024)) return std::nullopt;
-  return Amount{static_cast<uint64_t>(number)};
 }
 
 template <class Value>
@@ -125,6 +114,8 @@ bool assign(const Setting& setting, std::string_view value, Settings& settings) 
       return store(setting, settings, parse_choice<UseGpu>(setting.type, value));
     case kDevices:
       return store(setting, settings, parse_choice<DeviceChoice>(setting.type, value));
+    case kRoute:
+      return store(setting, settings, parse_choice<Route>(setting.type, value));
     case kCount:
       break;
   }
@@ -179,6 +170,23 @@ std::optional<bool> parse_boolean(std::string_view word) {
   if (lower == "1" || lower == "on" || lower == "true" || lower == "yes") return true;
   if (lower == "0" || lower == "off" || lower == "false" || lower == "no") return false;
   return std::nullopt;
+}
+
+std::optional<Amount> parse_amount(std::string_view value, bool takes_percent) {
+  if (parse_boolean(value) == false) return Amount();
+  double number = 0;
+  const auto [rest, error] = std::from_chars(value.begin(), value.end(), number, std::chars_format::fixed);
+  if (error != std::errc() || !(number >= 0)) return std::nullopt;
+  const std::string unit = lower_case(trim({rest, value.end()}));
+  if (unit == "%")
+    return takes_percent && number > 0 && number <= 100 ? std::optional(Amount{0, number}) : std::nullopt;
+  const size_t power = unit.empty() ? std::string::npos : std::string_view("kmgt").find(unit.front());
+  const std::string ending = power == std::string::npos ? unit : unit.substr(1);
+  if (power != std::string::npos) number = std::ldexp(number, 10 * static_cast<int>(power + 1));
+  const bool is_known = ending.empty() || ending == "b" || (ending == "ib" && power != std::string::npos);
+  // Whoever writes 4 or 0.5 does not mean bytes.
+  if (!is_known || number >= 0x1p62 || (number != 0 && number < 1024)) return std::nullopt;
+  return Amount{static_cast<uint64_t>(number)};
 }
 
 std::string_view nearest_name(std::string_view name, std::span<const std::string_view> known) {

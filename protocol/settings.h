@@ -31,6 +31,7 @@ struct Settings {
   Priority priority = Priority::kNormal;
   UseGpu use_gpu = UseGpu::kOptional;
   DeviceChoice devices = DeviceChoice::kAll;
+  Route route = Route::kAuto;
   Verbosity verbosity = Verbosity::kWarning;
   bool enable_opencl = false;
   bool enable_cuda = false;
@@ -44,9 +45,21 @@ struct Settings {
   bool use_logger_name = false;
   bool custom_platform_name = false;
   bool dedicated_streams = false;
+  bool mps = false;
 };
 
-enum class SettingType : uint8_t { kBoolean, kCount, kText, kAmount, kSize, kVerbosity, kPriority, kUseGpu, kDevices };
+enum class SettingType : uint8_t {
+  kBoolean,
+  kCount,
+  kText,
+  kAmount,
+  kSize,
+  kVerbosity,
+  kPriority,
+  kUseGpu,
+  kDevices,
+  kRoute
+};
 
 struct Setting {
   std::string_view name;
@@ -56,18 +69,20 @@ struct Setting {
   std::string_view help;
   // monostate: accepted for the sake of existing scripts, and without effect.
   std::variant<std::monostate, bool Settings::*, std::string Settings::*, Amount Settings::*, Verbosity Settings::*,
-               Priority Settings::*, UseGpu Settings::*, DeviceChoice Settings::*>
+               Priority Settings::*, UseGpu Settings::*, DeviceChoice Settings::*, Route Settings::*>
       target;
 };
 
 inline constexpr const char* kSocketVariable = "CAL_LISTENER_SOCKET_PATH";
 inline constexpr const char* kGroupVariable = "CAL_GROUP";
+inline constexpr const char* kRouteVariable = "CAL_ROUTE";
 inline constexpr const char* kOptionsVariable = "CAL_RUNTIME_OPTIONS";
 
 std::span<const Setting> settings_table();
 std::string accepted_values(SettingType type);
 
 std::optional<bool> parse_boolean(std::string_view word);
+std::optional<Amount> parse_amount(std::string_view value, bool takes_percent);
 // The one of `known` that the fewest edits turn `name` into.
 std::string_view nearest_name(std::string_view name, std::span<const std::string_view> known);
 

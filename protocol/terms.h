@@ -14,6 +14,12 @@ inline constexpr std::array<std::string_view, 3> kPriorityNames = {"low", "norma
 enum class UseGpu : uint8_t { kYes, kNo, kOptional, kWait };
 enum class DeviceChoice : uint8_t { kAll, kAuto };
 
+// A client's is never kAuto.
+enum class Route : uint8_t { kAuto, kShared, kDirect };
+inline constexpr std::array<std::string_view, 3> kRouteNames = {"auto", "shared", "direct"};
+// How each refusal of the shared route ends.
+inline constexpr const char* kOtherRoute = "--route direct (CAL_ROUTE=direct) runs this program on the driver itself";
+
 // Of memory. At most one of the two is not zero.
 struct Amount {
   uint64_t bytes = 0;
@@ -33,7 +39,9 @@ struct Terms {
   Priority priority = Priority::kNormal;
   UseGpu use_gpu = UseGpu::kOptional;
   DeviceChoice devices = DeviceChoice::kAll;
+  Route route = Route::kShared;
 
+  bool chooses_by_room() const { return use_gpu == UseGpu::kWait || devices == DeviceChoice::kAuto; }
   bool operator==(const Terms&) const = default;
 };
 

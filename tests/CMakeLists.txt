@@ -7,7 +7,7 @@ set(quick_to_compile -O0)
 add_library(inner_service STATIC support/inner_service.cpp)
 target_link_libraries(inner_service PUBLIC calrun_worker_core calrun_shim_core)
 add_executable(unit-tests unit/uncached_copy_test.cpp unit/posting_test.cpp unit/ring_test.cpp unit/session_test.cpp
-               unit/settings_test.cpp unit/spare_blocks_test.cpp unit/tenant_test.cpp unit/turns_test.cpp
+               unit/settings_test.cpp unit/spare_blocks_test.cpp unit/tenant_test.cpp unit/scheduler_test.cpp
                unit/worker_test.cpp)
 target_link_libraries(unit-tests PRIVATE inner_service GTest::gtest_main)
 target_compile_options(unit-tests PRIVATE ${quick_to_compile})

@@ -11,9 +11,9 @@ namespace calrun {
 
 // A supervisor finds its listening socket here, and a worker its socket to the supervisor.
 inline constexpr int kInheritedSocket = 3;
-// A worker finds its WorkerCounters and the Accounts here.
+// A worker finds its WorkerCounters and the policy page here.
 inline constexpr int kInheritedCounters = 4;
-inline constexpr int kInheritedAccounts = 5;
+inline constexpr int kInheritedPolicy = 5;
 
 // The directory of the running program, with links resolved. All paths derive from it, so calrun can be moved.
 std::string program_directory();

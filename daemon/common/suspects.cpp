@@ -1,6 +1,5 @@
 #include "daemon/common/suspects.h"
 
-#include <algorithm>
 #include <mutex>
 #include <span>
 
@@ -8,20 +7,24 @@
 
 namespace calrun {
 
-std::string record_fault(WorkerCounters& counters, Fault fault) {
+std::string record_fault(WorkerCounters& counters, policy::Page& page, pid_t worker, Fault fault) {
   static std::mutex judging;
   const std::lock_guard lock(judging);
-  const bool is_first = !counters.is_spent.exchange(true);
-  std::vector<std::string> suspects;
-  for (ClientRecord& record : std::span(counters.clients).first(std::min<size_t>(counters.seats, limits::kClients))) {
-    if (is_first) record.is_suspect = record.running > 0 || (fault == Fault::kOfProcess && record.is_in_call);
-    if (record.is_suspect) suspects.push_back(std::to_string(record.pid));
+  uint32_t& count = counters.suspect_count;
+  if (!counters.is_spent.exchange(true)) {
+    for (const policy::ClientRecord& client : page.used_slots()) {
+      const bool is_busy = client.running > 0 || (fault == Fault::kOfProcess && client.is_in_call);
+      if (client.account == 0 || client.worker != worker || !is_busy) continue;
+      if (count < counters.suspects.size()) counters.suspects[count] = client.pid;
+      ++count;
+    }
   }
-  constexpr size_t kMostNamed = 8;
-  if (suspects.empty()) return {};
-  if (suspects.size() == 1) return text(" while only process {} had work running", suspects.front());
-  if (suspects.size() > kMostNamed) return text(" while {} processes had work running", suspects.size());
-  return text(" while processes {} had work running", join(suspects, ", "));
+  if (count == 0) return {};
+  if (count == 1) return text(" while only process {} had work running", counters.suspects.front());
+  if (count > counters.suspects.size()) return text(" while {} processes had work running", count);
+  std::vector<std::string> named;
+  for (const int32_t pid : std::span(counters.suspects).first(count)) named.push_back(std::to_string(pid));
+  return text(" while processes {} had work running", join(named, ", "));
 }
 
 }  // namespace calrun

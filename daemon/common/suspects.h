@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <string>
 
 #include "protocol/worker_page.h"
@@ -11,6 +13,6 @@ enum class Fault { kOfDevice, kOfProcess };
 
 // Takes the worker out of service for good. Returns the end of a sentence about the fault, such as " while only
 // process 7 had work running", or nothing. That is judged at the first call, so every client is told the same.
-std::string record_fault(WorkerCounters& counters, Fault fault);
+std::string record_fault(WorkerCounters& counters, policy::Page& page, pid_t worker, Fault fault);
 
 }  // namespace calrun

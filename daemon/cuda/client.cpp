@@ -78,7 +78,7 @@ int32_t Client::execute(uint16_t op, Request& request) {
 
 void Client::note(int32_t status) {
   if (!is_sticky(status) || std::exchange(knows_of_fault_, true)) return;
-  const std::string suspects = machine.note_fault();
+  const std::string suspects = tenant.site.note_fault();
   bool may_have_asserted = false;
   for (const auto& context : contexts_) {
     for (const auto& stream : context->streams()) {
@@ -112,7 +112,7 @@ CUdevice Client::ordinal_of(CUdevice real) const {
 
 void Client::open_context(CUcontext handle, Device& device) {
   if (handle == nullptr || context_names_.contains(handle)) throw ProtocolError("a new context's handle is taken");
-  Context& made = *contexts_.emplace_back(std::make_unique<Context>(handle, device, link));
+  Context& made = *contexts_.emplace_back(std::make_unique<Context>(handle, device, link, contexts_));
   tenant.use(device.shared());
   context_names_[handle] = &made;
   ledger.add(key_of(made), {});

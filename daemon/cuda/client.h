@@ -102,7 +102,7 @@ class Client : public ApiSession {
   void finish_work(Context& context, bool has_gone = false);
   bool free_memory_of_graphs();
 
-  std::vector<std::unique_ptr<Context>> contexts_;
+  Contexts contexts_;
   std::unordered_map<CUcontext, Context*> context_names_;
   CUcontext current_handle_ = nullptr;
   Context* current_ = nullptr;

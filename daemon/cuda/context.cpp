@@ -19,7 +19,7 @@ Stream::~Stream() { driver().cuStreamDestroy_v2(real); }
 
 bool Stream::is_capturing() const {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-  if (!context.captures.empty()) driver().cuStreamIsCapturing(real, &status);
+  if (context.has_any_capture()) driver().cuStreamIsCapturing(real, &status);
   return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
@@ -31,8 +31,13 @@ Event Stream::mark() const {
 
 void Stream::wait_for(const Stream& other) const { check(driver().cuStreamWaitEvent(real, other.mark().get(), 0)); }
 
-Context::Context(CUcontext its_handle, Device& its_device, std::shared_ptr<ClientLink> its_link)
-    : handle(its_handle), device(its_device), link(std::move(its_link)), real(device.hold_context()), id(next_id()) {}
+Context::Context(CUcontext its_handle, Device& its_device, std::shared_ptr<ClientLink> its_link, const Contexts& all)
+    : handle(its_handle),
+      device(its_device),
+      link(std::move(its_link)),
+      real(device.hold_context()),
+      id(next_id()),
+      all_(all) {}
 
 Context::~Context() {
   for (CUevent event : spare_events_) driver().cuEventDestroy_v2(event);
@@ -71,9 +76,13 @@ std::shared_ptr<Stream> Context::take_stream_of_thread(CUstream name) {
   return node ? std::move(node.mapped()) : nullptr;
 }
 
+bool Context::has_any_capture() const {
+  return std::any_of(all_.begin(), all_.end(), [](const auto& each) { return !each->captures.empty(); });
+}
+
 std::vector<Stream*> Context::blocking_captures() const {
   std::vector<Stream*> found;
-  if (captures.empty()) return found;
+  if (!has_any_capture()) return found;
   for (const auto& stream : streams_) {
     if (stream->role == Stream::kBlocking && stream->is_capturing()) found.push_back(stream.get());
   }
@@ -87,8 +96,13 @@ void Context::spoil_blocking_captures() const {
 }
 
 void Context::require_no_capture() const {
-  for (const auto& [origin, graph] : captures) spoil_capture(*origin);
-  require(captures.empty(), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  bool any = false;
+  for (const auto& stream : streams_) {
+    if (!stream->is_capturing()) continue;
+    spoil_capture(*stream);
+    any = true;
+  }
+  require(!any, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
 }
 
 void Context::prepare(Stream& stream) {

@@ -13,6 +13,7 @@ namespace calrun::worker::cuda {
 
 using Event = std::shared_ptr<CUevent_st>;
 class Context;
+using Contexts = std::vector<std::unique_ptr<Context>>;
 
 struct Stream {
   // Only kBlocking streams are ordered with the legacy one.
@@ -51,7 +52,7 @@ struct Stream {
 // For the session's thread only. It must outlive its streams and marks.
 class Context {
  public:
-  Context(CUcontext its_handle, Device& its_device, std::shared_ptr<ClientLink> its_link);
+  Context(CUcontext its_handle, Device& its_device, std::shared_ptr<ClientLink> its_link, const Contexts& all);
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
   ~Context();
@@ -69,6 +70,8 @@ class Context {
   // The streams that a synchronisation of this one waits for, or with null, of the whole context.
   // Throws if a capture forbids that, and spoils the capture, as the driver does.
   std::vector<std::shared_ptr<Stream>> awaited_by(const std::shared_ptr<Stream>& stream);
+  // In any context of the client's, because a capture can take in the streams of others.
+  bool has_any_capture() const;
   // The streams that are being captured and that the legacy stream would have to wait for.
   std::vector<Stream*> blocking_captures() const;
   void record_after_all(CUevent event);
@@ -90,6 +93,7 @@ class Context {
   void spoil_blocking_captures() const;
   void require_no_capture() const;
 
+  const Contexts& all_;
   std::vector<CUevent> spare_events_;
   std::vector<std::shared_ptr<Stream>> streams_;
   std::map<CUstream, std::shared_ptr<Stream>> default_streams_;

@@ -9,6 +9,10 @@ namespace {
 
 // What does not work through the service.
 constexpr std::array kWithheldAttributes = {
+    // It promises atomics between host and device, which mapped memory lacks.
+    CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS,
+    // The calls work, but NCCL, UCX and PyTorch take this to mean that the memory can be exported.
+    CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
     CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS,
     CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES,
     CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM,
@@ -48,7 +52,14 @@ int32_t handlers::on_init(Client& client, Request& request) {
   std::vector<Device*> visible = client.machine.devices_for(mask, request.in.get_string());
   std::vector<SharedDevice*> given;
   given.reserve(visible.size());
-  for (Device* device : visible) given.push_back(&device->enrol_in(client.tenant.site.roster));
+  for (Device* device : visible) given.push_back(&device->enrol_in(client.tenant.site));
+  try {
+    apply_mps_limits(client.tenant, given, request.in.get_text());
+  } catch (const ProtocolError&) {
+    throw;
+  } catch (const Error& error) {
+    throw Explained(CUDA_ERROR_INVALID_VALUE, error.what());
+  }
   given = client.tenant.admit(given);
   const size_t hidden = std::erase_if(visible, [&](const Device* device) {
     return std::find(given.begin(), given.end(), &device->shared()) == given.end();
@@ -96,7 +107,7 @@ CUresult served::cuDeviceGet(Client& client, CUdevice* device, int ordinal) {
 
 CUresult served::cuDeviceTotalMem_v2(Client& client, size_t* bytes, CUdevice dev) {
   check(driver().cuDeviceTotalMem_v2(bytes, client.device(dev).handle));
-  *bytes = client.tenant.total_within_limit(*bytes);
+  *bytes = client.tenant.total_within_limit(*bytes, &client.device(dev).shared());
   return CUDA_SUCCESS;
 }
 

@@ -26,10 +26,7 @@ Library load_library() {
 
 }  // namespace
 
-void refuse(std::string_view what) {
-  throw Explained(kNotSupported,
-                  text("{} is refused; CAL_ENABLE_CUDA_IN_CALRUN=0 runs this program on the bare driver", what));
-}
+void refuse(std::string_view what) { throw Explained(kNotSupported, text("{} is refused; {}", what, kOtherRoute)); }
 
 const Library& library() {
   static const Library loaded = load_library();

@@ -43,12 +43,4 @@ class Current {
   CUcontext before_;
 };
 
-// Calls a function whose first parameter is its result, and throws its failure.
-template <class Result, class... Parameters, class... Arguments>
-Result ask(CUresult (*function)(Result*, Parameters...), Arguments... arguments) {
-  Result result{};
-  check(function(&result, arguments...));
-  return result;
-}
-
 }  // namespace calrun::worker::cuda

@@ -127,10 +127,9 @@ class Create : public Call {
     Array<Type> array = Call::get_array<Type>(count);
     [[maybe_unused]] const Raw<Type>* first = array;
     if constexpr (std::is_same_v<Type, CUDA_ARRAY3D_DESCRIPTOR>) {
-      if (first != nullptr) bytes_ = bytes_of_array(*first);
+      if (first != nullptr) bytes_ = bytes_of_array(*first, has_levels_);
     } else if constexpr (std::is_same_v<Type, CUDA_ARRAY_DESCRIPTOR>) {
-      if (first != nullptr)
-        bytes_ = bytes_of_array({first->Width, first->Height, 0, first->Format, first->NumChannels, 0});
+      if (first != nullptr) bytes_ = bytes_of_array(*first);
     }
     return array;
   }
@@ -142,7 +141,7 @@ class Create : public Call {
 
   template <class Function>
   CUresult run(const Function& function) {
-    if (bytes_ != 0) charge_ = client_.charge(client_.context().device, bytes_ + (has_levels_ ? bytes_ / 3 : 0));
+    if (bytes_ != 0) charge_ = client_.charge(client_.context().device, bytes_);
     return status_ = client_.with_all_memory(function);
   }
   template <class Kind>
@@ -152,7 +151,7 @@ class Create : public Call {
   }
 
  private:
-  // Of an array.
+  // Of an array. Its handle comes before its description.
   size_t bytes_ = 0;
   bool has_levels_ = false;
   Tenant::Charge charge_;

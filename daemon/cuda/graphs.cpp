@@ -91,6 +91,16 @@ CUresult served::cuGraphExecUpdate_v2(Client& client, CUgraphExec target, CUgrap
   return status;
 }
 
+// The driver counts all clients together, so only one that has allocated in a graph is told its figures.
+CUresult served::cuDeviceGetGraphMemAttribute(Client& client, CUdevice device, CUgraphMem_attribute attribute,
+                                              void* value) {
+  check(driver().cuDeviceGetGraphMemAttribute(client.device(device).handle, attribute, value));
+  bool has_any = false;
+  client.ranges.for_each([&](const Range& range) { has_any = has_any || range.kind == Range::kOfGraph; });
+  if (!has_any) *static_cast<cuuint64_t*>(value) = 0;
+  return CUDA_SUCCESS;
+}
+
 CUresult served::cuGraphNodeFindInClone(Client& client, CUgraphNode* found, CUgraphNode original, CUgraph clone) {
   check(driver().cuGraphNodeFindInClone(found, for_driver<CUgraphNode>(client, original),
                                         for_driver<CUgraph>(client, clone)));

@@ -33,7 +33,8 @@ CUresult run_kernels(Client& client, CUstream handle, CodeTraits traits, const L
     client.traits_of_graphs.include(std::exchange(traits, {}));
   } else {
     client.tenant.record.launches.add();
-    client.tenant.turns.before_launch(stream->context.device.shared().contention, [&] { return client.fence(stream); });
+    client.tenant.scheduler.before_launch(stream->context.device.shared().contention,
+                                          [&] { return client.fence(stream); });
   }
   const bool has_turn = traits.may_print && take_turn_to_print(client);
   try {

@@ -1,20 +1,15 @@
 #include "daemon/cuda/machine.h"
 
 #include "daemon/cuda/client_text.h"
-#include "protocol/cuda/device_names.h"
+#include "protocol/cuda/device_facts.h"
 #include "protocol/log.h"
 
 namespace calrun::worker::cuda {
 namespace {
 
-constexpr int kOldestDriver = 12040;
-
 DeviceIdentity identity_of(CUdevice device) {
-  DeviceIdentity identity{name_of_gpu(ask(driver().cuDeviceGetUuid_v2, device)), {}};
-  std::array<char, 32> bus_id{};
-  check(driver().cuDeviceGetPCIBusId(bus_id.data(), bus_id.size() - 1, device));
-  identity.bus_id = bus_id.data();
-  return identity;
+  const policy::DeviceFacts facts = facts_of(driver(), device);
+  return {name_of_gpu(facts.uuid), facts.bus_id};
 }
 
 }  // namespace
@@ -29,27 +24,23 @@ Device::Device(CUdevice real, WorkerCounters& counters)
       architecture(ask(driver().cuDeviceGetAttribute, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, real)),
       counters_(counters) {}
 
-SharedDevice& Device::enrol_in(Roster& roster) {
-  const auto ask_free_memory = [this]() -> std::optional<uint64_t> {
+SharedDevice& Device::enrol_in(Site& site) {
+  // What the cache keeps counts as free.
+  const auto ask_free_memory = [this, &site]() -> std::optional<uint64_t> {
     try {
       const RealContext context = hold_context();
       const Current current(context.get());
       size_t total = 0;
-      return ask(driver().cuMemGetInfo_v2, &total);
+      const size_t free = ask(driver().cuMemGetInfo_v2, &total);
+      return std::min(free + site.cache.bytes_on(shared()), total);
     } catch (const Failure& failure) {
       return failure.status == CUDA_ERROR_OUT_OF_MEMORY ? std::optional<uint64_t>(0) : std::nullopt;
     }
   };
-  shared_ = &roster.enrol(this, [&] {
-    std::array<char, 128> name{};
-    check(driver().cuDeviceGetName(name.data(), name.size() - 1, handle));
-    const int mode = ask(driver().cuDeviceGetAttribute, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, handle);
-    return DeviceFacts{name.data(),
-                       DeviceFacts::kGpu,
-                       ask(driver().cuDeviceTotalMem_v2, handle),
-                       identity_of(handle).bus_id,
-                       name_of_compute_mode(mode),
-                       ask_free_memory};
+  shared_ = &site.registry.enrol(this, [&] {
+    policy::DeviceFacts facts = facts_of(driver(), handle);
+    facts.ask_free_memory = ask_free_memory;
+    return facts;
   });
   return shared();
 }
@@ -121,11 +112,11 @@ std::pair<std::shared_ptr<void>, Exports::Export> Exports::find(Bytes handle) {
 void Machine::start() {
   if (library().path.empty()) throw Explained(CUDA_ERROR_NO_DEVICE, library().problem);
   const int version = ask(driver().cuDriverGetVersion);
-  if (version < kOldestDriver) {
+  if (version < kOldestSharedDriver) {
     throw Explained(CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER,
                     text("the driver is for CUDA {}.{}, and calrun needs 12.4 to learn a kernel's parameters; "
-                         "CAL_ENABLE_CUDA_IN_CALRUN=0 runs this program on the bare driver",
-                         version / 1000, version % 1000 / 10));
+                         "{}",
+                         version / 1000, version % 1000 / 10, kOtherRoute));
   }
   check(driver().cuInit(0));
   std::vector<DeviceIdentity> identities(ask(driver().cuDeviceGetCount));

@@ -6,12 +6,11 @@
 #include <map>
 #include <memory>
 
-#include "daemon/common/suspects.h"
 #include "daemon/cuda/device_mask.h"
 #include "daemon/cuda/driver.h"
 #include "daemon/cuda/reaper.h"
 #include "daemon/worker/print_desk.h"
-#include "daemon/worker/roster.h"
+#include "daemon/worker/tenant.h"
 
 namespace calrun::worker::cuda {
 
@@ -25,7 +24,7 @@ class Device {
  public:
   Device(CUdevice real, WorkerCounters& counters);
 
-  SharedDevice& enrol_in(Roster& roster);
+  SharedDevice& enrol_in(Site& site);
   // Once it is enrolled, as every device of a client's is.
   SharedDevice& shared() const { return *shared_; }
   bool is_exclusive() const;
@@ -78,8 +77,6 @@ class Machine {
 
   // Starts the driver on first use. Throws what its cuInit gives.
   std::vector<Device*> devices_for(const char* mask, const char* order);
-  // Takes the worker out of service: its context will never work again. Returns who may be at fault.
-  std::string note_fault() { return record_fault(counters_, Fault::kOfDevice); }
 
   // Has the reaper call `release` with the context current.
   void release_later(RealContext context, std::function<void()> release);

@@ -137,9 +137,9 @@ CUresult served::cuMemGetInfo_v2(Client& client, size_t* free, size_t* total) {
   size_t bytes_free = 0;
   size_t bytes_in_all = 0;
   check(driver().cuMemGetInfo_v2(free != nullptr ? &bytes_free : nullptr, total != nullptr ? &bytes_in_all : nullptr));
-  set_if_given(free,
-               client.tenant.free_within_limit(bytes_free + client.context().device.shared().record.cached_memory));
-  set_if_given(total, client.tenant.total_within_limit(bytes_in_all));
+  const SharedDevice& device = client.context().device.shared();
+  set_if_given(free, client.tenant.free_within_limit(bytes_free + client.tenant.site.cache.bytes_on(device), &device));
+  set_if_given(total, client.tenant.total_within_limit(bytes_in_all, &device));
   return CUDA_SUCCESS;
 }
 

@@ -116,21 +116,6 @@ void translate_in(Client& client, CUlaunchAttribute& attribute) {
   }
 }
 
-size_t bytes_of_array(const CUDA_ARRAY3D_DESCRIPTOR& array) {
-  const auto is_among = [&](std::initializer_list<CUarray_format> formats) {
-    return std::find(formats.begin(), formats.end(), array.Format) != formats.end();
-  };
-  const bool is_wide = is_among({CU_AD_FORMAT_UNSIGNED_INT32, CU_AD_FORMAT_SIGNED_INT32, CU_AD_FORMAT_FLOAT});
-  const bool is_half = is_among({CU_AD_FORMAT_UNSIGNED_INT16, CU_AD_FORMAT_SIGNED_INT16, CU_AD_FORMAT_HALF,
-                                 CU_AD_FORMAT_UNORM_INT16X1, CU_AD_FORMAT_UNORM_INT16X2, CU_AD_FORMAT_UNORM_INT16X4,
-                                 CU_AD_FORMAT_SNORM_INT16X1, CU_AD_FORMAT_SNORM_INT16X2, CU_AD_FORMAT_SNORM_INT16X4});
-  // The driver rejects sizes that could overflow this.
-  return array.Width * std::max<size_t>(array.Height, 1) * std::max<size_t>(array.Depth, 1) * array.NumChannels *
-         (is_wide   ? 4
-          : is_half ? 2
-                    : 1);
-}
-
 void translate_out(const Client& client, CUmemLocation& location) {
   if (location.type == CU_MEM_LOCATION_TYPE_DEVICE) location.id = client.ordinal_of(location.id);
 }

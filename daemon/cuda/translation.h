@@ -4,6 +4,7 @@
 // refused on the way in, and one that a query gives is entered in the ledger on the way out.
 
 #include "daemon/cuda/client.h"
+#include "protocol/cuda/device_facts.h"
 
 namespace calrun::worker::cuda {
 
@@ -63,9 +64,6 @@ std::vector<Raw<Type>> all_for_driver(Client& client, std::span<const Raw<Type>>
   for (Raw<Type>& value : translated) to_driver<Type>(client, value);
   return translated;
 }
-
-// Without the driver's padding. A compressed or video format counts as one byte for each channel.
-size_t bytes_of_array(const CUDA_ARRAY3D_DESCRIPTOR& array);
 
 // Makes a handle that the driver has just created the client's own.
 template <class Kind>

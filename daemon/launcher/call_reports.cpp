@@ -6,6 +6,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "daemon/launcher/apis.h"
 #include "daemon/launcher/status_text.h"
 #include "protocol/error.h"
 #include "protocol/log.h"
@@ -40,6 +41,31 @@ std::string list_greatest(std::vector<Totals> all, uint64_t Totals::*measure) {
                     std::to_string(totals.round_trips), totals.function});
   }
   return "  " + join(align(rows), "\n  ") + "\n";
+}
+
+// The runtime's tables are handed on, but much of what uses them needs a context in its own process. The two other
+// calls give addresses that the shared route has none of.
+bool is_lacking_when_shared(const std::string& function) {
+  const auto refused = built_api("cuda").refused_entry_points;
+  return function == "cuGetExportTable" || function.starts_with("cuMemHostRegister") ||
+         function.starts_with("cuMemHostGetDevicePointer") || std::count(refused.begin(), refused.end(), function) != 0;
+}
+
+std::string advice_on_routes(const CallLogs& logs) {
+  std::string lines;
+  for (const SharedMemory& memory : logs) {
+    const CallLog& log = memory.as<CallLog>();
+    const auto is_lacking = [](const auto& function) {
+      return function.calls != 0 && is_lacking_when_shared(name_in(function.name));
+    };
+    if ((log.direct_apis >> static_cast<int>(Api::kCuda) & 1) != 0 &&
+        std::none_of(log.functions.begin(), log.functions.end(), is_lacking)) {
+      lines +=
+          text("Process {} ({}) was direct, and made no CUDA call that the shared route lacks: try --route shared\n",
+               log.pid, name_in(log.command));
+    }
+  }
+  return lines;
 }
 
 std::string microseconds(uint64_t nanoseconds) { return text("{}.{:03}", nanoseconds / 1000, nanoseconds % 1000); }
@@ -84,8 +110,9 @@ std::string summarise(const CallLogs& logs) {
   all.reserve(by_name.size());
   for (const auto& [name, totals] : by_name) all.push_back(totals);
   if (all.empty()) return title;
-  return text("{}Calls that took most time:\n{}Calls that forced a round trip:\n{}", title,
-              list_greatest(all, &Totals::nanoseconds), list_greatest(all, &Totals::round_trips));
+  return text("{}Calls that took most time:\n{}Calls that forced a round trip:\n{}{}", title,
+              list_greatest(all, &Totals::nanoseconds), list_greatest(all, &Totals::round_trips),
+              advice_on_routes(logs));
 }
 
 TraceFile::TraceFile(std::string path, uint64_t job, bool is_job_unique)

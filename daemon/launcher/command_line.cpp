@@ -49,6 +49,7 @@ struct SettingFlag {
 };
 
 constexpr auto kSettingFlags = std::to_array<SettingFlag>({
+    {"--route", kRouteVariable, "auto|shared|direct", "Share a context where that is safe, always, or never"},
     {"--group", kGroupVariable, "NAME", "Use the workers of this group"},
     {"--memory-limit", "CAL_MEMORY_LIMIT", "4G|25%", "Device memory for the whole workload"},
     {"--priority", "CAL_PRIORITY", "low|normal|high", "Its share of a device under contention"},
@@ -70,6 +71,8 @@ std::vector<const CLI::Option*> add_command_options(CLI::App& app, CommandLine& 
     };
     options.push_back(app.add_option_function<std::string>(each.flag, take, each.help)->type_name(each.value));
   }
+  options.push_back(app.add_flag_callback(
+      "--mps", [&line] { line.variables["CAL_MPS"] = "1"; }, "Direct CUDA clients share the GPU through MPS"));
   options.push_back(app.add_option("--options", line.options_file, "Read runtime options from a JSON file")
                         ->type_name("FILE")
                         ->check(is_named));

@@ -120,8 +120,10 @@ Health examine(const Advice& advice, const Settings& settings, const Environment
         "a setting leaves this API to the bare driver; unset CAL_ENABLE_*_IN_CALRUN and CAL_REDIRECT_L0 to forward it");
     return Health::kAbsent;
   }
-  const Finding forwarded =
-      run_probe({program_directory() + "/calrun", libraries + "/calrun-probe", name, "run"}, environment);
+  // The probe has names in it that would send it direct.
+  const std::string route = settings.route == Route::kDirect ? "direct" : "shared";
+  const Finding forwarded = run_probe(
+      {program_directory() + "/calrun", "--route", route, libraries + "/calrun-probe", name, "run"}, environment);
   if (forwarded.verdict == Verdict::kWorks) {
     say("ok", "a kernel runs through the service");
     return Health::kWorks;

@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include <cstdlib>
+#include <algorithm>
 #include <filesystem>
 
 #include "daemon/launcher/apis.h"
@@ -40,16 +40,6 @@ std::string choose_socket(const CommandLine& line, const Settings& settings, con
   return runtime_socket_path(environment, line.shared ? shared_service_name(line, environment) : "run-" + workload);
 }
 
-// Touches only what differs, so the rest keeps its order.
-void adopt_environment(const Environment& current, const Environment& wanted) {
-  for (const auto& [name, value] : current) {
-    if (!wanted.contains(name)) unsetenv(name.c_str());
-  }
-  for (const auto& [name, value] : wanted) {
-    if (!current.contains(name) || current.at(name) != value) setenv(name.c_str(), value.c_str(), 1);
-  }
-}
-
 }  // namespace
 
 int run_command(const CommandLine& line, const std::string& library_directory) {
@@ -67,6 +57,8 @@ int run_command(const CommandLine& line, const std::string& library_directory) {
   if (const std::vector<Api> apis = wanted_apis(settings); !apis.empty()) {
     const std::string socket_path = choose_socket(line, settings, current, workload);
     wanted = with_shims(std::move(wanted), library_directory, apis);
+    if (settings.enable_cuda && is_built("cuda") && std::count(apis.begin(), apis.end(), Api::kCuda) == 0)
+      wanted[kLateCudaVariable] = "1";
     wanted[kSocketVariable] = socket_path;
     wanted[kWorkloadVariable] = workload;
     // A nested calrun stays under the outer limit, unless it is given one of its own.
@@ -74,7 +66,7 @@ int run_command(const CommandLine& line, const std::string& library_directory) {
       wanted[kAccountVariable] = line.shared ? shared_service_name(line, current) : "run-" + workload;
     hold_service({socket_path, library_directory, current}, workload, line.shared);
   }
-  adopt_environment(current, wanted);
+  change_environment(current, wanted);
   execvp(line.command[0], line.command);
   const int cause = errno;
   log::critical("cannot run '{}': {}", line.command[0], describe_errno(cause));

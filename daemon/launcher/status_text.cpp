@@ -43,23 +43,28 @@ std::vector<std::string> align(const std::vector<Row>& rows) {
   return lines;
 }
 
-Row client_titles() { return {"PID", "RANK", "PRIORITY", "DEVICES", "MEMORY"}; }
+Row client_titles() { return {"PID", "ROUTE", "RANK", "PRIORITY", "DEVICES", "MEMORY"}; }
 
 Row client_cells(const nlohmann::json& client) {
   std::string memory = describe_bytes(client.at("memory"));
   if (const auto& limit = client.at("memory_limit"); !limit.is_null()) memory += " of " + describe_bytes(limit);
-  return {words_of(client.at("pid")), words_of(client.at("rank")), words_of(client.at("priority")),
-          list_of(client.at("devices"), ","), memory};
+  return {words_of(client.at("pid")),      words_of(client.at("route")),       words_of(client.at("rank")),
+          words_of(client.at("priority")), list_of(client.at("devices"), ","), memory};
 }
 
 std::vector<std::string> describe_worker(const nlohmann::json& worker) {
   const auto field = [&](const char* name) { return words_of(worker.at(name)); };
   std::vector<std::string> lines = {text("worker {} ({}): {} real context(s) created, {} client(s)", field("pid"),
                                          field("api"), field("contexts_created"), worker.at("clients").size())};
+  if (field("route") == "direct") {
+    lines = {text("process {} ({}) is direct: {}", field("pid"), field("api"),
+                  words_of(worker.at("clients").at(0).at("route_reason")))};
+  }
   if (field("state") != "serving") lines.push_back(text("  {}: takes no new clients", field("state")));
   if (!field("group").empty()) lines.push_back(text("  group \"{}\"", field("group")));
   if (!worker.at("driver_settings").empty()) lines.push_back("  with " + field("driver_settings"));
-  if (!worker.at("separate_by").empty()) lines.push_back("  separate by " + list_of(worker.at("separate_by"), ", "));
+  if (field("route") == "shared" && !worker.at("separate_by").empty())
+    lines.push_back("  separate by " + list_of(worker.at("separate_by"), ", "));
   for (const auto& device : worker.at("devices")) {
     lines.push_back(text("  device {}: {} of {} held, {} cached; {} mode; {}", words_of(device.at("index")),
                          describe_bytes(device.at("memory_held")), describe_bytes(device.at("memory_total")),

@@ -37,12 +37,12 @@ void Client::finish_work() {
       if (list(handle)->is_immediate)
         queries.emplace_back([held = list(handle), mark = list(handle)->mark()] { return held->has_passed(mark); });
     } catch (const Failure& failure) {
-      if (failure.status == kDeviceLost) machine.note_fault();
+      if (failure.status == kDeviceLost) tenant.site.note_fault();
     }
   }
   const auto is_over = [&](const auto& query) {
     const ze_result_t status = query();
-    if (status == kDeviceLost) machine.note_fault();
+    if (status == kDeviceLost) tenant.site.note_fault();
     return status != ZE_RESULT_NOT_READY;
   };
   auto events = ledger.all<ze_event_handle_t>();
@@ -84,7 +84,7 @@ int32_t Client::execute(uint16_t op, Request& request) {
     request.out.clear();
     status = try_command(op, request);
   }
-  if (status == kDeviceLost) machine.note_fault();
+  if (status == kDeviceLost) tenant.site.note_fault();
   if (status != ZE_RESULT_SUCCESS && !request.reply.ticket) {
     // What the command would have signalled never will be.
     link->defer_error(Api::kLevelZero, op, status);
@@ -127,7 +127,7 @@ void Client::note_work(ze_command_list_handle_t handle_untrusted, uint64_t launc
 
 int32_t handlers::on_describe_fault(Client& client, Request& request) {
   require(client.machine.has_fault());
-  request.out.put_array(text("the device of worker {} has been lost{}", getpid(), client.machine.note_fault()));
+  request.out.put_array(text("the device of worker {} has been lost{}", getpid(), client.tenant.site.note_fault()));
   return ZE_RESULT_SUCCESS;
 }
 
@@ -137,7 +137,7 @@ void Client::collect_output() {
 }
 
 void Client::pay(Ticket ticket, ze_result_t status) {
-  if (status == kDeviceLost) machine.note_fault();
+  if (status == kDeviceLost) tenant.site.note_fault();
   collect_output();
   link->pay(ticket, status, output.empty() ? 0 : 1);
 }

@@ -75,8 +75,8 @@ class Client : public ApiSession {
   void note_work(ze_command_list_handle_t handle_untrusted, uint64_t launches, uint64_t bytes);
   template <class MakeFence>
   void await_turn(SharedDevice& device, const MakeFence& make_fence) {
-    tenant.turns.before_launch(device.contention,
-                               [&] { return closed_gates == 0 ? Turns::Fence(make_fence()) : nullptr; });
+    tenant.scheduler.before_launch(
+        device.contention, [&] { return closed_gates == 0 ? policy::Scheduler::Fence(make_fence()) : nullptr; });
   }
   SharedDevice& shared_device(ze_device_handle_t device);
   Tenant::Charge charge(ze_device_handle_t device, size_t size) {

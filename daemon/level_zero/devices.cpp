@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "daemon/level_zero/forms.h"
-#include "protocol/text.h"
+#include "protocol/level_zero/device_facts.h"
 
 namespace calrun::worker::level_zero {
 namespace {
@@ -18,22 +18,6 @@ ze_result_t give(Client& client, const std::vector<Handle>& all, uint32_t* count
     std::copy_n(all.begin(), *count, room);
   }
   return ZE_RESULT_SUCCESS;
-}
-
-DeviceFacts facts_of(ze_device_handle_t device) {
-  auto properties = tagged<ze_device_properties_t>(ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES);
-  check(driver().zeDeviceGetProperties(device, &properties));
-  DeviceFacts facts{static_cast<const char*>(properties.name),
-                    properties.type == ZE_DEVICE_TYPE_GPU   ? DeviceFacts::kGpu
-                    : properties.type == ZE_DEVICE_TYPE_CPU ? DeviceFacts::kCpu
-                                                            : DeviceFacts::kOther,
-                    0};
-  if ((properties.flags & ZE_DEVICE_PROPERTY_FLAG_SUBDEVICE) != 0)
-    facts.name += text(", tile {}", properties.subdeviceId);
-  const auto blank = tagged<ze_device_memory_properties_t>(ZE_STRUCTURE_TYPE_DEVICE_MEMORY_PROPERTIES);
-  for (const auto& memory : ask_all(blank, driver().zeDeviceGetMemoryProperties, device))
-    facts.total_memory += memory.totalSize;
-  return facts;
 }
 
 void apply_terms(Client& client, View& view) {
@@ -65,7 +49,7 @@ ze_result_t start_sysman([[maybe_unused]] uint32_t flags) {
 }  // namespace
 
 SharedDevice& Client::shared_device(ze_device_handle_t device) {
-  return tenant.site.roster.enrol(device, [&] { return facts_of(device); });
+  return tenant.registry.enrol(device, [&] { return facts_of(driver(), device); });
 }
 
 int32_t handlers::on_init(Client& client, Request& request) {
@@ -157,9 +141,7 @@ ze_result_t served::zeDeviceGetMemoryProperties(Client& client, ze_device_handle
                                                 ze_device_memory_properties_t* memories) {
   const uint32_t room = memories != nullptr ? *count : 0;
   check(driver().zeDeviceGetMemoryProperties(for_driver(client, device), count, memories));
-  // Programs add them up.
-  const uint64_t share = client.tenant.total_within_limit(UINT64_MAX) / std::max(*count, 1U);
-  for (auto& memory : std::span(memories, std::min(room, *count))) memory.totalSize = std::min(memory.totalSize, share);
+  share_limit(client.tenant.total_within_limit(UINT64_MAX), *count, memories, room);
   return ZE_RESULT_SUCCESS;
 }
 

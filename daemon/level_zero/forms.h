@@ -210,8 +210,7 @@ class Create : public Call {
     if constexpr (std::is_same_v<Type, ze_image_desc_t>) {
       for (const Type& image : array.values()) {
         state_ = std::make_shared<Type>(image);
-        const ze_image_region_t whole = whole_of(image);
-        bytes_ = size_t{whole.width} * whole.height * whole.depth * pixel_size(image.format.layout).value_or(1);
+        bytes_ = bytes_of_image(image);
       }
     } else if constexpr (std::is_same_v<Type, ze_physical_mem_desc_t>) {
       for (const Type& memory : array.values()) bytes_ = memory.size;

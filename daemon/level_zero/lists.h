@@ -5,7 +5,7 @@
 
 #include "daemon/level_zero/driver.h"
 #include "daemon/worker/activity.h"
-#include "daemon/worker/roster.h"
+#include "daemon/worker/tenant.h"
 
 namespace calrun::worker::level_zero {
 

@@ -7,10 +7,10 @@
 #include <optional>
 #include <set>
 
-#include "daemon/common/suspects.h"
 #include "daemon/level_zero/driver.h"
 #include "daemon/worker/print_desk.h"
 #include "protocol/shared_layout.h"
+#include "protocol/worker_page.h"
 
 namespace calrun::worker::level_zero {
 
@@ -42,8 +42,6 @@ class Machine {
   ze_context_handle_t context_of(ze_driver_handle_t real_driver);
   // Counts the clients that have come to this group of engines before.
   uint32_t next_turn(ze_device_handle_t device, uint32_t ordinal);
-  // Takes the worker out of service. Returns who may be at fault.
-  std::string note_fault() { return record_fault(counters_, Fault::kOfDevice); }
   bool has_fault() const { return counters_.is_spent; }
 
   // An IPC handle holds a descriptor of the process that made it, so only those from this worker can be opened.

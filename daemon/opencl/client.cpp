@@ -93,7 +93,7 @@ void Client::bind(Name name, Owned<cl_command_queue> queue) {
 
 void Client::await_turn(const std::shared_ptr<const Queue>& queue) {
   tenant_.record.launches.add();
-  tenant_.turns.before_launch(queue->device.contention, [&]() -> Turns::Fence {
+  tenant_.scheduler.before_launch(queue->device.contention, [&]() -> policy::Scheduler::Fence {
     if (may_hold_commands()) return nullptr;
     return [marker = submit_marker(queue).event] { return status_of(marker.get()) <= CL_COMPLETE; };
   });

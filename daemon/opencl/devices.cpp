@@ -1,33 +1,14 @@
 #include <algorithm>
 
 #include "daemon/opencl/forms.h"
-#include "protocol/text.h"
+#include "protocol/opencl/device_facts.h"
 
 namespace calrun::worker::opencl {
-namespace {
-
-DeviceFacts facts_of(cl_device_id device) {
-  const auto query = driver().clGetDeviceInfo;
-  const auto type = info<cl_device_type>(query, device, CL_DEVICE_TYPE);
-  cl_device_pci_bus_info_khr bus{};
-  const bool has_bus =
-      info_string(query, device, CL_DEVICE_EXTENSIONS).find("cl_khr_pci_bus_info") != std::string::npos &&
-      query(device, CL_DEVICE_PCI_BUS_INFO_KHR, sizeof bus, &bus, nullptr) == CL_SUCCESS;
-  return {
-      info_string(query, device, CL_DEVICE_NAME),
-      (type & CL_DEVICE_TYPE_GPU) != 0   ? DeviceFacts::kGpu
-      : (type & CL_DEVICE_TYPE_CPU) != 0 ? DeviceFacts::kCpu
-                                         : DeviceFacts::kOther,
-      info<cl_ulong>(query, device, CL_DEVICE_GLOBAL_MEM_SIZE),
-      has_bus ? text("{:04x}:{:02x}:{:02x}.{:x}", bus.pci_domain, bus.pci_bus, bus.pci_device, bus.pci_function) : ""};
-}
-
-}  // namespace
 
 SharedDevice& Client::shared_device(cl_device_id device) {
   while (device != nullptr && !platforms_.is_root(device))
     device = info<cl_device_id>(driver().clGetDeviceInfo, device, CL_DEVICE_PARENT_DEVICE);
-  return tenant_.site.roster.enrol(device, [&] { return facts_of(device); });
+  return tenant_.registry.enrol(device, [&] { return facts_of(driver().clGetDeviceInfo, device); });
 }
 
 SharedDevice& Client::shared_device(cl_context context) {
@@ -60,7 +41,7 @@ int32_t handlers::on_get_devices(Client& client, Request& request) {
   auto* platform = call.get_optional_handle<cl_platform_id>();
   const auto type = call.get_value<cl_device_type>();
   const auto seen_of = [&](cl_platform_id where, cl_device_type kind) {
-    std::vector<cl_device_id> devices = devices_of(where, kind);
+    std::vector<cl_device_id> devices = devices_of(driver(), where, kind);
     const bool any_hidden = std::erase_if(devices, [&](cl_device_id device) { return !client.sees(device); }) != 0;
     return std::pair(devices, any_hidden);
   };

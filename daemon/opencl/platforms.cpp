@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "protocol/log.h"
+#include "protocol/opencl/device_facts.h"
 
 namespace calrun::worker::opencl {
 namespace {
@@ -34,21 +35,6 @@ class BatchScheduling {
   bool changed_;
 };
 
-std::vector<cl_device_id> all_devices_of(cl_platform_id platform) {
-  std::vector<cl_device_id> devices;
-  // By the specification, "all" leaves the custom devices out.
-  for (const cl_device_type type : {cl_device_type{CL_DEVICE_TYPE_ALL}, cl_device_type{CL_DEVICE_TYPE_CUSTOM}}) {
-    try {
-      for (cl_device_id device : devices_of(platform, type)) {
-        if (std::find(devices.begin(), devices.end(), device) == devices.end()) devices.push_back(device);
-      }
-    } catch (const Failure& failure) {
-      log::debug("a platform lists no devices of type {:#x}: error {}", type, failure.status);
-    }
-  }
-  return devices;
-}
-
 // Versions from 0.9.4 on have further commands, and from 0.9.5 on, a further parameter in each.
 bool has_known_command_buffers(cl_device_id device) {
   if (!std::is_invocable_v<clCommandBarrierWithWaitListKHR_fn, cl_command_buffer_khr, cl_command_queue, cl_uint,
@@ -68,16 +54,6 @@ bool has_known_command_buffers(cl_device_id device) {
 
 }  // namespace
 
-std::vector<cl_device_id> devices_of(cl_platform_id platform, cl_device_type type) {
-  cl_uint count = 0;
-  const cl_int status = driver().clGetDeviceIDs(platform, type, 0, nullptr, &count);
-  if (status == CL_DEVICE_NOT_FOUND) return {};
-  require_success(status);
-  std::vector<cl_device_id> devices(count);
-  if (count != 0) require_success(driver().clGetDeviceIDs(platform, type, count, devices.data(), nullptr));
-  return devices;
-}
-
 Platforms::Platforms(WorkerCounters& counters, PrintDesk& desk) : print_desk(desk), counters_(counters) {
   const BatchScheduling while_drivers_start;
   cl_uint count = 0;
@@ -85,7 +61,8 @@ Platforms::Platforms(WorkerCounters& counters, PrintDesk& desk) : print_desk(des
   std::vector<cl_platform_id> ids(count);
   if (driver().clGetPlatformIDs(count, ids.data(), nullptr) != CL_SUCCESS) return;
   for (cl_platform_id id : ids) {
-    const std::vector<cl_device_id>& devices = platforms_.emplace_back(Platform{id, all_devices_of(id)}).devices;
+    const std::vector<cl_device_id>& devices =
+        platforms_.emplace_back(Platform{id, all_devices_of(driver(), id)}).devices;
     adopt_extensions_of(id, std::any_of(devices.begin(), devices.end(), has_known_command_buffers));
   }
 }

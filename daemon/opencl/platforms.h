@@ -12,9 +12,6 @@
 
 namespace calrun::worker::opencl {
 
-// None if there is none of that type. Throws any other failure.
-std::vector<cl_device_id> devices_of(cl_platform_id platform, cl_device_type type);
-
 // What all clients of this worker share: the drivers' platforms and devices, and the real contexts.
 class Platforms {
  public:

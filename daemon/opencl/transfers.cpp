@@ -12,7 +12,7 @@ using Geometry = DeviceRegion::Geometry;
 
 // Whether a native kernel in this queue may write the first `extent` bytes of the object, at no cost but the copy.
 bool is_writable_natively(const Queue& queue, cl_mem memory, size_t extent) {
-  if (queue.device.facts.kind != DeviceFacts::kCpu) return false;
+  if (queue.device.facts.kind != policy::DeviceFacts::kCpu) return false;
   const Driver& cl = driver();
   auto* device = info<cl_device_id>(cl.clGetCommandQueueInfo, queue.owned.get(), CL_QUEUE_DEVICE);
   const auto abilities =

@@ -1,7 +1,11 @@
 #include <array>
 
+#include "daemon/common/programs.h"
 #include "daemon/probe/probe.h"
-#include "protocol/cuda/device_names.h"
+#include "daemon/worker/driver_library.h"
+#include "generated/cuda/driver.h"
+#include "protocol/control.h"
+#include "protocol/cuda/device_facts.h"
 
 namespace calrun::probe {
 namespace {
@@ -46,13 +50,47 @@ int run_cuda_kernel(void* library, CUdevice device) {
   return result;
 }
 
+// Nothing while another process has the device to itself. The context lasts only for the question.
+std::optional<uint64_t> free_memory_of(const worker::cuda::Driver& driver, CUdevice device) {
+  CUcontext context = nullptr;
+  const CUresult status = driver.cuDevicePrimaryCtxRetain(&context, device);
+  if (status != CUDA_SUCCESS) return status == CUDA_ERROR_OUT_OF_MEMORY ? std::optional<uint64_t>(0) : std::nullopt;
+  size_t free = 0;
+  size_t total = 0;
+  driver.cuCtxSetCurrent(context);
+  driver.cuMemGetInfo_v2(&free, &total);
+  driver.cuDevicePrimaryCtxRelease_v2(device);
+  return free;
+}
+
 }  // namespace
+
+void report_cuda_devices(void* library, bool waits_for_room) {
+  worker::cuda::Driver driver;
+  if (library != nullptr) worker::find_functions(driver, library);
+  Writer report;
+  try {
+    cuda::check(driver.cuInit(0));
+    const int count = cuda::ask(driver.cuDeviceGetCount);
+    for (int ordinal = 0; ordinal < count; ++ordinal) {
+      const CUdevice device = cuda::ask(driver.cuDeviceGet, ordinal);
+      const policy::DeviceFacts facts = cuda::facts_of(driver, device);
+      // A context takes a good part of a second, and with one device there is no choice.
+      cuda::put_device_report(report, facts,
+                              count > 1 || waits_for_room ? free_memory_of(driver, device) : facts.total_memory);
+    }
+  } catch (const Failure&) {
+    // The client's own cuInit will say why.
+    report.clear();
+  }
+  send_message(kInheritedSocket, MessageKind::kAccepted, report.bytes());
+}
 
 std::vector<FoundDevice> find_cuda_devices(void* library) {
   int version = 0;
   CALRUN_CHECKED(cuDriverGetVersion, &version);
   puts(text("driver: CUDA {}.{}{}", version / 1000, version % 1000 / 10,
-            version < 12040 ? "; calrun needs 12.4, so upgrade it" : "")
+            version < cuda::kOldestSharedDriver ? "; sharing needs 12.4, so programs go direct" : "")
            .c_str());
   CALRUN_CHECKED(cuInit, 0);
   int count = 0;

@@ -1,4 +1,5 @@
 // calrun-probe API run|find-gpu [LIBRARY]: an ordinary program of that API, which calrun runs bare and forwarded.
+// calrun-probe cuda report|report-room LIBRARY: run by the supervisor, for a direct client.
 
 #include <unistd.h>
 
@@ -42,6 +43,12 @@ Verdict examine(std::string_view api, std::string_view task, const char* path) {
            : api == name_of(Api::kLevelZero) ? "libze_loader.so.1"
                                              : "libOpenCL.so.1";
   void* library = dlopen(path, RTLD_NOW);
+#ifdef CALRUN_CUDA
+  if (task.starts_with("report")) {
+    report_cuda_devices(library, task == "report-room");
+    return Verdict::kWorks;
+  }
+#endif
   if (library == nullptr) {
     puts(dlerror());
     return Verdict::kNoLibrary;

@@ -23,6 +23,8 @@ struct FoundDevice {
 std::vector<FoundDevice> find_opencl_devices(void* library);
 std::vector<FoundDevice> find_cuda_devices(void* library);
 std::vector<FoundDevice> find_level_zero_devices(void* library);
+// Answers the direct client at the inherited socket, which must choose its devices before it starts its driver.
+void report_cuda_devices(void* library, bool waits_for_room);
 
 template <class Function>
 Function* function_in(void* library, const char* name) {

@@ -40,7 +40,7 @@ bool is_ignored(int signal_number) {
 void reap_on_signal(boost::asio::signal_set& child_ended, Service& service) {
   child_ended.async_wait([&](const boost::system::error_code& error, int) {
     if (error) return;
-    service.reap_workers();
+    service.reap_children();
     reap_on_signal(child_ended, service);
   });
 }

@@ -3,6 +3,7 @@
 #include <list>
 #include <optional>
 
+#include "daemon/supervisor/helpers.h"
 #include "daemon/supervisor/worker_process.h"
 
 namespace calrun::supervisor {
@@ -12,6 +13,9 @@ struct Peer {
   Peer(EventLoop& loop, Descriptor connection) : socket(loop, std::move(connection)), patience(loop) {}
 
   bool is_client() const { return hello.has_value(); }
+  bool is_direct() const { return hello && hello->terms.route == Route::kDirect; }
+  // For a worker, or for MPS.
+  bool is_waiting() const { return is_client() && worker == nullptr && !slot; }
 
   DescriptorWatch socket;
   Timer patience;
@@ -20,9 +24,12 @@ struct Peer {
   // When its request came.
   std::optional<Clock::time_point> arrival;
   std::optional<Hello> hello;
-  // Null while a client waits for one.
+  // Null for a direct client, and while a client waits for one.
   WorkerProcess* worker = nullptr;
   WorkerProcess::Seat seat = 0;
+  // These two are a direct client's. It keeps them when it is evicted, for as long as it could still use them.
+  Slots::Slot slot;
+  std::shared_ptr<MpsDaemon> mps;
   std::optional<ProcessWatch> process;
   // It waits until what this process held has been released.
   std::optional<pid_t> evicted;

@@ -49,11 +49,11 @@ Service::Service(EventLoop& loop, Descriptor listener, std::string socket_path, 
       ended_(std::move(ended)),
       accept_retry_(loop),
       next_review_(loop),
-      workers_(loop, {[this] { review_soon(); },
-                      [this](const WorkerProcess& worker, WorkerProcess::Seat seat, const std::string& reason) {
-                        dismiss_if([&](const Peer& peer) { return peer.worker == &worker && peer.seat == seat; },
-                                   reason);
-                      }}) {
+      workers_(loop, slots_,
+               {[this] { review_soon(); },
+                [this](const WorkerProcess& worker, WorkerProcess::Seat seat, const std::string& reason) {
+                  dismiss_if([&](const Peer& peer) { return peer.worker == &worker && peer.seat == seat; }, reason);
+                }}) {
   fcntl(listener.get(), F_SETFL, O_NONBLOCK);
   listener_.emplace(loop, std::move(listener));
   listener_->when_readable([this] { accept_peers(); });
@@ -124,7 +124,7 @@ void Service::greet(PeerPosition peer) {
     check_peer(peer->socket.get());
     const std::optional<Message> request = receive_message(peer->socket.get());
     if (!request) return dismiss(peer);
-    peer->socket.when_hung_up([this, peer] { dismiss(peer); });
+    peer->socket.when_hung_up([this, peer] { note_hang_up(peer); });
     answer(peer, *request);
   } catch (const std::exception& error) {
     log::warning("refused process {}: {}", peer->pid, error.what());
@@ -147,7 +147,7 @@ void Service::answer(PeerPosition peer, const Message& request) {
       send_message(socket, MessageKind::kAccepted);
       return dismiss(peer);
     case MessageKind::kStatus:
-      send_as_file(socket, describe_service(socket_path_, workers_.all(), peers_));
+      send_as_file(socket, describe_service(socket_path_, slots_.page(), workers_.all(), peers_));
       return dismiss(peer);
     case MessageKind::kQuit: {
       const bool is_forced = Reader(request.payload).get<uint8_t>() != 0;
@@ -158,6 +158,11 @@ void Service::answer(PeerPosition peer, const Message& request) {
     }
     case MessageKind::kEvict:
       return evict(peer, Reader(request.payload).get<pid_t>());
+    case MessageKind::kUsage:
+      send_message(socket, MessageKind::kAccepted, bytes_of(slots_.memory_of(request.text())));
+      return dismiss(peer);
+    case MessageKind::kProbe:
+      return probe(peer, Reader(request.payload));
     default:
       throw ProtocolError("unknown request");
   }
@@ -174,12 +179,13 @@ void Service::admit(PeerPosition peer, Hello hello) {
   idleness_.reset();
   // A forked child can keep the socket open after the client has died.
   if (peer->pid != 0) peer->process.emplace(loop_, peer->pid, [this, peer] { dismiss(peer); });
-  reap_workers();
+  reap_children();
   place(peer);
 }
 
 void Service::place(PeerPosition peer) {
   try {
+    if (peer->is_direct()) return welcome_direct(peer);
     WorkerProcess* worker = workers_.choose(peer->hello->key, *peer->arrival);
     if (worker == nullptr) return;
     peer->seat = worker->adopt(peer->socket.get(), peer->pid, *peer->hello);
@@ -191,11 +197,50 @@ void Service::place(PeerPosition peer) {
   }
 }
 
+void Service::welcome_direct(PeerPosition peer) {
+  if (peer->hello->wants_mps && !peer->mps && !(peer->mps = mps_.lock())) {
+    const Environment environment = environment_for(peer->hello->key);
+    mps_ = peer->mps = std::make_shared<MpsDaemon>(loop_, helpers_, environment, [this] { review_soon(); });
+  }
+  if (peer->mps && !peer->mps->is_settled()) return;
+  peer->slot = slots_.take(peer->pid, *peer->hello, 0);
+  Writer welcome;
+  welcome.put(slots_.page().slot_of(*peer->slot));
+  welcome.put_array(peer->mps ? peer->mps->pipe_directory : "");
+  welcome.put_array(peer->mps ? peer->mps->problem : "");
+  if (!send_message(peer->socket.get(), MessageKind::kAccepted, welcome.bytes(), slots_.file().get()))
+    return dismiss(peer, text("it cannot share memory with this process: {}", describe_errno()));
+  log::debug("process {} goes direct", peer->pid);
+}
+
+// The probe answers on the asker's socket.
+void Service::probe(PeerPosition asker, Reader request) {
+  const std::string driver(request.get_text());
+  const char* task = request.get<uint8_t>() != 0 ? "report-room" : "report";
+  const Environment environment = environment_for({Api::kCuda, {}, get_variables(request)});
+  const auto socket = std::make_shared<Descriptor>(fcntl(asker->socket.get(), F_DUPFD_CLOEXEC, 0));
+  helpers_.start({"calrun-probe", std::string(name_of(Api::kCuda)), task, driver}, environment, socket->get(),
+                 [socket] { shutdown(socket->get(), SHUT_RDWR); });
+}
+
+// A daemon may close every descriptor. If it is direct it goes on, and still writes to its slot.
+void Service::note_hang_up(PeerPosition peer) {
+  if (!peer->slot || peer->pid == 0 || !maps_policy_page(peer->pid)) dismiss(peer);
+}
+
 void Service::evict(PeerPosition asker, pid_t client) {
   const auto is_meant = [&](const Peer& peer) { return peer.is_client() && peer.pid == client; };
-  if (client == 0 || dismiss_if(is_meant, "this process was evicted with calrun --kill") == 0)
-    return dismiss(asker, text("process {} is no client of it; calrun --status lists them", client));
+  const bool is_known = client != 0 && std::any_of(peers_.begin(), peers_.end(), is_meant);
+  if (!is_known) return dismiss(asker, text("process {} is no client of it; calrun --status lists them", client));
+  for (Peer& peer : peers_) {
+    if (!is_meant(peer) || !peer.slot) continue;
+    peer.slot->is_evicted = true;
+    peer.slot->account = 0;
+    peer.hello.reset();
+  }
+  dismiss_if(is_meant, "this process was evicted with calrun --kill");
   asker->evicted = client;
+  review_soon();
 }
 
 void Service::report_eviction(PeerPosition asker) {
@@ -228,7 +273,8 @@ size_t Service::dismiss_if(const Condition& condition, const std::string& reason
   return before - peers_.size();
 }
 
-void Service::reap_workers() {
+void Service::reap_children() {
+  helpers_.reap();
   workers_.reap([&](const WorkerProcess& worker, const std::string& cause) {
     log::info("{}", cause);
     dismiss_if([&](const Peer& peer) { return peer.worker == &worker; }, cause);
@@ -243,7 +289,7 @@ void Service::review_soon() {
 void Service::review() {
   is_review_due_ = false;
   for (auto next = peers_.begin(); next != peers_.end();) {
-    if (const auto peer = next++; peer->is_client() && peer->worker == nullptr) place(peer);
+    if (const auto peer = next++; peer->is_waiting()) place(peer);
   }
   workers_.retire_unwanted();
   for (auto next = peers_.begin(); next != peers_.end();) {

@@ -24,7 +24,7 @@ class Service {
   void end_when_idle_for(std::chrono::seconds time);
   // For a socket that systemd has made, and goes on listening at.
   void leave_socket() { socket_inode_.reset(); }
-  void reap_workers();
+  void reap_children();
 
  private:
   using PeerPosition = Peers::iterator;
@@ -35,6 +35,9 @@ class Service {
   void answer(PeerPosition peer, const Message& request);
   void admit(PeerPosition peer, Hello hello);
   void place(PeerPosition peer);
+  void welcome_direct(PeerPosition peer);
+  void probe(PeerPosition asker, Reader request);
+  void note_hang_up(PeerPosition peer);
   void evict(PeerPosition asker, pid_t client);
   void report_eviction(PeerPosition asker);
   void dismiss(PeerPosition peer, const std::string& reason = {});
@@ -60,6 +63,9 @@ class Service {
   bool is_review_due_ = false;
   bool is_draining_ = false;
   std::optional<Holders> holders_;
+  Slots slots_;
+  Helpers helpers_;
+  std::weak_ptr<MpsDaemon> mps_;
   // Before the workers, so that `calrun -q` sees its socket close only when they have gone.
   Peers peers_;
   Workers workers_;

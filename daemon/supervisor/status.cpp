@@ -40,37 +40,44 @@ std::string text_in(const std::array<char, Size>& letters) {
   return {letters.data(), strnlen(letters.data(), Size)};
 }
 
-json describe_devices(const WorkerCounters& counters) {
+// `held` and `cached` take a device's index in the page.
+template <class Held, class Cached>
+json describe_devices(const policy::Page& page, const policy::DeviceList& list, const Held& held,
+                      const Cached& cached) {
   json devices = json::array();
-  for (size_t index = 0; index < std::min<size_t>(counters.known_devices, counters.devices.size()); ++index) {
-    const DeviceRecord& device = counters.devices.at(index);
-    devices.push_back({{"index", index},
+  for (const size_t listed : list.get()) {
+    const size_t index = listed % page.devices.size();
+    const policy::DeviceRecord& device = page.devices[index];
+    devices.push_back({{"index", devices.size()},
                        {"name", text_in(device.name)},
                        {"compute_mode", text_in(device.compute_mode)},
                        {"memory_total", device.total_memory},
-                       {"memory_held", device.held_memory.load()},
-                       {"memory_cached", device.cached_memory.load()}});
+                       {"memory_held", held(index)},
+                       {"memory_cached", cached(index)}});
   }
   return devices;
 }
 
-json describe_client(const Peer& peer) {
-  const ClientRecord& record = peer.worker->counters().clients.at(peer.seat);
+json describe_client(policy::Page& page, const Peer& peer, const policy::DeviceList& list) {
+  const policy::ClientRecord& record = peer.slot ? *peer.slot : page.clients.at(peer.seat);
   const Terms& terms = peer.hello->terms;
   json devices = json::array();
-  for (size_t index = 0; index < peer.worker->counters().devices.size(); ++index) {
-    if ((record.devices.get() >> index & 1) != 0) devices.push_back(index);
+  for (size_t position = 0; const size_t index : list.get()) {
+    if ((record.devices >> index % page.devices.size() & 1) != 0) devices.push_back(position);
+    ++position;
   }
   return {{"pid", peer.pid},
-          {"session", peer.seat},
+          {"session", page.slot_of(record)},
           {"command", command_of(peer.pid)},
+          {"route", kRouteNames.at(static_cast<size_t>(terms.route))},
+          {"route_reason", peer.hello->reason},
           {"rank", terms.rank >= 0 ? json(terms.rank) : json()},
           {"group", peer.hello->key.group},
           {"priority", kPriorityNames.at(static_cast<size_t>(terms.priority))},
           {"devices", devices},
-          {"memory", record.memory.get()},
+          {"memory", record.memory.load()},
           {"workload", peer.hello->workload},
-          {"workload_memory", peer.worker->memory_of_workload(peer.seat)},
+          {"workload_memory", page.memory_of_workload(record.account)},
           {"memory_limit", record.memory_limit.get() != 0 ? json(record.memory_limit.get()) : json()},
           {"launches", record.launches.get()},
           {"bytes_moved", record.bytes_moved.get()},
@@ -79,30 +86,56 @@ json describe_client(const Peer& peer) {
           {"memory_cache_hits", record.memory_cache_hits.get()}};
 }
 
-json describe(const WorkerProcess& worker, const std::list<WorkerProcess>& all, const Peers& peers) {
+json describe(policy::Page& page, const WorkerProcess& worker, const std::list<WorkerProcess>& all,
+              const Peers& peers) {
+  const WorkerCounters& counters = worker.counters();
   json clients = json::array();
   for (const Peer& peer : peers) {
-    if (peer.worker == &worker) clients.push_back(describe_client(peer));
+    if (peer.worker == &worker) clients.push_back(describe_client(page, peer, counters.devices));
   }
+  const auto held = [&](size_t device) { return worker.memory_held_on(device); };
+  const auto cached = [&](size_t device) { return counters.cached_memory[device].load(); };
   return {{"pid", worker.pid()},
           {"api", name_of(worker.key().api)},
+          {"route", "shared"},
           {"group", worker.key().group},
           {"driver_settings", worker.key().driver_settings},
           {"separate_by", reasons_for(worker, all)},
           {"state", state_of(worker)},
-          {"contexts_created", worker.counters().contexts_created.load()},
+          {"contexts_created", counters.contexts_created.load()},
           {"sessions", worker.sessions()},
-          {"devices", describe_devices(worker.counters())},
+          {"devices", describe_devices(page, counters.devices, held, cached)},
           {"clients", clients}};
+}
+
+// It has the driver, so it is listed as its own worker, and whatever reads the workers' clients sees it too.
+json describe_direct(policy::Page& page, const Peer& peer) {
+  const policy::ClientRecord& record = *peer.slot;
+  const WorkerKey& key = peer.hello->key;
+  const auto held = [&](size_t device) { return record.memory_on[device].load(); };
+  return {{"pid", peer.pid},
+          {"api", name_of(key.api)},
+          {"route", "direct"},
+          {"group", key.group},
+          {"driver_settings", key.driver_settings},
+          {"separate_by", json::array({"route"})},
+          {"state", "serving"},
+          {"contexts_created", record.contexts_created.get()},
+          {"sessions", 1},
+          {"devices", describe_devices(page, record.known_devices, held, [](size_t /*device*/) { return 0; })},
+          {"clients", json::array({describe_client(page, peer, record.known_devices)})}};
 }
 
 }  // namespace
 
-std::string describe_service(const std::string& socket_path, const std::list<WorkerProcess>& workers,
-                             const Peers& peers) {
+std::string describe_service(const std::string& socket_path, policy::Page& page,
+                             const std::list<WorkerProcess>& workers, const Peers& peers) {
   json described = json::array();
   for (const WorkerProcess& worker : workers) {
-    if (!worker.is_stopping()) described.push_back(describe(worker, workers, peers));
+    if (!worker.is_stopping()) described.push_back(describe(page, worker, workers, peers));
+  }
+  for (const Peer& peer : peers) {
+    if (peer.is_client() && peer.slot) described.push_back(describe_direct(page, peer));
   }
   const json status = {{"pid", getpid()}, {"socket", socket_path}, {"version", kRelease}, {"workers", described}};
   return status.dump(-1, ' ', true, json::error_handler_t::replace);

@@ -1,60 +1,27 @@
 #include "daemon/supervisor/worker_process.h"
 
-#include <spawn.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
 #include <array>
 #include <csignal>
 
-#include "daemon/common/programs.h"
 #include "daemon/common/suspects.h"
+#include "daemon/supervisor/helpers.h"
 #include "protocol/log.h"
 
 namespace calrun::supervisor {
-namespace {
 
-Environment worker_environment(const WorkerKey& key) {
-  Environment environment = current_environment();
-  const Environment own = driver_settings(environment, read_settings(environment).driver_variables, key.api);
-  std::erase_if(environment, [&](const auto& variable) {
-    return own.contains(variable.first) || is_applied_per_client(variable.first, key.api);
-  });
-  for (const auto& [name, value] : key.driver_settings) environment[name] = value;
-  environment[kInsideWorkerVariable] = "1";
-  return environment;
-}
-
-pid_t spawn_worker(const WorkerKey& key, const Descriptor& control, const Descriptor& counters,
-                   const Descriptor& accounts) {
-  const std::string program = program_directory() + "/calrun-worker";
-  const StringArray arguments(std::vector{program, std::string(name_of(key.api))});
-  const StringArray environment(worker_environment(key));
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  // The supervisor's listener and event loop hold the numbers that these go to, so none overwrites another.
-  posix_spawn_file_actions_adddup2(&actions, control.get(), kInheritedSocket);
-  posix_spawn_file_actions_adddup2(&actions, counters.get(), kInheritedCounters);
-  posix_spawn_file_actions_adddup2(&actions, accounts.get(), kInheritedAccounts);
-  posix_spawn_file_actions_addclosefrom_np(&actions, kInheritedAccounts + 1);
-  pid_t worker = 0;
-  const int error = posix_spawn(&worker, program.c_str(), &actions, nullptr, arguments.get(), environment.get());
-  posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) throw_errno("cannot run " + program, error);
-  return worker;
-}
-
-}  // namespace
-
-WorkerProcess::WorkerProcess(EventLoop& loop, WorkerKey key, Workloads& workloads, Listener listener)
-    : key_(std::move(key)), workloads_(workloads), listener_(std::move(listener)) {
+WorkerProcess::WorkerProcess(EventLoop& loop, WorkerKey key, Slots& slots, Listener listener)
+    : key_(std::move(key)), slots_(slots), listener_(std::move(listener)) {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) throw_errno("cannot start a worker");
   const Descriptor theirs(ends[1]);
   control_ = std::make_unique<DescriptorWatch>(loop, Descriptor(ends[0]));
   const Descriptor counters = create_sealed_file("calrun-counters", sizeof(WorkerCounters));
   counters_ = std::make_unique<SharedMemory>(counters);
-  pid_ = spawn_worker(key_, theirs, counters, workloads.file());
+  pid_ = spawn({"calrun-worker", std::string(name_of(key_.api))}, environment_for(key_),
+               {theirs.get(), counters.get(), slots.file().get()});
   log::info("started worker {}", pid_);
   control_->when_readable([this] { listen(); });
 }
@@ -63,26 +30,23 @@ WorkerProcess::~WorkerProcess() {
   if (!reaped_) kill(pid_, SIGKILL);
   while (!reaped_ && waitpid(pid_, nullptr, 0) < 0 && errno == EINTR) {
   }
-  // A workload may go on in other workers.
-  for (const auto& [seat, occupant] : seats_) occupant.account->memory -= counters().clients.at(seat).memory.get();
 }
 
 WorkerProcess::Seat WorkerProcess::adopt(int client_socket, pid_t client, const Hello& hello) {
-  auto account = workloads_.account_of(hello.workload);
   Descriptor copy(fcntl(client_socket, F_DUPFD_CLOEXEC, 0));
   if (!copy) throw_errno("cannot pass the client to its worker");
-  Seat seat = 0;
-  for (auto taken = seats_.begin(); taken != seats_.end() && taken->first == seat; ++taken) ++seat;
-  auto& page = counters_->as<WorkerCounters>();
-  ClientRecord& record = *std::construct_at(&page.clients.at(seat));
-  record.pid = client;
-  record.account = account->index;
-  record.terms = hello.terms;
-  page.seats = std::max<uint32_t>(page.seats, seat + 1);
-  seats_.emplace(seat, Occupant{client, std::move(account)});
+  Slots::Slot slot = slots_.take(client, hello, pid_);
+  const Seat seat = slots_.page().slot_of(*slot);
+  seats_.emplace(seat, Occupant{client, std::move(slot)});
   ++clients_;
   send({MessageKind::kAdopt, seat, std::move(copy)});
   return seat;
+}
+
+uint64_t WorkerProcess::memory_held_on(size_t device) const {
+  uint64_t sum = 0;
+  for (const auto& [seat, occupant] : seats_) sum += occupant.slot->memory_on.at(device);
+  return sum;
 }
 
 void WorkerProcess::note_departure(Seat seat) {
@@ -133,7 +97,8 @@ std::optional<std::string> WorkerProcess::reap() {
   reaped_ = true;
   const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
   const bool is_from_outside = signal == SIGKILL || signal == SIGTERM || signal == SIGINT || signal == SIGHUP;
-  const std::string suspects = is_from_outside ? "" : record_fault(counters_->as<WorkerCounters>(), Fault::kOfProcess);
+  const std::string suspects =
+      is_from_outside ? "" : record_fault(counters_->as<WorkerCounters>(), slots_.page(), pid_, Fault::kOfProcess);
   if (signal != 0) return text("worker {} died of signal {} ({}){}", pid_, signal, strsignal(signal), suspects);
   return text("worker {} exited with status {}{}", pid_, WEXITSTATUS(status), suspects);
 }

@@ -3,8 +3,8 @@
 #include <deque>
 #include <map>
 
+#include "daemon/supervisor/slots.h"
 #include "daemon/supervisor/watch.h"
-#include "daemon/supervisor/workloads.h"
 #include "protocol/control.h"
 #include "protocol/shared_memory.h"
 #include "protocol/worker_page.h"
@@ -14,7 +14,7 @@ namespace calrun::supervisor {
 // The supervisor's hold on one worker. Destroying it kills the worker.
 class WorkerProcess {
  public:
-  // A client's place in the worker. It is taken until the client has gone and the worker has released what it owned.
+  // The index of a client's slot. It is taken until the client has gone and the worker has released what it owned.
   using Seat = uint64_t;
 
   struct Listener {
@@ -23,7 +23,7 @@ class WorkerProcess {
   };
 
   // Starts the worker with the client's driver settings in place of the service's own.
-  WorkerProcess(EventLoop& loop, WorkerKey key, Workloads& workloads, Listener listener);
+  WorkerProcess(EventLoop& loop, WorkerKey key, Slots& slots, Listener listener);
   WorkerProcess(const WorkerProcess&) = delete;
   WorkerProcess& operator=(const WorkerProcess&) = delete;
   ~WorkerProcess();
@@ -35,7 +35,8 @@ class WorkerProcess {
   size_t sessions() const { return seats_.size(); }
 
   Seat adopt(int client_socket, pid_t client, const Hello& hello);
-  uint64_t memory_of_workload(Seat seat) const { return seats_.at(seat).account->memory; }
+  // By its clients, and by those that have gone but are not yet released.
+  uint64_t memory_held_on(size_t device) const;
   void note_departure(Seat seat);
   // When the first of the clients went whose work or objects are still here. All clients', or one process's.
   std::optional<Clock::time_point> oldest_departure(std::optional<pid_t> client = std::nullopt) const;
@@ -55,7 +56,7 @@ class WorkerProcess {
   };
   struct Occupant {
     pid_t pid;
-    std::shared_ptr<Workloads::Account> account;
+    Slots::Slot slot;
     std::optional<Clock::time_point> departure{};
     bool is_released = false;
   };
@@ -65,7 +66,7 @@ class WorkerProcess {
   void listen();
 
   WorkerKey key_;
-  Workloads& workloads_;
+  Slots& slots_;
   Listener listener_;
   pid_t pid_ = 0;
   bool is_stopping_ = false;

@@ -36,7 +36,7 @@ WorkerProcess* Workers::choose(const WorkerKey& key, Clock::time_point arrival) 
     throw Error(text("it has {} workers, which is its limit; use fewer values of CAL_GROUP and of drivers' variables",
                      limits::kWorkers));
   }
-  return &workers_.emplace_front(loop_, key, workloads_, listener_);
+  return &workers_.emplace_front(loop_, key, slots_, listener_);
 }
 
 void Workers::retire_unwanted() {

@@ -14,7 +14,8 @@ class Workers {
  public:
   static constexpr std::chrono::seconds kPatience{3};
 
-  Workers(EventLoop& loop, WorkerProcess::Listener listener) : loop_(loop), listener_(std::move(listener)) {}
+  Workers(EventLoop& loop, Slots& slots, WorkerProcess::Listener listener)
+      : loop_(loop), slots_(slots), listener_(std::move(listener)) {}
 
   // Null while it is not yet known whether the worker is stuck on a client that went before `arrival`. That wait also
   // gives the newcomer its predecessors' memory. Throws Error if a worker cannot be started.
@@ -31,8 +32,8 @@ class Workers {
 
  private:
   EventLoop& loop_;
+  Slots& slots_;
   WorkerProcess::Listener listener_;
-  Workloads workloads_;
   std::list<WorkerProcess> workers_;
 };
 

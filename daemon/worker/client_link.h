@@ -14,6 +14,8 @@
 
 namespace calrun::worker {
 
+using policy::ClientRecord;
+
 // The worker's way to tell one client things. Any thread may use it, a driver's too: it never waits for the client,
 // and it stays valid after the client has gone.
 class ClientLink {

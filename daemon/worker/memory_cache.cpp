@@ -21,7 +21,8 @@ bool try_clearing(const std::function<bool()>& clear) {
 
 // In each method, the pieces that go are declared before the lock, so that the driver gets them back outside it.
 
-MemoryCache::MemoryCache(size_t most_bytes) : most_bytes_(most_bytes), janitor_([this] { tidy(); }) {}
+MemoryCache::MemoryCache(size_t most_bytes, WorkerCounters& counters)
+    : most_bytes_(most_bytes), counters_(counters), janitor_([this] { tidy(); }) {}
 
 MemoryCache::~MemoryCache() {
   std::unique_lock lock(mutex_);
@@ -37,7 +38,7 @@ void MemoryCache::keep(const Class& kind, Piece piece, const void* owner) {
   if (entries_.empty()) changed_.notify_all();
   entries_.push_back({kind, std::move(piece), owner, Clock::now() + kShelfLife});
   bytes_ += kind.size;
-  kind.device->record.cached_memory += kind.size;
+  counters_.cached_memory[kind.device->index] += kind.size;
   while (bytes_ > most_bytes_ || entries_.size() > kMostPieces) move_out(entries_.begin(), going);
 }
 
@@ -75,7 +76,7 @@ bool MemoryCache::release_all() {
 
 void MemoryCache::move_out(Entries::iterator entry, Entries& target) {
   bytes_ -= entry->kind.size;
-  entry->kind.device->record.cached_memory -= entry->kind.size;
+  counters_.cached_memory[entry->kind.device->index] -= entry->kind.size;
   target.splice(target.end(), entries_, entry);
 }
 

@@ -5,9 +5,13 @@
 #include <memory>
 #include <thread>
 
-#include "daemon/worker/roster.h"
+#include "protocol/policy/tenant.h"
+#include "protocol/worker_page.h"
 
 namespace calrun::worker {
+
+using policy::ClientRecord;
+using policy::SharedDevice;
 
 // An allocation's id is the driver's, with a piece's uses above these bits.
 inline constexpr int kBitsOfDriversIds = 40;
@@ -38,13 +42,14 @@ class MemoryCache {
     uint64_t uses = 0;
   };
 
-  explicit MemoryCache(size_t most_bytes);
+  MemoryCache(size_t most_bytes, WorkerCounters& counters);
   MemoryCache(const MemoryCache&) = delete;
   MemoryCache& operator=(const MemoryCache&) = delete;
   ~MemoryCache();
 
   // Drivers have fast pools of their own for small sizes.
   bool wants(size_t size) const { return size >= (size_t{64} << 10) && size <= most_bytes_; }
+  uint64_t bytes_on(const SharedDevice& device) const { return counters_.cached_memory[device.index]; }
   void keep(const Class& kind, Piece piece, const void* owner);
   std::optional<Piece> take(const Class& kind, const void* taker);
   void hand_over(const void* owner);
@@ -68,6 +73,7 @@ class MemoryCache {
   void tidy();
 
   const size_t most_bytes_;
+  WorkerCounters& counters_;
   std::mutex mutex_;
   std::condition_variable changed_;
   Entries entries_;

@@ -17,8 +17,8 @@ namespace calrun::worker {
 namespace {
 
 // The supervisor holds back new clients until it has this, so it must not be lost.
-void report_release(const Descriptor& supervisor, uint64_t seat) {
-  while (!send_message(supervisor.get(), MessageKind::kReleased, bytes_of(seat)) && errno == EAGAIN) {
+void report_release(const Descriptor& supervisor, uint64_t slot) {
+  while (!send_message(supervisor.get(), MessageKind::kReleased, bytes_of(slot)) && errno == EAGAIN) {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
 }
@@ -71,27 +71,27 @@ class Reception {
     }
   }
 
-  void adopt(uint64_t seat, Descriptor socket) {
-    ClientRecord& record = site_.counters.clients.at(seat);
+  void adopt(uint64_t slot, Descriptor socket) {
+    ClientRecord& record = site_.registry.page.clients.at(slot);
     try {
       if (!socket) throw Error("the worker has run out of descriptors");
       auto session = std::make_shared<Session>(std::move(socket), record, backend_, site_);
       watch(session->socket());
       sessions_.emplace(session->socket(), session);
-      run_in_background([session, seat, supervisor = supervisor_]() mutable {
+      run_in_background([session, slot, supervisor = supervisor_]() mutable {
         const Clock::time_point start = Clock::now();
         std::exchange(session, nullptr)->run();
-        report_release(*supervisor, seat);
+        report_release(*supervisor, slot);
         trim_heap_after(start);
       });
     } catch (const std::exception& error) {
       log::error("cannot serve process {}: {}", record.pid.load(), error.what());
       // The supervisor passes this on: the socket may never have arrived here.
       Writer refusal;
-      refusal.put(seat);
+      refusal.put(slot);
       refusal.put_array(std::string_view(error.what()));
       send_message(supervisor_->get(), MessageKind::kRefused, refusal.bytes());
-      report_release(*supervisor_, seat);
+      report_release(*supervisor_, slot);
     }
   }
 

@@ -32,11 +32,12 @@ void Session::run() {
   link_->fall_silent();
   record_.is_in_call = true;
   if (api_) api_->backlog.clear();
-  tenant_->turns.clear();
+  tenant_->scheduler.clear();
   api_.reset();
   tenant_.reset();
   segments_ = {};
   record_.is_in_call = false;
+  record_.booked_device = 0;
   link_->give_up_record();
   log::debug("released all that process {} owned", client_);
 }
@@ -161,7 +162,7 @@ void Session::execute(const RingConsumer::Command& command) {
     status = failure.status;
   } catch (const ProtocolError&) {
     throw;
-  } catch (const Unmet& unmet) {
+  } catch (const policy::Unmet& unmet) {
     status = unmet.is_for_now ? kNoDeviceYet : kNoDevice;
     out_.clear();
     out_.put_array(std::string_view(unmet.what()));

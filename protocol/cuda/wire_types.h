@@ -72,4 +72,12 @@ Value& given(Value* pointer) {
   return *pointer;
 }
 
+// Calls a function whose first parameter is its result, and throws its failure.
+template <class Result, class... Parameters, class... Arguments>
+Result ask(CUresult (*function)(Result*, Parameters...), Arguments... arguments) {
+  Result result{};
+  check(function(&result, arguments...));
+  return result;
+}
+
 }  // namespace calrun::cuda

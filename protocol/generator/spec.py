@@ -52,6 +52,8 @@ class EntryPoint:
     """The entry point that this one equals, but for its default stream."""
     checks: list[str] = field(default_factory=list)
     """Calls of the worker's Client that come before the driver's."""
+    hook: list[str] = field(default_factory=list)
+    """On the direct route: the hook's name, and the parameters that it gets."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,8 @@ class Api:
     statuses: list[str]
     tables: list[Table]
     links: list[Link]
+    before_route: list[str]
+    other_names: list[str]
 
 
 def _alternatives(pattern: str) -> list[str]:
@@ -142,6 +146,13 @@ def _generated(function: Function, notes: dict[str, Any], spec: dict[str, Any], 
                       checks)
 
 
+def _hook(function: Function, note: str) -> list[str]:
+    hook, *given = re.findall(r"\w+", note)
+    if unknown := set(given) - {parameter.name for parameter in function.parameters}:
+        raise GeneratorError(f"{function.name} has no parameter {unknown.pop()}")
+    return [hook, *given]
+
+
 def annotate(spec: dict[str, Any], headers: Headers) -> Api:
     functions = {name: found for name, found in headers.functions.items() if re.fullmatch(spec["functions"], name)}
     newer = spec.get("since", {})
@@ -167,6 +178,10 @@ def annotate(spec: dict[str, Any], headers: Headers) -> Api:
         for function in _matching(pattern, functions, newer):
             decided.setdefault(function.name, EntryPoint(function, Fate.REFUSED, reason))
 
+    for pattern, note in spec.get("hooks", {}).items():
+        for function in _matching(pattern, functions, newer):
+            decided[function.name].hook = _hook(function, note)
+
     for twin in twins:
         decided[twin.name] = replace(decided[bases[twin.name]], function=twin, twin_of=bases[twin.name])
 
@@ -176,5 +191,6 @@ def annotate(spec: dict[str, Any], headers: Headers) -> Api:
     statuses = headers.enumerators.get(spec.get("status_type", ""), [])
     tables, links = (tables_of(headers, spec), links_of(headers, spec)) if "oldest_slots" in spec else ([], [])
     entry_points = [decided[name] for name in names]
+    others = [name for pattern in spec.get("other_names", []) for name in _alternatives(pattern) if name not in decided]
     return Api(spec["api"], spec["header"], spec.get("error_parameter", ""), spec["handles"], entry_points,
-               spec["messages"], slots, variants, statuses, tables, links)
+               spec["messages"], slots, variants, statuses, tables, links, spec.get("before_route", []), others)

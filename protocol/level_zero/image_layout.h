@@ -36,4 +36,10 @@ inline ze_image_region_t whole_of(const ze_image_desc_t& image) {
   }
 }
 
+// An estimate, without the driver's padding.
+inline size_t bytes_of_image(const ze_image_desc_t& image) {
+  const ze_image_region_t whole = whole_of(image);
+  return size_t{whole.width} * whole.height * whole.depth * pixel_size(image.format.layout).value_or(1);
+}
+
 }  // namespace calrun::level_zero

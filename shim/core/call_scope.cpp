@@ -47,6 +47,10 @@ class Recorder {
     call.function = slot + 1;
   }
 
+  void note_direct(Api api) {
+    if (log_ != nullptr) log_->direct_apis |= 1U << static_cast<int>(api);
+  }
+
  private:
   void open(const Environment& environment) {
     runtime_options();
@@ -90,6 +94,10 @@ class Recorder {
 const bool CallScope::kIsRecording = getenv(kCallLogVariable) != nullptr;
 
 void CallScope::note_round_trip() { ++round_trips_of_thread; }
+
+void CallScope::note_direct(Api api) {
+  if (kIsRecording) per_process<Recorder>().note_direct(api);
+}
 
 void CallScope::begin(const char* function) {
   function_ = function;

@@ -4,6 +4,8 @@
 
 #include <cstdint>
 
+#include "protocol/commands.h"
+
 namespace calrun::shim {
 
 // One lives for the whole of each entry point.
@@ -21,7 +23,9 @@ class CallScope {
       end();
   }
 
+  static bool is_recording() { return kIsRecording; }
   static void note_round_trip();
+  static void note_direct(Api api);
 
  private:
   void begin(const char* function);

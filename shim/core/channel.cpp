@@ -4,8 +4,6 @@
 #include <sys/socket.h>
 
 #include "protocol/control.h"
-#include "protocol/endpoint.h"
-#include "protocol/job.h"
 #include "protocol/log.h"
 
 namespace calrun::shim {
@@ -13,20 +11,8 @@ namespace {
 
 // Connects `socket`, and returns the session's memory.
 Descriptor shake_hands(Descriptor& socket, Api api, const Settings& settings, const Environment& environment) {
-  const std::string path = service_socket_path(environment, settings.socket_path);
-  Writer hello;
-  Hello{
-      {api, settings.group, driver_settings(environment, settings.driver_variables, api)},
-      {settings.memory_limit, rank_of(environment).value_or(-1), settings.priority, settings.use_gpu, settings.devices},
-      workload_of(environment)}
-      .encode(hello);
-  socket = connect_to(path);
-  auto welcome = socket ? ask_service(socket.get(), path, MessageKind::kHello, hello.bytes()) : std::nullopt;
-  if (!welcome) {
-    throw Error(text("no service runs at {}; start one with `calrun -p`, or run this as `calrun COMMAND`", path));
-  }
-  if (!welcome->attachment) throw Error("cannot join the service: out of descriptors (ulimit -n)");
-  return std::move(welcome->attachment);
+  const Hello hello = hello_of(api, settings, environment);
+  return join_service(socket, settings, environment, hello).attachment;
 }
 
 }  // namespace
@@ -90,6 +76,11 @@ void Channel::abandon(const std::string& reason) {
   is_abandoned_ = true;
   if (lost_.exchange(true)) return;
   log::error("{}; this process's device objects are gone, so run it again", reason);
+  shutdown(socket_.get(), SHUT_RDWR);
+}
+
+void Channel::leave() {
+  lost_ = true;
   shutdown(socket_.get(), SHUT_RDWR);
 }
 

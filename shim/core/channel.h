@@ -5,13 +5,10 @@
 #include <mutex>
 
 #include "protocol/ring.h"
-#include "protocol/settings.h"
 #include "protocol/shared_memory.h"
+#include "shim/core/preferences.h"
 
 namespace calrun::shim {
-
-// There is no service, or it has been lost. The cause has been logged.
-struct Disconnected : std::exception {};
 
 // How often a sleeping thread looks whether the worker is still there.
 inline constexpr Timeout kLivenessPeriod = std::chrono::milliseconds(250);
@@ -41,6 +38,8 @@ class Channel {
   void check_alive_now_and_then();
   // Gives up the session, so that the worker releases what it has.
   void abandon(const std::string& reason);
+  // The same without a word, for a process that goes direct after all.
+  void leave();
   bool is_abandoned() const { return is_abandoned_; }
 
  private:

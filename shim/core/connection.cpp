@@ -7,7 +7,6 @@
 #include "protocol/log.h"
 #include "shim/core/call_scope.h"
 #include "shim/core/callback_pool.h"
-#include "shim/core/first_time.h"
 #include "shim/core/per_process.h"
 
 namespace calrun::shim {
@@ -15,19 +14,6 @@ namespace {
 
 // Nearly every reply fits. A longer one costs a second round trip.
 constexpr size_t kReplyBytes = 4096;
-
-// What the connections of a process have in common.
-struct Preferences {
-  Preferences() {
-    log::configure(settings, "shim");
-    runtime_options();
-    // Under `calrun CMD` the launcher has done this.
-    if (!environment.contains(kWorkloadVariable)) report_unused_settings(environment);
-  }
-
-  Environment environment = current_environment();
-  Settings settings = read_settings(environment);
-};
 
 struct Attempt {
   std::once_flag made;
@@ -40,9 +26,8 @@ Connection& Connection::get(Api api) {
   Attempt& attempt = per_process<std::array<Attempt, static_cast<size_t>(Api::kCount)>>()[static_cast<size_t>(api)];
   std::call_once(attempt.made, [&] {
     try {
-      // Read anew: a program may set a driver's variables just before it first uses that API.
-      attempt.connection =
-          std::make_unique<Connection>(api, per_process<Preferences>().settings, current_environment());
+      const Environment environment = current_environment();
+      attempt.connection = std::make_unique<Connection>(api, settings_for_joining(environment), environment);
     } catch (const std::exception& error) {
       log::critical("{}", error.what());
     }
@@ -111,9 +96,7 @@ Reply Connection::call(Api api, uint16_t op, Bytes payload) {
   for (;; std::this_thread::sleep_for(kLivenessPeriod)) {
     Reply reply = call_once(api, op, payload);
     if (reply.status != kNoDeviceYet && reply.status != kNoDevice) return reply;
-    const std::string why(reply.payload.get_text());
-    if (is_first_time(why)) (reply.status == kNoDevice ? log::error("{}", why) : log::warning("{}", why));
-    if (reply.status == kNoDevice) throw Disconnected();
+    report_unmet(std::string(reply.payload.get_text()), reply.status == kNoDeviceYet);
   }
 }
 

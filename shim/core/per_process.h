@@ -22,9 +22,13 @@ Object* make_lasting(Arguments&&... arguments) {
 template <class State>
 class PerProcess {
  public:
-  [[gnu::always_inline]] static State& get() {
+  // Null if it has not been made.
+  [[gnu::always_inline]] static State* find() {
     const Slot* known = known_slot.load(std::memory_order_acquire);
-    State* state = known != nullptr ? known->state.load(std::memory_order_acquire) : nullptr;
+    return known != nullptr ? known->state.load(std::memory_order_acquire) : nullptr;
+  }
+  [[gnu::always_inline]] static State& get() {
+    State* state = find();
     return state != nullptr ? *state : make();
   }
 
@@ -37,7 +41,7 @@ class PerProcess {
   [[gnu::noinline, gnu::cold]] static State& make() {
     static Slot& slot = *static_cast<Slot*>(allocate_wiped_on_fork(sizeof(Slot)));
     const std::lock_guard lock(slot.mutex);
-    // These pair with the loads in get().
+    // These pair with the loads in find().
     if (slot.state == nullptr) slot.state = make_lasting<State>();
     known_slot = &slot;
     return *slot.state;

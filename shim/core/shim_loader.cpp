@@ -44,7 +44,7 @@ extern "C" __attribute__((visibility("default"))) int calrun_set_runtime_options
 }
 
 // AddressSanitizer ends a program if any library is loaded ahead of it, in case that one replaces what it intercepts.
-// The fronts replace none of it. ASAN_OPTIONS, and a program's own definition, still come first.
+// The fronts replace only dlopen, and pass that on. ASAN_OPTIONS, and a program's own definition, still come first.
 extern "C" __attribute__((visibility("default"))) const char* __asan_default_options() {
   return "verify_asan_link_order=0";
 }

@@ -4,6 +4,7 @@
 
 #include <thread>
 
+#include "protocol/cuda/device_facts.h"
 #include "protocol/log.h"
 #include "shim/core/per_process.h"
 #include "shim/cuda/contexts.h"
@@ -89,6 +90,14 @@ Client& Client::connected() {
   return *slot.client;
 }
 
+int Client::version_of_worker() {
+  try {
+    return connected().call(Op::kGetDriver).payload.get<int>();
+  } catch (const std::exception&) {
+    return 0;
+  }
+}
+
 void Client::open_log() {
   const char* name = getenv("CUDA_LOG_FILE");
   if (name == nullptr || *name == '\0') return;
@@ -104,6 +113,7 @@ CUresult Client::start() {
     Command command(Op::kInit);
     command.put_string(getenv("CUDA_VISIBLE_DEVICES"));
     command.put_string(getenv("CUDA_DEVICE_ORDER"));
+    command.put_array(std::string(calrun::value_of(current_environment(), kMpsLimitVariable)));
     command.put(static_cast<uint8_t>(log_ != nullptr));
     Reply reply = exchange(command);
     verdict_ = static_cast<CUresult>(reply.status);

@@ -64,6 +64,8 @@ class Client {
   // For the calls that need no cuInit. Throws Disconnected.
   static Client& connected();
   static Client* if_started();
+  // Of its driver. 0 if there is none, or no service, and then cuInit says so.
+  static int version_of_worker();
 
   Client() : connection(Connection::get(Api::kCuda)) {}
   // For cuInit. The first verdict stands.

@@ -93,6 +93,23 @@ CUresult manual::cuCtxDestroy_v2(CUcontext handle) {
   return CUDA_SUCCESS;
 }
 
+CUresult manual::cuCtxAttach(CUcontext* handle, unsigned flags) {
+  Context& context = Contexts::get().active();
+  require(flags == 0);
+  given(handle) = context.handle;
+  const std::lock_guard changes(Contexts::get().changing);
+  ++context.retains;
+  return CUDA_SUCCESS;
+}
+
+CUresult manual::cuCtxDetach(CUcontext handle) {
+  Context& context = Contexts::get().active();
+  require(handle != nullptr && Contexts::get().find(handle) == &context, CUDA_ERROR_INVALID_CONTEXT);
+  const std::lock_guard changes(Contexts::get().changing);
+  if (context.is_primary) return manual::cuDevicePrimaryCtxRelease_v2(context.device);
+  return context.retains-- == 0 ? manual::cuCtxDestroy_v2(handle) : CUDA_SUCCESS;
+}
+
 CUresult manual::cuCtxPushCurrent_v2(CUcontext handle) {
   require(handle != nullptr);
   Thread::get().contexts.push_back(&known_context(handle));

@@ -25,7 +25,7 @@ struct Context {
   std::atomic<bool> is_active{false};
   std::atomic<unsigned> flags{0};
   // These two are under Contexts::changing.
-  int retains = 0;
+  int retains = 0;  // Of a primary context, or else how often cuCtxAttach has added to its usage count.
   std::map<void*, Stored> storage;
 };
 

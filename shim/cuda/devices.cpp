@@ -21,12 +21,6 @@ CUresult manual::cuInit(unsigned flags) {
   return Client::connected().start();
 }
 
-CUresult manual::cuDriverGetVersion(int* version) {
-  given(version) = 0;
-  *version = Client::connected().call(Op::kGetDriver).payload.get<int>();
-  return CUDA_SUCCESS;
-}
-
 CUresult manual::cuGetErrorName(CUresult error, const char** name) {
   given(name) = name_of(error);
   return *name != nullptr ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;

@@ -5,11 +5,6 @@
 #include "shim/cuda/client.h"
 
 namespace calrun::shim::cuda {
-namespace {
-
-constexpr const char* kWayOut = "CAL_ENABLE_CUDA_IN_CALRUN=0 runs this program on the bare driver";
-
-}  // namespace
 
 const char* name_of(CUresult status) {
   static constexpr auto kNames = std::to_array<std::pair<CUresult, const char*>>({
@@ -41,17 +36,12 @@ void note_failure(const char* function, CUresult status) {
 }
 
 void refuse(const std::string& what) {
-  if (is_first_time(what)) log::error("{} is refused; {}", what, kWayOut);
+  if (is_first_time(what)) log::error("{} is refused; {}", what, kOtherRoute);
   throw Failure(kNotSupported);
 }
 
 void report_refusal(const char* function, const char* reason) {
-  log::error("{} is refused: {}; {}", function, reason, kWayOut);
+  log::error("{} is refused: {}; {}", function, reason, kOtherRoute);
 }
 
 }  // namespace calrun::shim::cuda
-
-// For the front, which finds it by name.
-extern "C" __attribute__((visibility("default"))) const void* calrun_cuda_table() {
-  return &calrun::shim::cuda::kDispatchTable;
-}

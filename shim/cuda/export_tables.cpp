@@ -4,16 +4,21 @@
 
 #include <dlfcn.h>
 
-#include "protocol/cuda/device_names.h"
+#include "protocol/cuda/device_facts.h"
 #include "protocol/log.h"
 #include "shim/core/per_process.h"
 #include "shim/cuda/forms.h"
+#include "shim/direct/client.h"
+#include "shim/direct/libraries.h"
 
 namespace calrun::shim::cuda {
 namespace {
 
 constexpr std::string_view kRuntimeTable = "6bd5fb6c5bf4e74a8987d93912fd9df9";
 constexpr std::string_view kStorageTable = "c693336e1121df11a8c368f355d89593";
+// Their functions follow a stream, context or module as a pointer, and ours point into the worker.
+constexpr std::array<std::pair<std::string_view, const char*>, 2> kTablesThatFollowHandles = {
+    {{"21318c60", "cuBLAS"}, {"6e163fbe", "cuFFT"}}};
 
 // The context for null is the calling thread's current one.
 template <class Use>
@@ -80,7 +85,7 @@ class GenuineDriver {
     Reply reply = Client::connected().call(Op::kGetDriver);
     reply.payload.get<int>();
     const std::string path(reply.payload.get_text());
-    library_ = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+    library_ = open_library(path, RTLD_NOW);
     if (library_ == nullptr)
       refuse(text("the CUDA runtime, for which this process cannot load the driver ({}),", dlerror()));
   }
@@ -93,14 +98,12 @@ class GenuineDriver {
     for (CUdevice device = 0; device < count; ++device) {
       CUuuid uuid{};
       check(forward::cuDeviceGetUuid_v2(&uuid, device));
-      names.push_back(name_of_gpu(uuid));
+      names.push_back(name_of_gpu(bytes_in(uuid)));
     }
-    constexpr const char* kMask = "CUDA_VISIBLE_DEVICES";
-    const Environment before = current_environment();
-    setenv(kMask, join(names, ",").c_str(), 1);
-    const CUresult status = start(0);
-    before.contains(kMask) ? setenv(kMask, before.at(kMask).c_str(), 1) : unsetenv(kMask);
-    return status;
+    Environment wanted = current_environment();
+    wanted["CUDA_VISIBLE_DEVICES"] = join(names, ",");
+    const ScopedEnvironment scope(wanted);
+    return start(0);
   }
 
   // The tables speak of devices by this process's own ordinals, so those must be the ones that calrun gives.
@@ -144,6 +147,10 @@ CUresult manual::cuGetExportTable(const void** table, const CUuuid* id) {
   given(table) = nullptr;
   std::string name;
   for (const char byte : given(id).bytes) name += text("{:02x}", static_cast<uint8_t>(byte));
+  for (const auto& [start, user] : kTablesThatFollowHandles) {
+    if (name.starts_with(start))
+      refuse(text("export table {}, for which {} needs a context in its own process,", name, user));
+  }
   if (name == kStorageTable) *table = &kStorage;
   const CUresult status = *table != nullptr ? CUDA_SUCCESS : per_process<GenuineDriver>().get_table(table, *id, name);
   log::info("export table {}: {}", name,

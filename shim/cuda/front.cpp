@@ -1,56 +1,26 @@
-// cuGetProcAddress, by the rules of a genuine driver of our headers' version.
+// What the front exports beyond the headers.
 
 #include "shim/cuda/front.h"
 
-#include <cstring>
+#include <cstdint>
 
 namespace calrun::shim::cuda {
 namespace {
 
-struct Found {
-  void* function = nullptr;
-  CUdriverProcAddressQueryResult status = CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
-};
+// As many words as any ABI passes in registers. The call ends in a jump, so what is on the stack stays there.
+using Word = uintptr_t;
+using AnyFunction = CUresult (*)(Word, Word, Word, Word, Word, Word, Word, Word);
 
-// The newest variant that is not above the version. They come oldest first.
-class Search {
- public:
-  Search(const char* name, unsigned version) : name_(name), version_(version) {}
-
-  [[gnu::noinline]] void consider(const char* base, unsigned version, bool is_per_thread, void* function) {
-    if (std::strcmp(base, name_) != 0) return;
-    Found& found = is_per_thread ? per_thread : plain;
-    if (version <= version_) {
-      found = {function, CU_GET_PROC_ADDRESS_SUCCESS};
-    } else if (found.function == nullptr) {
-      found.status = CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT;
-    }
-  }
-
-  Found plain;
-  Found per_thread;
-
- private:
-  const char* name_;
-  unsigned version_;
-};
-
-// Code and not a table, which the dynamic linker would have to relocate in every process.
-Found look_up(const char* name, int version, cuuint64_t flags) {
-  Search search(name, version);
-#define VARIANT(base, since, is_per_thread, function) \
-  search.consider(base, since, is_per_thread, reinterpret_cast<void*>(&::function));
-#include "generated/cuda/variants.inc"
-#undef VARIANT
-  const bool wants_per_thread = (flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM) != 0;
-  return wants_per_thread && search.per_thread.status != CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND ? search.per_thread
-                                                                                              : search.plain;
+[[gnu::noinline]] AnyFunction function_named(const char* name) {
+  const auto* find = shim_table<void* (*)(const char*)>("calrun_cuda_other_table");
+  if (find != nullptr) return reinterpret_cast<AnyFunction>((*find)(name));
+  return [](Word, Word, Word, Word, Word, Word, Word, Word) { return CUDA_ERROR_NO_DEVICE; };
 }
 
-bool is_valid(const char* name, void** function, int version, cuuint64_t flags) {
-  constexpr cuuint64_t kKnownFlags = CU_GET_PROC_ADDRESS_LEGACY_STREAM | CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
-  // A later version may have a variant with another signature.
-  return name != nullptr && function != nullptr && version <= CUDA_VERSION && (flags & ~kKnownFlags) == 0;
+int ask_nvml(const char* name, void* device, void* memory) {
+  constexpr int kUnknownError = 999;
+  const auto* ask = shim_table<AskNvml>("calrun_nvml_table");
+  return ask != nullptr ? (*ask)(name, device, memory) : kUnknownError;
 }
 
 }  // namespace
@@ -59,21 +29,20 @@ bool is_valid(const char* name, void** function, int version, cuuint64_t flags) 
 #pragma GCC visibility push(default)
 extern "C" {
 
-CUresult cuGetProcAddress_v2(const char* symbol, void** pfn, int version, cuuint64_t flags,
-                             CUdriverProcAddressQueryResult* status) {
-  if (!calrun::shim::cuda::is_valid(symbol, pfn, version, flags)) return CUDA_ERROR_INVALID_VALUE;
-  const auto found = calrun::shim::cuda::look_up(symbol, version, flags);
-  *pfn = found.function;
-  if (status != nullptr) *status = found.status;
-  return CUDA_SUCCESS;
+#define OTHER_NAME(name)                                                                                   \
+  CUresult name(uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, uintptr_t e, uintptr_t f, uintptr_t g, \
+                uintptr_t h) {                                                                             \
+    return calrun::shim::cuda::function_named(#name)(a, b, c, d, e, f, g, h);                              \
+  }
+#include "generated/cuda/other_names.inc"
+#undef OTHER_NAME
+
+int nvmlDeviceGetMemoryInfo(void* device, void* memory) {
+  return calrun::shim::cuda::ask_nvml("nvmlDeviceGetMemoryInfo", device, memory);
 }
 
-CUresult cuGetProcAddress(const char* symbol, void** pfn, int version, cuuint64_t flags) {
-  if (!calrun::shim::cuda::is_valid(symbol, pfn, version, flags)) return CUDA_ERROR_INVALID_VALUE;
-  void* function = calrun::shim::cuda::look_up(symbol, version, flags).function;
-  if (function == nullptr) return CUDA_ERROR_NOT_FOUND;
-  *pfn = function;
-  return CUDA_SUCCESS;
+int nvmlDeviceGetMemoryInfo_v2(void* device, void* memory) {
+  return calrun::shim::cuda::ask_nvml("nvmlDeviceGetMemoryInfo_v2", device, memory);
 }
 }
 #pragma GCC visibility pop

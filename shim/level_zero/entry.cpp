@@ -5,11 +5,6 @@
 #include "shim/level_zero/client.h"
 
 namespace calrun::shim::level_zero {
-namespace {
-
-constexpr const char* kWayOut = "CAL_REDIRECT_L0=1 runs this program on the bare driver";
-
-}  // namespace
 
 ze_result_t status_of_exception(const char* function) {
   try {
@@ -26,17 +21,12 @@ ze_result_t status_of_exception(const char* function) {
 }
 
 void refuse(const std::string& what) {
-  if (is_first_time(what)) log::error("{} is refused; {}", what, kWayOut);
+  if (is_first_time(what)) log::error("{} is refused; {}", what, kOtherRoute);
   throw Failure(kNotSupported);
 }
 
 void report_refusal(const char* function, const char* reason) {
-  log::error("{} is refused: {}; {}", function, reason, kWayOut);
+  log::error("{} is refused: {}; {}", function, reason, kOtherRoute);
 }
 
 }  // namespace calrun::shim::level_zero
-
-// For the fronts, which find it by name.
-extern "C" __attribute__((visibility("default"))) const void* calrun_level_zero_table() {
-  return &calrun::shim::level_zero::kDispatchTable;
-}

@@ -9,16 +9,14 @@
 
 namespace calrun::shim::level_zero {
 
-// Null if the shim cannot be loaded, which has then been said once.
-inline const FunctionTable* shim_functions() { return shim_table<FunctionTable>("calrun_level_zero_table"); }
+// For the preloaded front. Null if the shim cannot be loaded, which has then been said once.
+inline const FunctionTable* dispatch_table() { return shim_table<FunctionTable>("calrun_level_zero_table"); }
 
-// Null also for a loader whose tables are shorter than any that calrun knows.
+// For the driver. Null also for a loader whose tables are shorter than any that calrun knows.
 inline const FunctionTable* functions_for_loader(ze_api_version_t version) {
-  return ZE_MAJOR_VERSION(version) == 1 && version >= ZE_API_VERSION_1_4 ? shim_functions() : nullptr;
+  const bool is_known = ZE_MAJOR_VERSION(version) == 1 && version >= ZE_API_VERSION_1_4;
+  return is_known ? shim_table<FunctionTable>("calrun_level_zero_driver_table") : nullptr;
 }
-
-// For the preloaded front.
-const FunctionTable* dispatch_table();
 
 template <class Result>
 Result unavailable(std::nullptr_t no_error_parameter) {

@@ -172,7 +172,7 @@ cl_int manual::clUnloadCompiler() { return CL_SUCCESS; }
 
 void* manual::clGetExtensionFunctionAddress(const char* func_name) {
   const std::string_view name = func_name == nullptr ? "" : func_name;
-  if (name == "clIcdGetPlatformIDsKHR") return reinterpret_cast<void*>(kDispatchTable.clGetPlatformIDs);
+  if (name == kDriversEntry) return reinterpret_cast<void*>(kDispatchTable.clGetPlatformIDs);
   if (name == "clGetKernelSubGroupInfoKHR") return reinterpret_cast<void*>(kDispatchTable.clGetKernelSubGroupInfoKHR);
   if (name == "clGetICDLoaderInfoOCLICD") return reinterpret_cast<void*>(get_loader_info);
   void* function = extension_function(name);

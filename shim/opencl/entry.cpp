@@ -19,8 +19,3 @@ cl_int status_of_exception(const char* function) {
 }
 
 }  // namespace calrun::shim::opencl
-
-// For the front, which finds it by name.
-extern "C" __attribute__((visibility("default"))) const void* calrun_opencl_table() {
-  return &calrun::shim::opencl::kDispatchTable;
-}

@@ -10,6 +10,14 @@
 
 namespace calrun::shim::opencl {
 
+using namespace calrun::opencl;
+
+using DispatchTable = cl_icd_dispatch;
+extern const DispatchTable kDispatchTable;
+
+// By which a loader asks a driver for its platforms.
+inline constexpr std::string_view kDriversEntry = "clIcdGetPlatformIDsKHR";
+
 // The API's code for the exception being handled. It logs what the code cannot tell.
 cl_int status_of_exception(const char* function);
 
@@ -26,7 +34,7 @@ Result guard(const char* function, cl_int* errcode_ret, const Body& body) {
 template <class Result>
 Result refuse(std::atomic_flag& reported, const char* function, const char* reason, cl_int* errcode_ret) {
   if (!reported.test_and_set()) {
-    log::error("{} is refused: {}; CAL_ENABLE_OCL_IN_CALRUN=0 runs this program on the bare driver", function, reason);
+    log::error("{} is refused: {}; {}", function, reason, kOtherRoute);
   }
   return calrun::opencl::failed<Result>(calrun::opencl::kNotSupported, errcode_ret);
 }

@@ -17,14 +17,12 @@
 #include "protocol/opencl/messages.h"
 #include "shim/core/connection.h"
 #include "shim/opencl/arguments.h"
+#include "shim/opencl/entry.h"
 #include "shim/opencl/sources.h"
 
 namespace calrun::shim::opencl {
 
 using namespace calrun::opencl;
-
-using DispatchTable = cl_icd_dispatch;
-extern const DispatchTable kDispatchTable;
 
 class Client;
 

@@ -1,12 +1,13 @@
-"""The step that measures clients of small kernels: bare, under calrun and, for CUDA, under MPS."""
+"""The step that measures clients of small kernels: bare, on each route and, for CUDA, under MPS."""
 
 from __future__ import annotations
 
 import json
 import math
+import re
 import sys
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Sequence
 
 from bench import measure as measuring
@@ -14,20 +15,24 @@ from bench.apis import APIS, Api
 from bench.report import ROWS
 
 from . import markdown
-from .mps import private_mps
-from .outcome import Outcome, Skip, judge
+from .outcome import Outcome, judge
 from .processes import Ended
 from .trial import BARE, FORWARDED, Trial
 
-CLIENT_COUNTS = (1, 4, 8, 16)
-# The number of clients, the goal, and the least ratio to the bare throughput that meets it.
-GOALS = [(8, "8 clients get at least 3 times the bare throughput", 3), (1, "One client loses at most 5%", 0.95)]
+COLUMNS = {"Bare": (), "Shared": ("--route", "shared"), "Direct": ("--route", "direct"),
+           "MPS": ("--route", "direct", "--mps")}
+# The goal, the number of clients, the two columns, and the least ratio of their throughputs that meets it.
+GOALS = [("Shared, 8 clients get 3 times the bare throughput", 8, "Shared", "Bare", 3),
+         ("Shared, 8 clients are ahead of MPS", 8, "Shared", "MPS", 1),
+         ("Shared, one client loses at most 5%", 1, "Shared", "Bare", 0.95),
+         ("Direct, one client is within 1% of bare", 1, "Direct", "Bare", 0.99)]
 
 
 @dataclass
 class Column:
     figures: dict[str, float] = field(default_factory=dict)
     failure: Ended | None = None
+    log: str = ""
 
     def rate(self, count: int) -> float | None:
         """Launches a second, of all clients together."""
@@ -39,31 +44,27 @@ class Column:
         return self.failure.description if self.failure else "results are right"
 
 
-def measure(trial: Trial, api: Api, side: str, counts: Sequence[int], **variables: str) -> Column:
+def measure(trial: Trial, api: Api, title: str, counts: Sequence[int], has_calls: bool) -> Column:
     """Each count has a command of its own, so a failure keeps the figures before it."""
     command = [sys.executable, measuring.__file__, trial.host.program(api.client)]
     is_rehearsal = trial.host.is_rehearsal
     parts = [["throughput", "--counts", str(count), "--seconds", "0.1" if is_rehearsal else "2"] for count in counts]
     deadline = time.monotonic() + trial.seconds
     column = Column()
-    for part in parts if is_rehearsal else [*parts, ["calls"]]:
-        ended = trial.run(side, command + part, "", deadline - time.monotonic(), math.inf, **variables)
+    for part in [*parts, ["calls"]] if has_calls and not is_rehearsal else parts:
+        ended = replace(trial, flags=COLUMNS[title]).run(FORWARDED if COLUMNS[title] else BARE, command + part,
+                                                         title.lower(), deadline - time.monotonic(), math.inf)
+        column.log += ended.output
         if ended.status != 0:
             column.failure = ended
             break
         column.figures.update(json.loads([line for line in ended.output.splitlines() if line.startswith("{")][-1]))
+        if "runs without MPS" in ended.output:
+            break
     return column
 
 
-def measure_mps(trial: Trial, api: Api, counts: Sequence[int]) -> Column:
-    with private_mps(trial.host) as mps:
-        column = measure(trial, api, "mps", counts, **mps.variables)
-        if not column.failure and not mps.has_served():
-            raise Skip("its daemon started no server, so the clients ran bare")
-        return column
-
-
-def tables(api: Api, columns: dict[str, Column]) -> list[str]:
+def tables(api: Api, counts: Sequence[int], columns: dict[str, Column]) -> list[str]:
     def cell(value: float | None, bare: float | None, form: str) -> str:
         return "—" if value is None else format(value, form) + (f" ({value / bare:.2f}×)" if bare else "")
 
@@ -71,20 +72,20 @@ def tables(api: Api, columns: dict[str, Column]) -> list[str]:
         return [cell(value, values[0] if index else None, form) for index, value in enumerate(values)]
 
     rates = [[str(count), *cells([column.rate(count) for column in columns.values()], ",.0f")]
-             for count in CLIENT_COUNTS]
+             for count in sorted(counts)]
     calls = [[title.format(api=api), *cells([column.figures.get(name) for column in columns.values()], ",.2f")]
              for name, title, _, _ in ROWS if name in columns["Bare"].figures and not name.startswith("shared")]
     blocks = ["Launches a second, of all clients together:", markdown.table(["Clients", *columns], rates)]
     return blocks + ([markdown.table(["One client, in µs", *columns], calls)] if calls else [])
 
 
-def goals(bare: Column, forwarded: Column) -> list[str]:
+def goals(counts: Sequence[int], columns: dict[str, Column]) -> list[str]:
     lines = []
-    for count, goal, least in GOALS:
-        before, after = bare.rate(count), forwarded.rate(count)
+    for goal, count, ours, theirs, least in GOALS:
+        after, before = (columns.get(title, Column()).rate(count) for title in (ours, theirs))
         if before and after:
             lines.append(f"{goal}: **{'met' if after / before >= least else 'not met'}** ({after / before:.3f}×).")
-        else:
+        elif count in counts:
             lines.append(f"{goal}: not measured.")
     return lines
 
@@ -92,24 +93,26 @@ def goals(bare: Column, forwarded: Column) -> list[str]:
 @dataclass(frozen=True)
 class Benchmark:
     api: str
-    rehearsed: tuple[int, ...] = CLIENT_COUNTS  # The numbers of clients in a rehearsal
+    counts: tuple[int, ...]  # Of clients
+    has_calls: bool = False  # One client's single calls too
 
     def __call__(self, trial: Trial) -> Outcome:
         api = APIS[self.api]
-        counts = self.rehearsed if trial.host.is_rehearsal else CLIENT_COUNTS
-        bare = measure(trial, api, BARE, [1] if self.api == "cuda" and trial.host.is_exclusive else counts)
-        forwarded = measure(trial, api, FORWARDED, counts)
-        columns = {"Bare": bare, "calrun": forwarded}
+        columns = {}
+        for title in COLUMNS if self.api == "cuda" else ("Bare", "Shared", "Direct"):
+            # A GPU in an exclusive mode takes one context at a time.
+            is_alone = self.api == "cuda" and trial.host.is_exclusive and title in ("Bare", "Direct")
+            columns[title] = measure(trial, api, title, [1] if is_alone else self.counts, self.has_calls)
         notes = []
-        if self.api == "cuda":
-            try:
-                columns["MPS"] = measure_mps(trial, api, counts)
-            except Skip as reason:
-                notes.append(f"MPS is skipped: {reason}.")
+        if reason := re.search("runs without MPS: (.*)", columns.get("MPS", Column()).log):
+            del columns["MPS"]
+            notes.append(f"MPS is skipped: {reason[1]}.")
         for title, column in columns.items():
             if column.failure:
                 notes += markdown.block(f"{title} failed", [*column.failure.output.splitlines()[-15:], column.summary])
-        hangs = any(column.failure and column.failure.status is None for column in (bare, forwarded))
-        verdict = judge(hangs, bool(forwarded.failure and not bare.failure), bool(bare.failure))
-        return Outcome(verdict, bare.summary, " ".join([f"{forwarded.summary}.", *goals(bare, forwarded)]),
-                       tables(api, columns) + notes)
+        bare, *others = columns.values()
+        worst = next((column for column in others if column.failure), others[0])
+        hangs = any(column.failure and column.failure.status is None for column in columns.values())
+        verdict = judge(hangs, bool(worst.failure and not bare.failure), bool(bare.failure))
+        return Outcome(verdict, bare.summary, " ".join([f"{worst.summary}.", *goals(self.counts, columns)]),
+                       tables(api, self.counts, columns) + notes)

@@ -23,7 +23,7 @@ SECONDS = 460
 
 def take(step: Step, host: Host, seconds: float | None) -> Outcome:
     try:
-        trial = Trial(host, step.name, seconds or step.seconds, step.need(host))
+        trial = Trial(host, step.name, seconds or step.seconds, step.need(host), step.flags)
         return Outcome(Verdict.NOT_RUN, "no time was left") if host.runner.is_out_of_time() else step.run(trial)
     except Skip as reason:
         return Outcome(Verdict.SKIPPED, str(reason))
@@ -46,8 +46,8 @@ def report(host: Host, outcomes: dict[Step, Outcome], durations: dict[Step, floa
             for step, outcome in outcomes.items())
     failure = complaint(host, outcomes)
     blocks = ["# calrun hardware check", "\n".join(f"- {name}: {fact}" for name, fact in host.facts.items()),
-              markdown.table(["Step", "Bare", "Forwarded", "Verdict", "Time"], rows),
-              f"**The check fails: {failure}.**" if failure else "All that passes bare also passes forwarded."]
+              markdown.table(["Step", "Bare", "Through calrun", "Verdict", "Time"], rows),
+              f"**The check fails: {failure}.**" if failure else "All that passes bare also passes through calrun, or is refused."]
     for step, outcome in outcomes.items():
         if outcome.details:
             blocks += [f"## {step.title}", f"Logs: `logs/{step.name}.*`", *outcome.details]

@@ -10,6 +10,7 @@ class Verdict(Enum):
     PASSES = "passes"
     FAILS_BARE = "fails bare"
     SKIPPED = "skipped"
+    REFUSED = "refused in one line"
     AS_EXPECTED = "cannot run on the test driver, and ends as expected"
     # These fail the run.
     DIFFERS = "**differs**"

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from . import markdown
 from .outcome import Outcome, Verdict, judge
 from .processes import Ended
-from .trial import BARE, FORWARDED, Trial, reached_service
+from .trial import BARE, FORWARDED, Trial, route_of
 
 PASSED, SKIPPED, FAILED, HUNG, NOT_RUN = "passed", "skipped", "failed", "timed out", "not run"
 STATES = {"OK": PASSED, "SKIPPED": SKIPPED, "FAILED": FAILED}
@@ -71,7 +71,7 @@ class Shard:
             state = HUNG if ended.status is None else FAILED
             if not found:
                 self.results.update(dict.fromkeys(names, Result(state, ended.output)))
-            elif ended.status != 0 or (self.side == FORWARDED and not reached_service(ended)):
+            elif ended.status != 0 or (self.side == FORWARDED and not route_of(ended)):
                 self.results[f"(the process of shard {self.number})"] = Result(state, ended.output[-1000:])
 
 
@@ -116,7 +116,9 @@ class Suite:
             return Outcome(Verdict.NOT_RUN, "lists no tests", "", markdown.last_lines("The log", listing.output))
         # A GPU in an exclusive mode takes one process at a time.
         width = 1 if trial.host.is_exclusive else min(MOST_SHARDS, max(1, len(os.sched_getaffinity(0)) // 2))
-        sides = {BARE: [name for name in names if "Forwarded" not in name], FORWARDED: names}
+        # The others show what the shared route refuses.
+        as_bare = [name for name in names if "Forwarded" not in name]
+        sides = {BARE: as_bare, FORWARDED: names if "shared" in trial.flags else as_bare}
         shards = [Shard(trial, program, side, number + 1, tests[number::width])
                   for side, tests in sides.items() for number in range(width)]
         with ThreadPoolExecutor(1 if trial.host.is_exclusive else len(shards)) as pool:

@@ -20,19 +20,21 @@ class Trial:
     name: str
     seconds: float  # For each side
     variables: dict[str, str]
+    flags: tuple[str, ...]  # For calrun
 
     def run(self, side: str, command: Sequence[str], part: str = "", seconds: float | None = None,
             silence: float = math.inf, **variables: str) -> Ended:
         """Commands that run at once need different `part`s, which name their logs."""
         environment = {**self.host.environment, **self.variables}
         if side == FORWARDED:
-            command = [str(self.host.root / "bin/calrun"), *command]
-            environment["CAL_MAX_VERBOSITY"] = "info"
+            command = [str(self.host.root / "bin/calrun"), *self.flags, *command]
+            environment.update(CAL_MAX_VERBOSITY="info", CALRUN=command[0])
         log = self.host.logs / ".".join(filter(None, [self.name, side, part, "log"]))
         limit = self.seconds if seconds is None else seconds
         return self.host.runner.run(command, {**environment, **variables}, log, limit, silence)
 
 
-def reached_service(forwarded: Ended) -> bool:
-    """A program that finds the driver by its path would pass without being forwarded."""
-    return re.search("calrun: info: started worker", forwarded.output) is not None
+def route_of(forwarded: Ended) -> str | None:
+    """Nothing for a program that got past calrun, which would pass without being served."""
+    found = re.search(r"calrun: \w+: [\w ]+ (?:is|goes) (shared|direct)\b", forwarded.output)
+    return found[1] if found else None

@@ -11,7 +11,7 @@
 namespace calrun::test {
 
 InnerService::InnerService(worker::Backend& backend, WorkerCounters& counters)
-    : api_(backend.api()), site_(counters, *accounts_, size_t{1} << 20) {
+    : api_(backend.api()), site_(counters, page_.as<policy::Page>(), size_t{1} << 20) {
   std::string pattern = std::filesystem::temp_directory_path() / "calrun-test-XXXXXX";
   std::array<int, 2> ends{};
   if (mkdtemp(pattern.data()) == nullptr || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0)
@@ -33,7 +33,10 @@ std::unique_ptr<shim::Connection> InnerService::connect() {
     const Descriptor client(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
     wait_readable(client.get(), kForever);
     const Hello hello = Hello::decode(receive_message(client.get()).value().payload);
-    site_.counters.clients.at(seats_ % limits::kClients).terms = hello.terms;
+    policy::Page& page = site_.registry.page;
+    page.slots = std::min<size_t>(seats_ + 1, limits::kClients);
+    page.clients.at(seats_ % limits::kClients).terms = hello.terms;
+    page.clients.at(seats_ % limits::kClients).account = 1;
     send_message(control_.get(), MessageKind::kAdopt, bytes_of(seats_++ % limits::kClients), client.get());
   });
   const Environment environment = {{kSocketVariable, directory_ / "socket"}};

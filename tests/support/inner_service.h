@@ -24,7 +24,7 @@ class InnerService {
 
  private:
   Api api_;
-  std::unique_ptr<Accounts> accounts_ = std::make_unique<Accounts>();
+  SharedMemory page_{create_sealed_file("test", sizeof(policy::Page))};
   worker::Site site_;
   std::filesystem::path directory_;
   Descriptor listener_;

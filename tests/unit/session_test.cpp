@@ -198,19 +198,23 @@ TEST(Limits, AtTheObjectLimitOnlyCallsThatMakeMoreAreRefused) {
 
 TEST(Suspects, AreThoseWithUnfinishedKernelsAtTheFirstFault) {
   const auto counters = std::make_unique<WorkerCounters>();
-  counters->seats = 3;
+  const auto page = std::make_unique<policy::Page>();
+  page->slots = 4;
   std::deque<worker::Activity> queues;
-  for (int seat = 0; seat < 3; ++seat) {
-    counters->clients.at(seat).pid = 100 + seat;
+  for (int seat = 0; seat < 4; ++seat) {
+    page->clients.at(seat).pid = 100 + seat;
+    page->clients.at(seat).account = 1;
+    // The last is another worker's.
+    page->clients.at(seat).worker = seat < 3 ? 7 : 8;
     queues.emplace_back(std::make_shared<worker::ClientLink>(create_sealed_file("test", sizeof(SessionLayout)),
-                                                             counters->clients.at(seat)));
+                                                             page->clients.at(seat)));
     queues.back().launch(5);
   }
   queues[0].finish_through(4);
   queues[1].finish_through(5);
-  EXPECT_EQ(record_fault(*counters, Fault::kOfDevice), " while processes 100, 102 had work running");
+  EXPECT_EQ(record_fault(*counters, *page, 7, Fault::kOfDevice), " while processes 100, 102 had work running");
   queues[0].finish_through();
-  EXPECT_EQ(record_fault(*counters, Fault::kOfDevice), " while processes 100, 102 had work running");
+  EXPECT_EQ(record_fault(*counters, *page, 7, Fault::kOfDevice), " while processes 100, 102 had work running");
 }
 
 }  // namespace

@@ -15,8 +15,10 @@ constexpr size_t kMiB = size_t{1} << 20;
 
 struct Tenants : ::testing::Test {
   std::unique_ptr<Tenant> admit(size_t seat, Terms terms = {}) {
-    counters->clients.at(seat).terms = terms;
-    auto tenant = std::make_unique<Tenant>(site, counters->clients.at(seat), session.as<SessionLayout>());
+    page->slots = 4;
+    page->clients.at(seat).account = 1;
+    page->clients.at(seat).terms = terms;
+    auto tenant = std::make_unique<Tenant>(site, page->clients.at(seat), session.as<SessionLayout>());
     tenant->admit({&device});
     return tenant;
   }
@@ -25,23 +27,25 @@ struct Tenants : ::testing::Test {
     size_t fences = 0;
     tenant.record.running = 1;
     for (int launch = 0; launch < 1000; ++launch)
-      tenant.turns.before_launch(device.contention, [&] { return ++fences, [] { return true; }; });
+      tenant.scheduler.before_launch(device.contention, [&] { return ++fences, [] { return true; }; });
     return fences;
   }
 
   std::unique_ptr<WorkerCounters> counters = std::make_unique<WorkerCounters>();
-  std::unique_ptr<Accounts> accounts = std::make_unique<Accounts>();
+  std::unique_ptr<policy::Page> page = std::make_unique<policy::Page>();
   SharedMemory session{create_sealed_file("test", sizeof(SessionLayout))};
-  Site site{*counters, *accounts, 4 * kMiB};
-  SharedDevice& device = site.roster.enrol(this, [] { return DeviceFacts{"test", DeviceFacts::kGpu, 64 * kMiB}; });
+  Site site{*counters, *page, 4 * kMiB};
+  SharedDevice& device = site.registry.enrol(this, [] {
+    return policy::DeviceFacts{"test", policy::DeviceFacts::kGpu, 64 * kMiB};
+  });
 };
 
 TEST_F(Tenants, ALoneClientMeetsNoFenceWhateverItsPriorityAndARivalsDepartureEndsThem) {
   const auto lone = admit(0, {.memory_limit = {}, .priority = Priority::kLow});
   EXPECT_EQ(fences_in_a_flood(*lone), 0U);
-  auto rival = admit(1, {.memory_limit = {}, .priority = Priority::kLow});
+  const auto rival = admit(1, {.memory_limit = {}, .priority = Priority::kLow});
   EXPECT_GT(fences_in_a_flood(*rival), 0U);
-  rival.reset();
+  policy::forget_launches(*page, 1);
   EXPECT_EQ(fences_in_a_flood(*lone), 0U);
 }
 
@@ -52,7 +56,7 @@ TEST_F(Tenants, AFenceThatIsNeverPassedHoldsAClientUpOnlyOnce) {
   size_t fences = 0;
   held->record.running = 1;
   for (int launch = 0; launch < 10000; ++launch)
-    held->turns.before_launch(device.contention, [&] { return ++fences, [] { return false; }; });
+    held->scheduler.before_launch(device.contention, [&] { return ++fences, [] { return false; }; });
   EXPECT_EQ(fences, 2U);
 }
 
@@ -61,7 +65,7 @@ TEST_F(Tenants, ThreadsThatChargeAndCacheAtOnceKeepToTheLimitAndLeaveNothing) {
     for (int round = 0; round < 100; ++round) {
       const auto tenant = admit(seat, {.memory_limit = {4 * kMiB}});
       const Tenant::Charge charge = tenant->charge(device, kMiB, -1);
-      EXPECT_LE(accounts->at(0), 4 * kMiB);
+      EXPECT_LE(page->memory_of_workload(1), 4 * kMiB);
       const auto old = tenant->take_cached({&device, kMiB});
       const auto memory = old ? std::static_pointer_cast<size_t>(old->hold) : std::make_shared<size_t>(0);
       EXPECT_EQ(std::exchange(*memory, seat + 1), 0U);
@@ -73,7 +77,7 @@ TEST_F(Tenants, ThreadsThatChargeAndCacheAtOnceKeepToTheLimitAndLeaveNothing) {
   for (size_t seat = 0; seat < threads.size(); ++seat) threads.at(seat) = std::async(std::launch::async, churn, seat);
   for (auto& thread : threads) thread.get();
   site.cache.release_all();
-  EXPECT_EQ(accounts->at(0) + device.record.held_memory + device.record.cached_memory, 0U);
+  EXPECT_EQ(page->memory_of_workload(1) + page->memory_held_on(device.index) + site.cache.bytes_on(device), 0U);
 }
 
 TEST(Amounts, TakeBinaryUnitsInAnySpelling) {

@@ -3,6 +3,7 @@
 import copy
 
 import torch
+from limit import LIMIT, own_status, smi_total
 
 
 def train(model, inputs):
@@ -48,4 +49,20 @@ network = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), torch.nn.Tanh(), torch.n
 images = torch.rand(8, 3, 8, 8)
 torch.testing.assert_close(train(copy.deepcopy(network).cuda(), images.cuda()), train(network, images),
                            rtol=1e-3, atol=1e-3)
+
+if LIMIT:
+    print("stage: the limit")
+    assert torch.cuda.get_device_properties(0).total_memory == torch.cuda.mem_get_info()[1] == LIMIT
+    most = torch.empty(LIMIT // 4 * 3, dtype=torch.uint8, device="cuda")
+    try:
+        torch.empty_like(most)
+        raise SystemExit("the limit does not hold")
+    except torch.cuda.OutOfMemoryError:
+        pass
+    status = own_status()
+    assert most.numel() <= status["memory"] <= LIMIT and status["launches"] > 0, status
+    assert smi_total() in (None, LIMIT >> 20)
+    del most
+    torch.cuda.empty_cache()
+    assert torch.cuda.mem_get_info()[0] > LIMIT // 2
 print("stage: exit")

@@ -61,11 +61,14 @@ void stages() {
   const float one = 1;
   const float zero = 0;
   call(library, "cublasCreate_v2", &handle);
+  CUstream stream = get(cuStreamCreate, CU_STREAM_DEFAULT);
+  call(library, "cublasSetStream_v2", handle, stream);
   call(library, "cublasSgemm_v2", handle, kNoTranspose, kNoTranspose, kSide, kSide, kSide, &one, a.address(), kSide,
        b.address(), kSide, &zero, c.address(), kSide);
 
   stage("result");
   require(fetch<float>(c.address(), kSide * kSide) == product(matrix(1), matrix(2)), "wrong result");
+  if (const size_t limit = memory_limit()) require(get(cuDeviceTotalMem, 0) == limit, "the limit does not show");
   report_own_context();
   call(library, "cublasDestroy_v2", handle);
 }

@@ -115,6 +115,56 @@ void use_kernel() {
   ok(cudaFree(data));
 }
 
+size_t free_memory() {
+  size_t free = 0;
+  size_t total = 0;
+  ok(cudaMemGetInfo(&free, &total));
+  require(total == memory_limit(), "the total is not the limit");
+  return free;
+}
+
+void require_refused(cudaError_t status) {
+  require(status == cudaErrorMemoryAllocation, "the limit does not hold");
+  cudaGetLastError();
+}
+
+// Each way of allocating takes most of the limit in turn. The last is left to the reset.
+void use_up_limit() {
+  const size_t most = memory_limit() / 4 * 3;
+  void* first = nullptr;
+  void* second = nullptr;
+  cudaStream_t stream = nullptr;
+  cudaMemPool_t pool = nullptr;
+  uint64_t keep_all = UINT64_MAX;
+  ok(cudaStreamCreate(&stream));
+  ok(cudaDeviceGetDefaultMemPool(&pool, 0));
+  ok(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &keep_all));
+  ok(cudaMallocAsync(&first, most, stream));
+  require_refused(cudaMallocAsync(&second, most, stream));
+  ok(cudaFreeAsync(first, stream));
+  ok(cudaStreamSynchronize(stream));
+  require(free_memory() <= memory_limit() - most, "what the pool keeps does not count");
+
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t executable = nullptr;
+  ok(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  for (int round = 0; round < 3; ++round) {
+    ok(cudaMallocAsync(&first, most, stream));
+    ok(cudaMemsetAsync(first, round, kSize, stream));
+    ok(cudaFreeAsync(first, stream));
+  }
+  ok(cudaStreamEndCapture(stream, &graph));
+  ok(cudaGraphInstantiate(&executable, graph));
+  ok(cudaGraphLaunch(executable, stream));
+  ok(cudaStreamSynchronize(stream));
+  require(free_memory() <= memory_limit() - most, "a graph's memory does not count");
+  ok(cudaGraphExecDestroy(executable));
+  ok(cudaGraphDestroy(graph));
+
+  ok(cudaMalloc(&first, most));
+  require_refused(cudaMalloc(&second, most));
+}
+
 void stages() {
   stage("devices");
   int count = 0;
@@ -139,10 +189,13 @@ void stages() {
   use_streams();
   stage("graph capture");
   use_graph();
+  stage("limit");
+  if (memory_limit() != 0) use_up_limit();
   report_own_context();
   stage("reset");
   ok(cudaDeviceReset());
   stage("after the reset");
+  if (memory_limit() != 0) require(free_memory() == memory_limit(), "a charge outlives the reset");
   use_symbol();
   use_kernel();
 }

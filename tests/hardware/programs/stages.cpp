@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <cstdlib>
 #include <stdexcept>
 
 namespace calrun::hardware {
@@ -41,6 +42,11 @@ void stage(const char* name) { std::printf("stage: %s\n", name); }
 
 void require(bool condition, const std::string& complaint) {
   if (!condition) throw std::runtime_error(complaint);
+}
+
+size_t memory_limit() {
+  const char* gibibytes = std::getenv("CAL_MEMORY_LIMIT");
+  return gibibytes != nullptr ? std::strtoull(gibibytes, nullptr, 10) << 30 : 0;
 }
 
 void require_output(int descriptor, const std::string& text, const std::function<void()>& work) {

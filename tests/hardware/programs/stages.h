@@ -21,4 +21,7 @@ void report_own_context();
 // Returns the exit status.
 int run_stages(void (*stages)());
 
+// What the check has given to --memory-limit, or 0.
+size_t memory_limit();
+
 }  // namespace calrun::hardware

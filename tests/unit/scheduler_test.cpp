@@ -1,10 +1,10 @@
-#include "daemon/worker/turns.h"
+#include "protocol/policy/scheduler.h"
 
 #include <gtest/gtest.h>
 
 #include <thread>
 
-namespace calrun::worker {
+namespace calrun::policy {
 namespace {
 
 // A client whose every batch outlasts its slice.
@@ -12,7 +12,7 @@ struct SlowLauncher {
   // Returns whether it met a fence.
   bool launch(Contention& device) {
     bool is_fenced = false;
-    turns.before_launch(device, [&]() -> Turns::Fence {
+    scheduler.before_launch(device, [&]() -> Scheduler::Fence {
       is_fenced = true;
       std::this_thread::sleep_for(std::chrono::milliseconds(3));
       return [] { return true; };
@@ -22,8 +22,9 @@ struct SlowLauncher {
   }
   void wait() { record.running = 0; }
 
-  ClientRecord record{};
-  Turns turns{record};
+  Page& page;
+  ClientRecord& record = page.clients.at(page.slots++);
+  Scheduler scheduler{page, record};
 };
 
 // The size that the flood's batches settle at, while `beside` runs between its launches.
@@ -35,10 +36,11 @@ int settled_batch(Contention& device, SlowLauncher& flood, const std::function<v
   return batch;
 }
 
-TEST(Turns, AFloodGetsSmallBatchesOnlyBesideAPeerThatKeepsWaiting) {
-  Contention device;
-  SlowLauncher flood;
-  SlowLauncher peer;
+TEST(Scheduler, AFloodGetsSmallBatchesOnlyBesideAPeerThatKeepsWaiting) {
+  const auto page = std::make_unique<Page>();
+  Contention& device = page->devices.front().contention;
+  SlowLauncher flood{*page};
+  SlowLauncher peer{*page};
   EXPECT_EQ(settled_batch(device, flood, [] {}), 10000);
   EXPECT_EQ(settled_batch(device, flood, [&] { peer.launch(device); }), 32);
   const auto launch_and_wait = [&] {
@@ -52,4 +54,4 @@ TEST(Turns, AFloodGetsSmallBatchesOnlyBesideAPeerThatKeepsWaiting) {
 }
 
 }  // namespace
-}  // namespace calrun::worker
+}  // namespace calrun::policy

@@ -1,0 +1,110 @@
+#pragma once
+
+// The policy page: the accounts, scheduler state and counters of one service. The supervisor, its workers and its
+// direct clients all map it.
+//
+// Any of them may die at any instant, so it has no lock, and no total that a dead process could leave wrong. A client's
+// figures stand only in its own slot, totals are sums over slots, and the supervisor clears a slot when its client has
+// gone. A direct client can write anywhere in it, so whatever is used as an index is checked first.
+
+#include <algorithm>
+#include <span>
+
+#include "protocol/limits.h"
+#include "protocol/shared_layout.h"
+#include "protocol/terms.h"
+
+namespace calrun::policy {
+
+// A figure that others only read.
+class Tally {
+ public:
+  uint64_t get() const { return value_.load(std::memory_order_relaxed); }
+  void set(uint64_t value) { value_.store(value, std::memory_order_relaxed); }
+  // For a single writer.
+  void add(uint64_t amount = 1) { set(get() + amount); }
+  void add_from_any_thread(uint64_t amount = 1) { value_.fetch_add(amount, std::memory_order_relaxed); }
+
+ private:
+  std::atomic<uint64_t> value_;
+};
+
+// The devices of one worker or direct client, in its own order, as indices into the page's.
+struct DeviceList {
+  std::span<const uint8_t> get() const { return std::span(indices).first(std::min<size_t>(count, indices.size())); }
+
+  std::atomic<uint32_t> count;  // Raised once the next index is there.
+  std::array<uint8_t, limits::kDevices> indices;
+};
+
+// One slot. The supervisor clears it and sets the first group before the client starts. From then on the client's
+// worker writes it, or the client itself if it is direct.
+struct alignas(kCacheLine) ClientRecord {
+  std::atomic<uint32_t> account;  // Its workload's number. 0 in a free slot, and once the client is evicted.
+  std::atomic<int32_t> pid;
+  int32_t worker;  // 0 for a direct client.
+  Terms terms;
+
+  std::atomic<uint64_t> memory;
+  std::atomic<uint32_t> booked_device;  // Its index plus one, if the client was given it for its room.
+
+  // On a line of their own, because every sum reads the first.
+  alignas(kCacheLine) std::atomic<int32_t> running;  // Queues that may have a kernel running, and long calls.
+  std::atomic<bool> is_evicted;                      // The supervisor sets it, for a direct client.
+  std::atomic<bool> is_in_call;
+  Tally launches;
+  Tally bytes_moved;
+  Tally waits;
+  Tally program_cache_hits;
+  Tally memory_cache_hits;
+  Tally memory_limit;             // In bytes, once its devices are known.
+  std::atomic<uint64_t> devices;  // A bit for each of the page's that it has used.
+  std::array<std::atomic<uint64_t>, limits::kDevices> memory_on;
+
+  // For a direct client, which is its own worker.
+  Tally contexts_created;
+  DeviceList known_devices;
+};
+
+// Who has launched on a device of late. Each word is a slot and a time; scheduler.cpp packs them.
+struct alignas(kCacheLine) Contention {
+  // For each priority, the last two clients, the newer first.
+  std::array<std::array<std::atomic<uint64_t>, 2>, kPriorityNames.size()> seen;
+  std::array<std::atomic<uint64_t>, kPriorityNames.size()> last_quick;
+};
+
+// One device, whichever APIs and processes use it.
+struct DeviceRecord {
+  std::atomic<uint64_t> identity;  // 0 while the record is free. Whoever sets it describes the device.
+  std::array<char, 128> name;
+  std::array<char, 24> compute_mode;
+  uint64_t total_memory;
+  Contention contention;
+};
+
+struct Page {
+  std::span<ClientRecord> used_slots() { return std::span(clients).first(std::min<size_t>(slots, clients.size())); }
+  uint32_t slot_of(const ClientRecord& client) const { return &client - clients.data(); }
+
+  uint64_t memory_of_workload(uint32_t account) {
+    uint64_t sum = 0;
+    for (const ClientRecord& client : used_slots()) sum += client.account == account ? client.memory.load() : 0;
+    return sum;
+  }
+  uint64_t memory_held_on(size_t device) {
+    uint64_t sum = 0;
+    for (const ClientRecord& client : used_slots()) sum += client.account != 0 ? client.memory_on[device].load() : 0;
+    return sum;
+  }
+
+  std::atomic<uint32_t> slots;     // Supervisor: one past the highest slot that is taken.
+  std::atomic<uint32_t> taken;     // Supervisor: how many are.
+  std::atomic<uint32_t> bookings;  // How many have been made, so that one made on old figures is noticed.
+  std::array<DeviceRecord, limits::kDevices> devices;
+  // Last, because under a limit on file sizes the page ends early. A client that has gone keeps its slot for a while.
+  std::array<ClientRecord, 2 * limits::kClients> clients;
+};
+
+inline constexpr size_t kBytesBeforeSlots = sizeof(Page) - sizeof(Page::clients);
+
+}  // namespace calrun::policy

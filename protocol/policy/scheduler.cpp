@@ -1,0 +1,144 @@
+#include "protocol/policy/scheduler.h"
+
+#include <thread>
+
+namespace calrun::policy {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr uint32_t kShareStep = 4;
+// A client counts as a contender for this long after a launch, and as busy for this long whatever it does.
+constexpr Clock::duration kContending = 1s;
+constexpr Clock::duration kGrace = 1ms;
+// How long a batch should take.
+constexpr Clock::duration kSlice = 2ms;
+constexpr Clock::duration kSliceBesideQuick = 500us;
+constexpr Clock::duration kSliceWhenOutranked = 200us;
+// A kernel may be waiting for a later command, so no delay is longer.
+constexpr Clock::duration kMostDelay = 100ms;
+constexpr Clock::duration kPause = 20us;
+
+// A client's latest launch, in one word so that it is never half written. 0 is none.
+struct Sighting {
+  static constexpr int kSlotBits = 14;
+  static_assert(std::tuple_size_v<decltype(Page::clients)> < (1U << kSlotBits));
+
+  static Sighting of(uint32_t slot, Clock::time_point time) {
+    return {static_cast<uint64_t>(time.time_since_epoch() / 1us) << kSlotBits | (slot + 1)};
+  }
+  // Out of range for none.
+  uint32_t slot() const { return static_cast<uint32_t>(bits % (1U << kSlotBits)) - 1; }
+  // Either way, because a process in another time namespace has another clock.
+  Clock::duration distance_from(Clock::time_point now) const {
+    return std::chrono::abs(now.time_since_epoch() - std::chrono::microseconds(bits >> kSlotBits));
+  }
+
+  uint64_t bits;
+};
+
+}  // namespace
+
+void forget_launches(Page& page, uint32_t slot) {
+  const auto forget = [&](std::atomic<uint64_t>& word) {
+    if (uint64_t bits = word; Sighting{bits}.slot() == slot) word.compare_exchange_strong(bits, 0);
+  };
+  for (DeviceRecord& device : page.devices) {
+    if (device.identity == 0) break;
+    for (auto& pair : device.contention.seen) std::for_each(pair.begin(), pair.end(), forget);
+    std::for_each(device.contention.last_quick.begin(), device.contention.last_quick.end(), forget);
+  }
+}
+
+Scheduler::Scheduler(Page& page, const ClientRecord& record)
+    : page_(page),
+      record_(record),
+      priority_(static_cast<size_t>(std::min(record.terms.priority, Priority::kHigh))),
+      has_own_context_(record.terms.route == Route::kDirect) {}
+
+// The words are hints that order nothing else, and a lost update is made good at the next batch.
+Scheduler::Contenders Scheduler::contend(Contention& device, Clock::time_point now, bool is_quick) const {
+  constexpr auto kRelaxed = std::memory_order_relaxed;
+  const Sighting own = Sighting::of(page_.slot_of(record_), now);
+  const std::span<const ClientRecord> clients = page_.used_slots();
+  const auto contends = [&](Sighting other) {
+    return other.slot() < clients.size() && other.slot() != own.slot() && other.distance_from(now) <= kContending;
+  };
+  auto& peers = device.seen[priority_];
+  if (const Sighting last{peers[0].load(kRelaxed)}; last.slot() != own.slot()) peers[1].store(last.bits, kRelaxed);
+  peers[0].store(own.bits, kRelaxed);
+
+  Contenders found;
+  found.has_quick_peer = contends({device.last_quick[priority_].load(kRelaxed)});
+  if (is_quick) device.last_quick[priority_].store(own.bits, kRelaxed);
+  for (size_t priority = has_own_context_ ? priority_ + 1 : 0, share = 1; priority < device.seen.size(); ++priority) {
+    if (priority > priority_) share *= kShareStep;
+    for (const auto& word : device.seen[priority]) {
+      const Sighting other{word.load(kRelaxed)};
+      if (!contends(other)) continue;
+      found.any = true;
+      found.outranked_by = share;
+      if (priority > priority_ && (other.distance_from(now) < kGrace || clients[other.slot()].running != 0))
+        found.is_superior_busy = true;
+    }
+  }
+  return found;
+}
+
+void Scheduler::clear() {
+  const std::lock_guard lock(mutex_);
+  earlier_ = overdue_ = nullptr;
+}
+
+void Scheduler::begin_batch(Contention& device, const std::function<Fence()>& make_fence) {
+  const std::lock_guard lock(mutex_);
+  const bool idle = is_idle();
+  Clock::time_point now = Clock::now();
+  const Contenders others = contend(device, now, std::exchange(was_idle_, idle) && idle);
+  const bool is_outranked = others.outranked_by > 1;
+  if (std::exchange(was_outranked_, is_outranked) != is_outranked || !others.any)
+    batch_ = is_outranked ? 1 : kUsualBatch;
+  if (idle || !others.any || (overdue_ && overdue_())) earlier_ = overdue_ = nullptr;
+
+  // After an idle spell, most of the time was the application's own.
+  Clock::duration used = std::min(now - batch_start_, kSlice);
+  if (const Fence fence = !idle && others.any && !overdue_ ? make_fence() : nullptr) {
+    // With one batch queued behind the one that runs, the device never stands idle.
+    const Fence awaited = std::exchange(earlier_, fence);
+    if (awaited || others.is_superior_busy) await(device, others.is_superior_busy ? fence : awaited);
+    now = Clock::now();
+    used = now - batch_start_;
+    const auto [slice, least] = is_outranked            ? std::pair(kSliceWhenOutranked, 1U)
+                                : others.has_quick_peer ? std::pair(kSliceBesideQuick, kLeastBesideQuick)
+                                                        : std::pair(kSlice, kUsualBatch / 2);
+    const uint32_t fitting =
+        std::min<uint64_t>(uint64_t{2} * batch_, batch_ * slice / std::max<Clock::duration>(used, 1ns));
+    batch_ = std::clamp(fitting, least, 16 * kUsualBatch);
+  }
+  if (others.is_superior_busy && !overdue_) {
+    give_way(device, std::min<Clock::duration>(used * (others.outranked_by - 1), kMostDelay));
+    now = Clock::now();
+  }
+  batch_start_ = now;
+  left_.store((idle && !is_outranked ? std::max(batch_, kUsualBatch / 2) : batch_) - 1, std::memory_order_relaxed);
+}
+
+void Scheduler::await(Contention& device, const Fence& fence) {
+  for (const Clock::time_point start = Clock::now(); !fence();) {
+    const Clock::time_point now = Clock::now();
+    if (now - start > kMostDelay) {
+      overdue_ = fence;
+      return;
+    }
+    contend(device, now);
+    std::this_thread::sleep_for(std::max(kPause, (now - start) / 8));
+  }
+}
+
+void Scheduler::give_way(Contention& device, Clock::duration time) const {
+  const Clock::time_point end = Clock::now() + time;
+  for (auto now = Clock::now(); now < end && contend(device, now).is_superior_busy; now = Clock::now())
+    std::this_thread::sleep_for(std::min(end - now, kGrace));
+}
+
+}  // namespace calrun::policy

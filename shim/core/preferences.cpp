@@ -1,0 +1,56 @@
+#include "shim/core/preferences.h"
+
+#include "protocol/endpoint.h"
+#include "protocol/job.h"
+#include "protocol/log.h"
+#include "shim/core/first_time.h"
+#include "shim/core/runtime_options.h"
+
+namespace calrun::shim {
+
+Settings settings_for_joining(const Environment& environment) {
+  Settings settings = read_settings(environment);
+  struct FirstJoin : std::once_flag {};
+  std::call_once(per_process<FirstJoin>(), [&] {
+    log::configure(settings, "shim");
+    // Under `calrun CMD` the launcher has done this.
+    if (!environment.contains(kWorkloadVariable)) report_unused_settings(environment);
+  });
+  runtime_options();
+  return settings;
+}
+
+Hello hello_of(Api api, const Settings& settings, const Environment& environment) {
+  return {
+      {api, settings.group, driver_settings(environment, settings.driver_variables, api)},
+      {settings.memory_limit, rank_of(environment).value_or(-1), settings.priority, settings.use_gpu, settings.devices},
+      workload_of(environment),
+      settings.route == Route::kShared ? "CAL_ROUTE asks for that" : "nothing shows that sharing would fail"};
+}
+
+Message request_of_service(Descriptor& socket, const Settings& settings, const Environment& environment,
+                           MessageKind kind, Bytes payload) {
+  const std::string path = service_socket_path(environment, settings.socket_path);
+  socket = connect_to(path);
+  auto answer = socket ? ask_service(socket.get(), path, kind, payload) : std::nullopt;
+  if (!answer) {
+    throw Error(text("no service runs at {}; start one with `calrun -p`, or run this as `calrun COMMAND`", path));
+  }
+  return *std::move(answer);
+}
+
+Message join_service(Descriptor& socket, const Settings& settings, const Environment& environment, const Hello& hello) {
+  Writer request;
+  hello.encode(request);
+  Message welcome = request_of_service(socket, settings, environment, MessageKind::kHello, request.bytes());
+  if (!welcome.attachment) throw Error("cannot join the service: out of descriptors (ulimit -n)");
+  if (hello.terms.route == Route::kShared) log::info("{} is shared: {}", title_of(hello.key.api), hello.reason);
+  return welcome;
+}
+
+void report_unmet(const std::string& why, bool is_for_now) {
+  if (is_first_time(why)) (is_for_now ? log::warning("{}", why) : log::error("{}", why));
+  if (!is_for_now) throw Disconnected();
+}
+
+}  // namespace calrun::shim

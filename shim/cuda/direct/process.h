@@ -1,0 +1,88 @@
+#pragma once
+
+#include "generated/cuda/routes.h"
+#include "shim/core/per_process.h"
+#include "shim/cuda/direct/pools.h"
+
+namespace calrun::shim::cuda {
+
+// What calrun keeps of a direct CUDA process. Any thread may use it.
+class DirectProcess : public DirectClient {
+ public:
+  // Null until the driver has started. A call is then the driver's alone to refuse.
+  static DirectProcess* if_started() {
+    DirectProcess* process = PerProcess<DirectProcess>::find();
+    return process != nullptr && process->is_started_.load(std::memory_order_acquire) ? process : adopt();
+  }
+  // Likewise, and throws after an eviction.
+  static DirectProcess* if_allowed() {
+    DirectProcess* process = if_started();
+    if (process != nullptr) process->require_not_evicted();
+    return process;
+  }
+
+  DirectProcess() : DirectClient(router(), kDeviceLost) {}
+  // For cuInit.
+  CUresult start(VendorCall<CUresult> start_driver);
+
+  // Null for an ordinal that the driver will reject.
+  SharedDevice* device(CUdevice ordinal) const {
+    return static_cast<size_t>(ordinal) < devices.size() ? devices[ordinal] : nullptr;
+  }
+  // Before a refusal, the pools give back what they can. Throws CUDA_ERROR_OUT_OF_MEMORY.
+  Charge charge(SharedDevice& on, size_t bytes);
+
+  std::vector<SharedDevice*> devices;
+  // The owner of each is its context.
+  Charges allocations;
+  Charges arrays;
+  Pools pools{*this};
+  std::atomic<int> captures{0};
+
+  // The rest is under this.
+  std::mutex mutex;
+  std::map<CUdevice, CUcontext> primaries;
+  std::map<CUcontext, size_t> attachments;
+  // Physical memory lasts while it has a reference or a mapping.
+  std::multimap<CUmemGenericAllocationHandle, Charge> references;
+  std::map<CUdeviceptr, Charge> mappings;
+
+ private:
+  [[gnu::cold]] static DirectProcess* adopt();
+  std::optional<std::string> choose_mask();
+  void check_mps() const;
+
+  std::mutex starting_;
+  std::atomic<bool> is_started_{false};
+};
+
+// CU_DEVICE_INVALID without a current context.
+inline CUdevice current_device() {
+  CUdevice device = CU_DEVICE_INVALID;
+  return vendor.cuCtxGetDevice(&device) == CUDA_SUCCESS ? device : CU_DEVICE_INVALID;
+}
+
+// As calls with the legacy default stream know it.
+inline CUstream spelled_out(CUstream stream) {
+  return stream == nullptr && TwinScope::is_open ? CU_STREAM_PER_THREAD : stream;
+}
+
+// Also if the driver cannot say.
+inline bool may_be_capturing(CUstream stream) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  return vendor.cuStreamIsCapturing(stream, &status) != CUDA_SUCCESS || status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+// While one lives, the calls that a hook makes for itself spoil no capture of the program's.
+class RelaxedCapture {
+ public:
+  RelaxedCapture() { vendor.cuThreadExchangeStreamCaptureMode(&mode_); }
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+  ~RelaxedCapture() { vendor.cuThreadExchangeStreamCaptureMode(&mode_); }
+
+ private:
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+};
+
+}  // namespace calrun::shim::cuda

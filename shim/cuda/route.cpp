@@ -1,0 +1,196 @@
+// Which CUDA programs can share a context, and how the others get the genuine driver.
+
+#include "shim/cuda/route.h"
+
+#include <dlfcn.h>
+
+#include "protocol/cuda/device_facts.h"
+#include "protocol/files.h"
+#include "protocol/log.h"
+#include "shim/core/first_time.h"
+#include "shim/cuda/client.h"
+#include "shim/direct/libraries.h"
+#include "shim/direct/loaded_objects.h"
+#include "shim/direct/stand_ins.h"
+
+namespace calrun::shim::cuda {
+namespace {
+
+// These need a context in their own process. A program that will open one later has its name among its constants.
+constexpr auto kLibrariesWithContexts = std::to_array<const char*>(
+    {"libcudart", "libcublas", "libcufft", "libcudnn", "libcurand", "libcusparse", "libcusolver", "libcutensor",
+     "libcupti", "libnccl", "libnpp", "libnvjpeg", "libnvinfer", "libnvcuvid", "libnvidia-encode",
+     "libnvidia-opticalflow", "libnvidia-opencl", "libnvoptix"});
+// Fewer words for the same, as each costs a pass. The last is in the static runtime's list of errors.
+constexpr auto kMentions =
+    std::to_array<const char*>({"libcudart", "libcublas", "libcufft", "libcudnn", "libnccl", "libnvcuvid", "libnvidia-",
+                                "libnvoptix", "cudaErrorInvalidValue"});
+// These may load any of them later.
+constexpr auto kHosts = std::to_array<const char*>(
+    {"python*",     "pypy*",   "libpython*", "libpypy*",      "libjvm.so",  "libjulia*",     "node",
+     "libnode.so*", "deno",    "bun",        "ruby*",         "libruby*",   "perl*",         "libperl*",
+     "libR.so",     "lua*",    "liblua*",    "libcoreclr.so", "mono*",      "MATLAB",        "liboctinterp*",
+     "php*",        "libtcl*", "beam.smp",   "ffmpeg",        "libavutil*", "libgstreamer*", "blender"});
+// How NVIDIA's profilers and sanitizer get into a process.
+constexpr auto kToolVariables =
+    std::to_array<const char*>({"CUDA_INJECTION64_PATH", "NV_NSIGHT_INJECTION_*", "NV_COMPUTE_PROFILER_*",
+                                "NV_SANITIZER_INJECTION_*", "NSYS_PROFILING_SESSION_ID"});
+
+// The front has these too, although the headers do not.
+#define OTHER_NAME(name) #name,
+constexpr auto kOtherNames = std::to_array<const char*>({
+#include "generated/cuda/other_names.inc"
+});
+#undef OTHER_NAME
+
+bool is_debugged() {
+  const std::string status = read_file("/proc/self/status").value_or("");
+  const size_t field = status.find("TracerPid:");
+  const long tracer =
+      field != std::string::npos ? std::strtol(&status[field + std::strlen("TracerPid:")], nullptr, 10) : 0;
+  return tracer != 0 && read_file(text("/proc/{}/comm", tracer)).value_or("").starts_with("cuda-gdb");
+}
+
+std::optional<Sign> sign_in_names(const std::vector<LoadedObject>& objects) {
+  for (const LoadedObject& object : objects) {
+    const std::string name = object.name();
+    if (std::any_of(kLibrariesWithContexts.begin(), kLibrariesWithContexts.end(),
+                    [&](const char* stem) { return name.starts_with(stem); }))
+      return Sign{text("it has loaded {}, which needs a context in its process", name), false};
+  }
+  for (const LoadedObject& object : objects) {
+    const std::string name = object.name();
+    if (std::any_of(kHosts.begin(), kHosts.end(), [&](const char* glob) { return matches_glob(glob, name); }))
+      return Sign{text("{} may load the CUDA runtime or NVIDIA's libraries later", name), false};
+  }
+  return std::nullopt;
+}
+
+std::optional<Sign> sign_in_constants(std::vector<LoadedObject> objects) {
+  std::erase_if(objects, [](const LoadedObject& object) {
+    const std::string name = object.name();
+    return name.starts_with("libcalrun_") || name.starts_with("libcuda") || name.starts_with("libnvidia-") ||
+           name.starts_with("libc.so") || name.starts_with("libm.so") || name.starts_with("libstdc++");
+  });
+  // Looking through more would take longer than sharing saves a short job.
+  size_t room = size_t{64} << 20;
+  for (const LoadedObject& object : objects) {
+    if (object.constant_bytes > room) return Sign{"it is too large to tell whether it uses the CUDA runtime", false};
+    room -= object.constant_bytes;
+    if (const char* word = find_among_constants(object, kMentions)) {
+      return Sign{word == kMentions.back() ? text("{} has the CUDA runtime in it", object.name())
+                                           : text("{} may load {}* later", object.name(), word),
+                  false};
+    }
+  }
+  return std::nullopt;
+}
+
+class CudaRouter : public Router {
+ public:
+  CudaRouter() : Router(Api::kCuda, "libcuda.so.1", {cuda::entry_points(), &kDispatchTable, &vendor, &routed}) {}
+
+  // The front answers to the driver's name on either route, but only a view has the names that calrun does not know.
+  bool stands_in() override { return true; }
+
+ private:
+  std::optional<Sign> find_sign(std::string_view function) override {
+    for (const auto& variable : current_environment()) {
+      const auto is_it = [&](const char* glob) { return matches_glob(glob, variable.first); };
+      if (std::any_of(kToolVariables.begin(), kToolVariables.end(), is_it))
+        return Sign{text("it runs under a profiler, which has set {}", variable.first)};
+    }
+    if (is_debugged()) return Sign{"it runs under cuda-gdb"};
+    if (function == "cuGetExportTable") return Sign{"it asks for an export table, as the CUDA runtime does", false};
+    std::vector<LoadedObject> objects = loaded_objects();
+    if (auto sign = sign_in_names(objects)) return sign;
+    if (auto sign = sign_in_constants(std::move(objects))) return sign;
+    if (has_own_driver_) return Sign{"it has opened a driver of its own choosing"};
+    if (early_answers.has_given_newer_function) return Sign{"it has looked up a function that is newer than calrun"};
+    return std::nullopt;
+  }
+
+  std::optional<Sign> find_last_sign() override {
+    int version = 0;
+    if (vendor.cuDriverGetVersion != nullptr) {
+      vendor.cuDriverGetVersion(&version);
+    } else if ((version = Client::version_of_worker()) != 0 && version < kOldestSharedDriver) {
+      Client::connected().connection.channel().leave();
+    }
+    if (version == 0 || version >= kOldestSharedDriver) return std::nullopt;
+    return Sign{text("its driver is for CUDA {}.{}, and sharing needs 12.4", version / 1000, version % 1000 / 10)};
+  }
+
+  // CUDA has no list of extensions to ask first, so a library's bindings count too.
+  bool needs_direct(std::string_view function, bool /*is_program*/) const override {
+    const EntryPoint* entry = find(function);
+    return entry != nullptr ? entry->is_refused : std::count(kOtherNames.begin(), kOtherNames.end(), function) != 0;
+  }
+
+  void* load_vendor(const char* name, const void* caller) override {
+    const std::string chosen(trim(calrun::value_of(current_environment(), "CAL_CUDA_DRIVER")));
+    void* driver = std::strchr(name, '/') != nullptr ? search_and_open(name, caller, RTLD_LAZY) : nullptr;
+    const bool is_by_path = driver != nullptr;
+    // A path that leads nowhere must fail as it does bare, and one that leads to the front is served like any name.
+    if (!is_by_path && std::strchr(name, '/') != nullptr && access(name, F_OK) != 0) return nullptr;
+    if (!is_by_path && !chosen.empty()) driver = open_library(chosen, RTLD_LAZY);
+    if (!is_by_path && chosen.empty() && (driver = search_and_open(name, caller, RTLD_LAZY)) == nullptr)
+      driver = search_and_open(library, caller, RTLD_LAZY);
+    if (driver == nullptr) return nullptr;
+    // The worker has the one that is found by name.
+    constexpr int kIfLoaded = RTLD_LAZY | RTLD_NOLOAD;
+    if (is_by_path)
+      has_own_driver_ =
+          driver != (chosen.empty() ? search_and_open(library, nullptr, kIfLoaded) : open_library(chosen, kIfLoaded));
+    // Behind the front, for code that is linked to a name which only the driver has.
+    void* front = open_library(own_file(front_of(api)), RTLD_LAZY | RTLD_GLOBAL);
+    open_library(path_of(driver), RTLD_LAZY | RTLD_GLOBAL);
+    // Programs learn by dlsym whether an older driver has a function.
+    if (front != nullptr && expected_route() != Route::kShared) {
+      for (const EntryPoint& entry : entry_points()) {
+        if (dlsym(driver, entry.name) == nullptr) hide_function(front, entry.name);
+      }
+      for (const char* other : kOtherNames) {
+        if (dlsym(driver, other) == nullptr) hide_function(front, other);
+      }
+    }
+    return driver;
+  }
+
+  std::atomic<bool> has_own_driver_{false};
+};
+
+const StandIn kForCuda("libcuda.so", [](const char* name, int flags, const void* caller) {
+  return stand_in_by(router(), "libcalrun_view_cuda.so", name, flags, caller);
+});
+
+// For a name that the front has and the headers lack. The result takes any arguments.
+void* other_function(const char* name) {
+  router().choose(name);
+  if (router().route() == Route::kDirect) {
+    void* driver = router().open_vendor();
+    if (void* function = driver != nullptr ? dlsym(driver, name) : nullptr) return function;
+  } else if (is_first_time(name)) {
+    report_refusal(name, "it is for graphics, or newer than calrun's headers");
+  }
+  return reinterpret_cast<void*>(+[] { return kNotSupported; });
+}
+
+}  // namespace
+
+Router& router() {
+  static Router& made = *make_lasting<CudaRouter>();
+  return made;
+}
+
+}  // namespace calrun::shim::cuda
+
+// For the front, which finds them by name.
+extern "C" __attribute__((visibility("default"))) const void* calrun_cuda_table() {
+  return &calrun::shim::cuda::routed;
+}
+
+extern "C" __attribute__((visibility("default"))) const void* calrun_cuda_other_table() {
+  static constexpr void* (*kFind)(const char*) = calrun::shim::cuda::other_function;
+  return &kFind;
+}

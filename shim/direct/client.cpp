@@ -1,0 +1,81 @@
+#include "shim/direct/client.h"
+
+#include <thread>
+
+#include "protocol/log.h"
+#include "shim/core/call_scope.h"
+#include "shim/core/first_time.h"
+
+namespace calrun::shim {
+
+void Charges::add(uint64_t handle, Charge charge, const void* owner) {
+  const std::lock_guard lock(mutex_);
+  entries_.insert_or_assign(handle, Entry{std::move(charge), owner});
+}
+
+Charge Charges::find(uint64_t handle) {
+  const std::lock_guard lock(mutex_);
+  const auto found = entries_.find(handle);
+  return found != entries_.end() ? found->second.charge : nullptr;
+}
+
+void Charges::erase(uint64_t handle) {
+  const std::lock_guard lock(mutex_);
+  entries_.erase(handle);
+}
+
+void Charges::erase_owned_by(const void* owner) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(entries_, [&](const auto& entry) { return entry.second.owner == owner; });
+}
+
+DirectClient::DirectClient(const Router& router, int32_t lost)
+    : lost_(lost),
+      memory_(shake_hands(router), policy::kBytesBeforeSlots),
+      page_(memory_.as<policy::Page>()),
+      record(page_.clients.at(slot_)),
+      registry(page_, record.known_devices),
+      tenant(registry, record) {
+  const Sign& sign = router.sign();
+  const std::string line = text("{} goes direct, with a context of its own: {}", title_of(router.api), sign.reason);
+  sign.is_surprising ? log::warning("{}", line) : log::info("{}", line);
+  CallScope::note_direct(router.api);
+}
+
+Descriptor DirectClient::shake_hands(const Router& router) {
+  try {
+    settings = settings_for_joining(environment);
+    Hello hello = hello_of(router.api, settings, environment);
+    hello.terms.route = Route::kDirect;
+    hello.reason = router.sign().reason;
+    hello.wants_mps = settings.mps && router.api == Api::kCuda;
+    Message welcome = join_service(socket_, settings, environment, hello);
+    Reader fields(welcome.payload);
+    slot_ = fields.get<uint32_t>();
+    mps_directory = fields.get_text();
+    mps_problem = fields.get_text();
+    return std::move(welcome.attachment);
+  } catch (const std::exception& error) {
+    if (is_first_time(error.what())) log::critical("{}", error.what());
+    throw Disconnected();
+  }
+}
+
+std::vector<SharedDevice*> DirectClient::admit(const std::function<std::vector<SharedDevice*>()>& list_devices) {
+  for (;; std::this_thread::sleep_for(std::chrono::milliseconds(250))) {
+    require_not_evicted();
+    try {
+      return tenant.admit(list_devices());
+    } catch (const policy::Unmet& unmet) {
+      report_unmet(unmet.what(), unmet.is_for_now);
+    }
+  }
+}
+
+void DirectClient::fail_as_evicted() const {
+  const char* line = "this process was evicted with calrun --kill, so it can no longer use the device";
+  if (is_first_time(line)) log::error("{}", line);
+  throw Failure(lost_);
+}
+
+}  // namespace calrun::shim

@@ -1,0 +1,127 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "protocol/policy/tenant.h"
+#include "protocol/shared_memory.h"
+#include "shim/core/preferences.h"
+#include "shim/direct/router.h"
+
+namespace calrun::shim {
+
+using policy::SharedDevice;
+using Charge = policy::Tenant::Charge;
+using Fence = policy::Scheduler::Fence;
+
+// The vendor's own function, with the program's arguments, for a hook to call.
+template <class Result>
+class VendorCall {
+ public:
+  template <class Function>
+  VendorCall(const Function& function)
+      : function_(&function), call_([](const void* held) { return (*static_cast<const Function*>(held))(); }) {}
+  Result operator()() const { return call_(function_); }
+
+ private:
+  const void* function_;
+  Result (*call_)(const void*);
+};
+
+// The charges of one kind of object, by handle. Any thread may use it.
+class Charges {
+ public:
+  // `owner` is what takes the object with it when it is destroyed.
+  void add(uint64_t handle, Charge charge, const void* owner = nullptr);
+  Charge find(uint64_t handle);
+  void erase(uint64_t handle);
+  void erase_owned_by(const void* owner);
+
+  // The charge ends if `free` returns 0. It is taken out first, because the handle may be another thread's at once.
+  template <class Free>
+  auto free(uint64_t handle, const Free& free) {
+    std::unique_lock lock(mutex_);
+    auto entry = entries_.extract(handle);
+    lock.unlock();
+    const auto status = free();
+    lock.lock();
+    if (status != 0 && entry) entries_.insert(std::move(entry));
+    return status;
+  }
+
+ private:
+  struct Entry {
+    Charge charge;
+    const void* owner;
+  };
+
+  std::mutex mutex_;
+  std::unordered_map<uint64_t, Entry> entries_;
+};
+
+// This process as a direct client of the service, for one API. It needs nothing more of the service once it has
+// joined. Any thread may use it.
+class DirectClient {
+ public:
+  // Joins. If that fails, it has said why, once, and throws Disconnected. `lost` is what calls get after an eviction.
+  DirectClient(const Router& router, int32_t lost);
+
+  // Those of the devices that its terms give it, for which it waits if they say so. Throws Disconnected.
+  std::vector<SharedDevice*> admit(const std::function<std::vector<SharedDevice*>()>& list_devices);
+
+  void require_not_evicted() const {
+    if (record.is_evicted.load(std::memory_order_relaxed)) [[unlikely]]
+      fail_as_evicted();
+  }
+
+  // `find_device` and `make_fence` are called only now and then, and never while the service has no other client.
+  template <class FindDevice, class MakeFence>
+  void before_launch(const FindDevice& find_device, const MakeFence& make_fence) {
+    if (page_.taken.load(std::memory_order_relaxed) > 1 && tenant.scheduler.begins_batch()) [[unlikely]] {
+      if (SharedDevice* device = find_device()) tenant.scheduler.begin_batch(device->contention, std::cref(make_fence));
+    }
+    record.running.store(1, std::memory_order_relaxed);
+  }
+  // Only the driver knows whether other queues are still busy, so any wait counts as the end of the client's work.
+  void note_wait() {
+    record.waits.add_from_any_thread();
+    record.running.store(0, std::memory_order_relaxed);
+  }
+
+  const Environment environment = current_environment();
+  Settings settings;
+  // If MPS was asked for, one of these is set.
+  std::string mps_directory;
+  std::string mps_problem;
+
+ private:
+  Descriptor shake_hands(const Router& router);
+  [[noreturn]] void fail_as_evicted() const;
+
+  const int32_t lost_;
+  // The service learns from its closing that the process has ended or run another program.
+  Descriptor socket_;
+  uint32_t slot_ = 0;
+  SharedMemory memory_;
+  policy::Page& page_;
+
+ public:
+  policy::ClientRecord& record;
+  policy::DeviceRegistry registry;
+  policy::Tenant tenant;
+};
+
+// The environment as the vendor's library is to see it while it starts. Afterwards the program's children find calrun's
+// variables again.
+class ScopedEnvironment {
+ public:
+  explicit ScopedEnvironment(const Environment& wanted) : wanted_(wanted) { change_environment(before_, wanted_); }
+  ScopedEnvironment(const ScopedEnvironment&) = delete;
+  ScopedEnvironment& operator=(const ScopedEnvironment&) = delete;
+  ~ScopedEnvironment() { change_environment(wanted_, before_); }
+
+ private:
+  const Environment before_ = current_environment();
+  const Environment wanted_;
+};
+
+}  // namespace calrun::shim

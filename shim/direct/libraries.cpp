@@ -1,0 +1,142 @@
+#include "shim/direct/libraries.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "protocol/endpoint.h"
+#include "protocol/files.h"
+#include "protocol/text.h"
+#include "protocol/wire.h"
+
+namespace calrun::shim {
+namespace {
+
+thread_local int libraries_opening = 0;
+
+// glibc's handles are its link maps.
+void* object_at(const void* address) {
+  Dl_info unused{};
+  void* map = nullptr;
+  return address != nullptr && dladdr1(address, &unused, &map, RTLD_DL_LINKMAP) != 0 ? map : dlopen(nullptr, RTLD_LAZY);
+}
+
+// The rpaths, LD_LIBRARY_PATH, and then the system's own.
+std::vector<std::string> directories_for(const void* caller) {
+  void* object = object_at(caller);
+  Dl_serinfo size{};
+  if (dlinfo(object, RTLD_DI_SERINFOSIZE, &size) != 0) return {};
+  std::vector<Dl_serinfo> room(size.dls_size / sizeof size + 1, size);
+  if (dlinfo(object, RTLD_DI_SERINFO, room.data()) != 0) return {};
+  std::vector<std::string> directories;
+  for (const Dl_serpath& each : std::span(&room.front().dls_serpath[0], size.dls_cnt))
+    directories.emplace_back(each.dls_name);
+  return directories;
+}
+
+// glibc has no call that asks ldconfig's cache.
+std::vector<std::string> cached_paths_of(const std::string& name) {
+  struct Entry {
+    uint32_t flags, name, path, unused;
+    uint64_t capabilities;
+  };
+  constexpr std::string_view kMagic = "glibc-ld.so.cache1.1";
+  constexpr size_t kHeaderBytes = 48;
+  const std::string file = read_file("/etc/ld.so.cache").value_or("");
+  const std::string_view cache = std::string_view(file).substr(std::min(file.find(kMagic), file.size()));
+  std::vector<std::string> paths;
+  uint32_t count = 0;
+  if (cache.size() >= kHeaderBytes) std::memcpy(&count, &cache[kMagic.size()], sizeof count);
+  for (size_t index = 0; index < count && kHeaderBytes + (index + 1) * sizeof(Entry) <= cache.size(); ++index) {
+    Entry entry{};
+    std::memcpy(&entry, &cache[kHeaderBytes + index * sizeof entry], sizeof entry);
+    if (std::max(entry.name, entry.path) < cache.size() && name == &cache[entry.name])
+      paths.emplace_back(&cache[entry.path]);
+  }
+  return paths;
+}
+
+void* open_unless_front(const std::string& path, int flags) {
+  std::error_code missing;
+  const std::filesystem::path file = std::filesystem::canonical(path, missing);
+  return missing || file.filename().native().starts_with("libcalrun_") ? nullptr : open_library(path, flags);
+}
+
+}  // namespace
+
+void* open_library(const std::string& path, int flags) {
+  ++libraries_opening;
+  void* library = dlopen(path.c_str(), flags);
+  --libraries_opening;
+  return library;
+}
+
+bool is_opening_library() { return libraries_opening != 0; }
+
+void* search_and_open(const std::string& name, const void* caller, int flags) {
+  if (name.find('/') != std::string::npos) return open_unless_front(name, flags);
+  const std::vector<std::string> directories = directories_for(caller);
+  const std::vector<std::string> listed = split(value_of(current_environment(), "LD_LIBRARY_PATH"), ":;");
+  // The cache comes before the system's own directories, which the list does not mark.
+  const auto is_systems = [&](const std::string& directory) {
+    return (directory.starts_with("/lib") || directory.starts_with("/usr/lib")) &&
+           std::find(listed.begin(), listed.end(), directory) == listed.end();
+  };
+  const auto first_of_system = std::find_if_not(directories.rbegin(), directories.rend(), is_systems).base();
+  for (auto directory = directories.begin();; ++directory) {
+    for (const std::string& path : directory == first_of_system ? cached_paths_of(name) : std::vector<std::string>()) {
+      if (void* library = open_unless_front(path, flags)) return library;
+    }
+    if (directory == directories.end()) return nullptr;
+    if (void* library = open_unless_front(*directory + "/" + name, flags)) return library;
+  }
+}
+
+std::string path_of(void* library) {
+  link_map* map = nullptr;
+  dlinfo(library, RTLD_DI_LINKMAP, &map);
+  return std::filesystem::absolute(map->l_name);
+}
+
+std::string own_file(std::string_view name) {
+  return std::filesystem::path(path_of(object_at(reinterpret_cast<const void*>(&own_file)))).replace_filename(name);
+}
+
+void* front_library(Api api) { return open_library(own_file(front_of(api)), RTLD_LAZY); }
+
+// A view needs $ORIGIN/front.so and $ORIGIN/vendor.so, and its origin is wherever it was opened.
+void load_view(const char* view, void* front, void* vendor) {
+  std::string directory = runtime_socket_path(current_environment(), "view") + ".XXXXXX";
+  if (mkdtemp(directory.data()) == nullptr) throw_errno("cannot make " + directory);
+  const auto link = [&](const std::string& target, const char* name) {
+    return symlink(target.c_str(), (directory + "/" + name).c_str()) == 0;
+  };
+  const bool is_linked =
+      link(path_of(front), "front.so") && link(path_of(vendor), "vendor.so") && link(own_file(view), view);
+  const std::string problem = !is_linked                                                   ? describe_errno()
+                              : open_library(directory + "/" + view, RTLD_LAZY) == nullptr ? dlerror()
+                                                                                           : "";
+  std::error_code stays;
+  std::filesystem::remove_all(directory, stays);
+  if (!problem.empty()) throw Error(problem);
+}
+
+// A symbol whose value is zero is passed over. The front is linked so that no code shares its table's pages.
+void hide_function(void* front, const char* name) {
+  Dl_info unused{};
+  ElfW(Sym)* symbol = nullptr;
+  void* function = dlsym(front, name);
+  if (function == nullptr || dladdr1(function, &unused, reinterpret_cast<void**>(&symbol), RTLD_DL_SYMENT) == 0 ||
+      symbol == nullptr)
+    return;
+  const uintptr_t page_size = getpagesize();
+  auto* page = reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(&symbol->st_value) / page_size * page_size);
+  if (mprotect(page, page_size, PROT_READ | PROT_WRITE) != 0) return;
+  symbol->st_value = 0;
+  mprotect(page, page_size, PROT_READ);
+}
+
+}  // namespace calrun::shim
