@@ -21,12 +21,22 @@ template <class Table>
   return table;
 }
 
+template <class Table>
+inline std::atomic<const Table*> loaded_table;
+
 // Loads the table on first use. It needs no constructor and nothing of libstdc++.
 template <class Table>
 const Table* shim_table(const char* getter) {
-  static std::atomic<const Table*> table;
-  const Table* loaded = table.load(std::memory_order_acquire);
-  return loaded != nullptr ? loaded : load_once(table, getter);
+  const Table* loaded = loaded_table<Table>.load(std::memory_order_acquire);
+  return loaded != nullptr ? loaded : load_once(loaded_table<Table>, getter);
+}
+
+// UCX learns of allocations by putting a jump of up to 14 bytes in place of a function's first instructions, which it
+// runs elsewhere. It knows only a few kinds, and these are of one.
+[[gnu::always_inline]] inline void leave_room_for_patch() {
+#ifdef __x86_64__
+  asm volatile("mov $0, %%eax; mov $0, %%eax; mov $0, %%eax" : : : "eax", "memory");
+#endif
 }
 
 }  // namespace calrun::shim

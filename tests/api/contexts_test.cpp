@@ -9,8 +9,10 @@ namespace {
 using Contexts = ApiTest;
 using ForwardedContexts = ApiTest;
 
-TEST_F(Contexts, TheDriverIsInThisProcessOnlyWhenItRunsBare) {
-  EXPECT_EQ(has_vendor_driver_loaded(), std::getenv("CAL_LISTENER_SOCKET_PATH") == nullptr);
+TEST_F(Contexts, TheDriverIsInThisProcessOnlyWhenItRunsBareOrDirect) {
+  const char* route = std::getenv("CAL_ROUTE");
+  const bool is_direct = route != nullptr && std::string_view(route) == "direct";
+  EXPECT_EQ(has_vendor_driver_loaded(), is_direct || std::getenv("CAL_LISTENER_SOCKET_PATH") == nullptr);
 }
 
 TEST_F(Contexts, QueriesGiveBackTheApplicationsOwnHandles) {

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support.cuda import needs_cuda
+from support.cuda import mps_stand_in, needs_cuda
 from support.harness import BUILD, SOURCE, Shell
 
 pytestmark = needs_cuda
@@ -16,11 +16,6 @@ BUILT = {"CALRUN_BUILD": BUILD}
 HAS_LEVEL_ZERO = (BUILD / "tests/drivers/libze_test.so").exists()
 needs_level_zero = pytest.mark.skipif(not HAS_LEVEL_ZERO, reason="Level Zero was left out of this build")
 IS_FORWARDED = '[[ -n $CAL_LISTENER_SOCKET_PATH ]]'
-MPS_STAND_IN = """
-    [[ $1 == -d ]] && { setsid sleep 600 & echo $! >"$CUDA_MPS_PIPE_DIRECTORY/pid"; exit; }
-    read -r command && echo "$command $CUDA_MPS_PIPE_DIRECTORY" >>told
-    [[ $command == quit ]] && kill "$(<"$CUDA_MPS_PIPE_DIRECTORY/pid")" || cat "$CUDA_MPS_PIPE_DIRECTORY/pid"
-"""
 
 
 def rows_of(report):
@@ -68,25 +63,25 @@ def bundle(shell, unpacked):
 def test_the_rehearsal_passes(shell):
     # Both suites have their own runs. These have every form of name, and load every kind of image.
     fewer = "*Events.*:Modules.*:Libraries.*:Linking.*:ForwardedRefusals.*:Of/BoxCopies.*"
-    write_script(shell.directory / "nvidia-cuda-mps-control", MPS_STAND_IN)
-    environment = BUILT | {"GTEST_FILTER": fewer, "PATH": f"{shell.directory}:{shell.env['PATH']}"}
+    environment = BUILT | {"GTEST_FILTER": fewer} | mps_stand_in(shell)
     result = shell.run(SCRIPT, "rehearse", "--output", ".", env=environment, timeout=480)
     report = (shell.directory / "report.md").read_text()
     assert result.returncode == 0, report
     rows = rows_of(report)
-    for title in ("CUDA Driver API tests", "Kernel printf and assert", "Benchmark", "OpenCL tests"):
+    for title in ("CUDA Driver API tests, shared", "CUDA Driver API tests, direct", "Kernel printf and assert, shared",
+                  "Benchmark", "OpenCL tests, shared", "OpenCL tests, direct"):
         assert rows[title][2] == "passes"
-    for title in ("Level Zero tests", "Level Zero benchmark"):
+    for title in ("Level Zero tests, shared", "Level Zero tests, direct", "Level Zero benchmark"):
         assert rows[title][2] == ("passes" if HAS_LEVEL_ZERO else "skipped")
-    for title in ("nvcc program, static cudart", "nvcc program, shared cudart"):
+    for title in ("nvcc program, static cudart, under a limit", "nvcc program, shared"):
         assert rows[title][2].startswith("cannot run on the test driver")
-    assert int(rows["CUDA Driver API tests"][0].split()[0]) > 30
-    assert len(re.findall(r"\*\*(?:not )?met\*\*", rows["Benchmark"][1])) == 2
+    assert int(rows["CUDA Driver API tests, shared"][0].split()[0]) > 30
+    assert len(re.findall(r"\*\*(?:not )?met\*\*", rows["Benchmark"][1])) == 4
     assert "export table 6bd5fb6c" in report and "Compute mode: default" in report
     assert re.findall(r"context, (\w+):\n```\n(has \w+)", report) == [("bare", "has its"), ("forwarded", "has none")]
 
-    assert "| Clients | Bare | calrun | MPS |" in report
-    command, pipes = (shell.directory / "told").read_text().splitlines()[-1].split()
+    assert "| Clients | Bare | Shared | Direct | MPS |" in report
+    command, pipes = (shell.directory / "told").read_text().splitlines()[-1].split()[:2]
     assert command == "quit" and not Path(pipes).exists()
     assert shell.processes() == []
 
@@ -105,7 +100,7 @@ def test_a_host_with_level_zero_alone_skips_the_cuda_steps(bundle):
     status, _ = bundle.run("l0-api", *steps.split(), env={"CAL_TEST_CUDA_FAIL": "cuInit:1:100"})
     rows = rows_of(bundle.report)
     assert "- Level Zero: calrun test GPU\n" in bundle.report
-    assert (status, rows.pop("Level Zero tests")[2]) == (0, "passes")
+    assert (status, rows.pop("Level Zero tests, shared")[2]) == (0, "passes")
     assert {(row[0], row[2]) for row in rows.values()} == {("no CUDA device was found (cuInit gives 100)", "skipped")}
 
 
@@ -118,7 +113,7 @@ def test_a_host_with_level_zero_alone_skips_the_cuda_steps(bundle):
 def test_the_level_zero_steps_say_why_they_are_skipped(bundle, shell, removal, reason):
     shell.output("sh", "-c", removal, cwd=bundle.root / "tests")
     assert bundle.run("kernel-text", "l0-api", "l0-benchmark") == (0, ["passes", "skipped", "skipped"])
-    assert reason in rows_of(bundle.report)["Level Zero tests"][0]
+    assert reason in rows_of(bundle.report)["Level Zero tests, shared"][0]
 
 
 @pytest.mark.parametrize("script, verdict", [
@@ -128,9 +123,9 @@ def test_the_level_zero_steps_say_why_they_are_skipped(bundle, shell, removal, r
 ], ids=["fails", "escapes", "hangs"])
 def test_a_program_that_differs_or_hangs_fails_the_run_and_not_the_next_step(bundle, script, verdict):
     bundle.wrap("kernel-text", script)
-    status, verdicts = bundle.run("kernel-text", "cudart-shared", "--step-seconds", "3")
-    assert (status, verdicts[0]) == (1, verdict)
-    assert verdicts[1].startswith("cannot run on the test driver")
+    status, verdicts = bundle.run("kernel-text", "direct-cuda-api", "--step-seconds", "6",
+                                  env={"GTEST_FILTER": "Devices.*"})
+    assert (status, verdicts) == (1, [verdict, "passes"])
 
 
 def test_a_runtime_program_must_end_as_expected(bundle):
@@ -140,7 +135,7 @@ def test_a_runtime_program_must_end_as_expected(bundle):
 
 def test_the_whole_run_has_a_limit(bundle):
     bundle.wrap("kernel-text", "sleep 600")
-    assert bundle.run("kernel-text", "benchmark", "--seconds", "4") == (1, ["timed out", "not run"])
+    assert bundle.run("kernel-text", "more-benchmark", "--seconds", "4") == (1, ["timed out", "not run"])
 
 
 @pytest.mark.parametrize("fault, verdict", [
@@ -152,7 +147,7 @@ def test_one_bad_test_is_named_and_the_others_still_run(bundle, fault, verdict):
         {IS_FORWARDED} && [[ $2 == *=$name* ]] && {{ echo "[ RUN      ] $name"; {fault}; }}""")
     seconds = "9" if verdict == "timed out" else "60"
     assert bundle.run("cuda-api", "--step-seconds", seconds, env={"GTEST_FILTER": "Events.*"}) == (1, [verdict])
-    bare, forwarded, _ = rows_of(bundle.report)["CUDA Driver API tests"]
+    bare, forwarded, _ = rows_of(bundle.report)["CUDA Driver API tests, shared"]
     assert forwarded.startswith(f"{int(bare.split()[0]) - 1} passed, 1 ")
     assert len(re.findall(r"\| \*\*Events\.\w+\*\* \| passed \|", bundle.report)) == 1
 

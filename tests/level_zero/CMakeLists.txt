@@ -29,12 +29,13 @@ set_tests_properties(level-zero.bare PROPERTIES
   TIMEOUT 300 ENVIRONMENT "ZE_ENABLE_ALT_DRIVERS=${ze_test_driver};${ze_test_environment}")
 
 set(ze_tests $<TARGET_FILE:ze-api-tests>)
-add_test(NAME level-zero.forwarded COMMAND calrun ${ze_tests})
-add_test(NAME level-zero.through-loader COMMAND calrun env -u LD_PRELOAD ${ze_tests})
-add_test(NAME level-zero.preloaded COMMAND calrun env -u ZE_ENABLE_ALT_DRIVERS ${ze_tests})
-add_test(NAME level-zero.every-call-waits COMMAND calrun env CAL_ASYNC_CALLS=0 ${ze_tests})
-set_tests_properties(level-zero.forwarded level-zero.through-loader level-zero.preloaded level-zero.every-call-waits
-  PROPERTIES TIMEOUT 300 ENVIRONMENT "CAL_L0_DRIVER=${ze_test_driver};${ze_test_environment}")
+add_test(NAME level-zero.forwarded COMMAND calrun --route shared ${ze_tests})
+add_test(NAME level-zero.through-loader COMMAND calrun --route shared env -u LD_PRELOAD ${ze_tests})
+add_test(NAME level-zero.preloaded COMMAND calrun --route shared env -u ZE_ENABLE_ALT_DRIVERS ${ze_tests})
+add_test(NAME level-zero.every-call-waits COMMAND calrun --route shared env CAL_ASYNC_CALLS=0 ${ze_tests})
+add_test(NAME level-zero.direct COMMAND calrun --route direct ${ze_tests} --gtest_filter=-*Forwarded*)
+set_tests_properties(level-zero.direct level-zero.forwarded level-zero.through-loader level-zero.preloaded
+  level-zero.every-call-waits PROPERTIES TIMEOUT 300 ENVIRONMENT "CAL_L0_DRIVER=${ze_test_driver};${ze_test_environment}")
 
 add_executable(ze-bench-client ../bench/ze_client.cpp)
 target_link_libraries(ze-bench-client PRIVATE ze_test_support)

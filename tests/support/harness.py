@@ -13,7 +13,7 @@ BUILD = Path(os.environ.get("CALRUN_BUILD", SOURCE / "build"))
 # Only turns a hang into a failure.
 PATIENCE = 60
 # What a front exports beside its API.
-FRONT_EXTRAS = {"calrun_set_runtime_options", "__asan_default_options"}
+FRONT_EXTRAS = {"calrun_set_runtime_options", "__asan_default_options", "dlopen"}
 
 
 def eventually(condition):
@@ -52,6 +52,8 @@ class Shell:
         self.env |= {
             "PATH": f"{BUILD / 'bin'}:{BUILD / 'tests'}:{os.environ['PATH']}",
             "XDG_RUNTIME_DIR": str(self.runtime),
+            # Most CUDA clients here are Python programs, which would go direct.
+            "CAL_ROUTE": "shared",
             "CALRUN_TEST_MARK": str(directory),
         }
 

@@ -165,5 +165,21 @@ TEST_F(Contexts, SynchronisingWaitsForNonBlockingStreamsToo) {
   }
 }
 
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+// As PyCUDA uses them.
+TEST_F(Contexts, ADetachEndsAContextThatNobodyElseHasAttached) {
+  CUcontext made = get(cuCtxCreate, nullptr, 0, device);
+  CUfunction nothing = get(cuModuleGetFunction, load_module("basic.fatbin"), "nothing");
+  EXPECT_EQ(get(cuCtxAttach, 0), made);
+  EXPECT_EQ(cuCtxDetach(made), CUDA_SUCCESS);
+  EXPECT_EQ(cuFuncSetBlockShape(nothing, 32, 1, 1), CUDA_SUCCESS);
+  EXPECT_EQ(launch(nothing, threads(32), nullptr), CUDA_SUCCESS);
+  EXPECT_EQ(cuCtxSynchronize(), CUDA_SUCCESS);
+  EXPECT_EQ(cuCtxDetach(made), CUDA_SUCCESS);
+  EXPECT_EQ(get(cuCtxGetCurrent), context);
+}
+#pragma GCC diagnostic pop
+
 }  // namespace
 }  // namespace calrun::test::cuda

@@ -83,6 +83,30 @@ TEST_F(Peers, AStreamWaitsForAnEventOfTheOtherDevice) {
   EXPECT_TRUE(gate.is_open());
 }
 
+TEST_F(Peers, ACaptureTakesInAStreamOfTheOtherDevice) {
+  ok(cuCtxPushCurrent(peer));
+  CUstream other = get(cuStreamCreate, CU_STREAM_DEFAULT);
+  CUevent joined = get(cuEventCreate, 0);
+  ok(cuCtxPopCurrent(nullptr));
+  CUevent forked = make_event();
+  std::atomic<int> calls = 0;
+  ok(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+  ok(cuEventRecord(forked, stream));
+  ok(cuStreamWaitEvent(other, forked, 0));
+  ok(cuMemsetD32Async(remote, 7, kCount, other));
+  ok(cuLaunchHostFunc(other, count_call, &calls));
+  ok(cuEventRecord(joined, other));
+  ok(cuStreamWaitEvent(stream, joined, 0));
+  CUgraph graph = keep(query<CUgraph>(cuStreamEndCapture, stream), cuGraphDestroy);
+  CUgraphExec executable = keep(get(cuGraphInstantiate, graph, 0), cuGraphExecDestroy);
+  for (int replay = 1; replay <= 2; ++replay) {
+    ok(cuGraphLaunch(executable, stream));
+    ok(cuStreamSynchronize(stream));
+    EXPECT_EQ(calls, replay);
+  }
+  EXPECT_EQ(fetch(remote, kCount), Ints(kCount, 7));
+}
+
 TEST_F(Peers, ALibraryHasGlobalsOnEachDevice) {
   CUlibrary library =
       get(cuLibraryLoadData, read_image("basic.fatbin").data(), nullptr, nullptr, 0, nullptr, nullptr, 0);

@@ -26,9 +26,10 @@ TEST_F(ForwardedRefusals, AManagedVariableServesKernelsButNotTheHost) {
   }
 }
 
-TEST_F(ForwardedRefusals, TheGraphMemoryOfAllClientsIsNotGivenAsOnesOwn) {
-  cuuint64_t bytes = 0;
-  EXPECT_EQ(cuDeviceGetGraphMemAttribute(device, CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT, &bytes), CUDA_ERROR_NOT_SUPPORTED);
+TEST_F(ForwardedRefusals, WhatDoesNotWorkIsNotAdvertised) {
+  EXPECT_EQ(attribute(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS), 0);
+  EXPECT_EQ(attribute(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED), 0);
+  EXPECT_EQ(attribute(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED), 0);
 }
 
 TEST_F(ForwardedRefusals, RegisteredMemoryIsNotMappedOnTheDevice) {

@@ -1,6 +1,7 @@
 // Initialisation, and the devices with their properties.
 
 #include <pthread.h>
+#include <unistd.h>
 
 #include <array>
 
@@ -10,6 +11,7 @@ namespace calrun::test_driver {
 namespace {
 
 auto& visible_devices = immortal<std::vector<Device>>();
+bool joined_mps = false;
 
 std::vector<Device> installed_devices() {
   const std::string wanted = setting("CAL_TEST_CUDA_DEVICES");
@@ -101,6 +103,7 @@ int attribute_of(const Device& device, CUdevice_attribute attribute) {
     IS(ASYNC_ENGINE_COUNT) IS(SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO) return 2;
     IS(MEM_SYNC_DOMAIN_COUNT) return 4;
     IS(NUMA_ID) return -1;
+    IS(MPS_ENABLED) return joined_mps ? 1 : 0;
     IS(GPU_OVERLAP) IS(CAN_MAP_HOST_MEMORY) IS(CONCURRENT_KERNELS) IS(UNIFIED_ADDRESSING) IS(MANAGED_MEMORY)
     IS(STREAM_PRIORITIES_SUPPORTED) IS(GLOBAL_L1_CACHE_SUPPORTED) IS(LOCAL_L1_CACHE_SUPPORTED) IS(COOPERATIVE_LAUNCH)
     IS(CONCURRENT_MANAGED_ACCESS) IS(COMPUTE_PREEMPTION_SUPPORTED) IS(CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM)
@@ -134,6 +137,7 @@ std::string uuid_text(const CUuuid& uuid) {
 void cuInit(unsigned flags) {
   require(flags == 0);
   if (process().initialised) return;
+  joined_mps = access((setting("CUDA_MPS_PIPE_DIRECTORY") + "/control").c_str(), F_OK) == 0;
   visible_devices = masked(installed_devices());
   require(!visible_devices.empty(), CUDA_ERROR_NO_DEVICE);
   for (Device& device : visible_devices) {
