@@ -47,7 +47,7 @@ class Host:
     def _use_spares(self) -> list[str]:
         """The host's libraries come first where they serve, as its drivers may need newer ones than the bundle's."""
         programs = [path for path in self.root.glob("tests/*") if path.is_file() and not path.suffix]
-        files = [*programs, *self.root.glob("lib/calrun/*.so"), *self.root.glob("tests/drivers/*.so")]
+        files = [*programs, self.root / "lib/calrun/libcalrun_shim.so", *self.root.glob("tests/drivers/*.so")]
         complaints = [line for line in self._ask("ldd", *map(str, files)).splitlines() if "not found" in line]
         needed = [spare for spare in self.root.glob("spare/*") if any(spare.name in line for line in complaints)]
         for spare in needed:

@@ -43,7 +43,7 @@ def contents(build: Path, rehearsal: bool) -> dict[str, Path]:
         "LICENSE": TESTS.parent / "LICENSE",
         **{str(path.relative_to(TESTS)): path for path in scripts if not NOT_PACKED.match(path.name)},
         **{str(path.relative_to(build)): path for path in built},
-        **spare_libraries([path for path in built if path.parent.name != "kernels"]),
+        **spare_libraries([path for path in built if path.parent.name != "kernels" and "_view_" not in path.name]),
     }
 
 
