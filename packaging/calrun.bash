@@ -6,8 +6,8 @@ _calrun() {
   # Find the command, if there is one yet. bash splits --flag=value into three words.
   for ((index = 1; index < COMP_CWORD; ++index)); do
     case ${COMP_WORDS[index]} in
-      --group | --memory-limit | --priority | --use-gpu | --device | --options | --trace | --idle-timeout | --has | --kill | \
-        -u | --unimplemented)
+      --route | --group | --memory-limit | --priority | --use-gpu | --device | --options | --trace | --idle-timeout | \
+        --has | --kill | -u | --unimplemented)
         word=${COMP_WORDS[index]}
         [[ ${COMP_WORDS[index + 1]} == = ]] && ((++index))
         ((++index >= COMP_CWORD)) && break
@@ -20,6 +20,7 @@ _calrun() {
   [[ $current == = ]] && current=
 
   case ${word-} in
+    --route) choices="auto shared direct" ;;
     --priority) choices="low normal high" ;;
     --use-gpu) choices="yes no optional wait" ;;
     --device) choices="all auto" ;;

@@ -29,3 +29,10 @@ def shell(tmp_path):
 def service(shell):
     """The per-user service."""
     return Service(shell, shell.start("calrun", "-p", stderr=subprocess.PIPE))
+
+
+@pytest.fixture(params=["shared", "direct"])
+def route(request, shell):
+    """Runs the test once for each route."""
+    shell.env["CAL_ROUTE"] = request.param
+    return request.param

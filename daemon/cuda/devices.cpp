@@ -42,8 +42,9 @@ constexpr std::array kWithheldAttributes = {
 }  // namespace
 
 int32_t handlers::on_get_driver(Client& /*client*/, Request& request) {
-  if (library().path.empty()) throw Explained(CUDA_ERROR_NO_DEVICE, library().problem);
-  put(request.out, ask(driver().cuDriverGetVersion), library().path);
+  const bool is_missing = library().path.empty();
+  if (request.in.get<uint8_t>() != 0 && is_missing) throw Explained(CUDA_ERROR_NO_DEVICE, library().problem);
+  put(request.out, is_missing ? 0 : ask(driver().cuDriverGetVersion), library().path);
   return CUDA_SUCCESS;
 }
 

@@ -1,5 +1,7 @@
 #include "daemon/cuda/driver.h"
 
+#include <filesystem>
+
 #include "daemon/worker/driver_library.h"
 #include "protocol/settings.h"
 #include "protocol/text.h"
@@ -20,7 +22,7 @@ Library load_library() {
     return loaded;
   }
   find_functions(loaded.functions, handle);
-  loaded.path = file.dli_fname;
+  loaded.path = std::filesystem::weakly_canonical(file.dli_fname);
   return loaded;
 }
 

@@ -61,7 +61,7 @@ std::string samples_of(const Metric& metric, const nlohmann::json& worker) {
   for (const auto& subject : worker.at(metric.subject == Metric::kDevice ? "devices" : "clients")) {
     lines += sample(subject, metric.subject == Metric::kDevice
                                  ? labels_of(subject, {"index", "name"})
-                                 : labels_of(subject, {"session", "pid", "route", "rank", "workload", "command"}));
+                                 : labels_of(subject, {"session", "pid", "rank", "workload", "route", "command"}));
   }
   return lines;
 }

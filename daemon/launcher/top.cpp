@@ -96,13 +96,14 @@ class Rates {
         };
         Row row = client_cells(client);
         row.insert(row.end(), {std::to_string(rate("launches")), describe_bytes(rate("bytes_moved")),
-                               std::to_string(rate("waits")), printable(client.at("command").get<std::string>())});
+                               std::to_string(rate("waits")), client.at("route").get<std::string>(),
+                               printable(client.at("command").get<std::string>())});
         ranked.push_back({{rate("launches"), client.at("memory")}, row});
       }
     }
     std::sort(ranked.rbegin(), ranked.rend());
     std::vector<Row> rows = {client_titles()};
-    rows.back().insert(rows.back().end(), {"LAUNCH/S", "MOVED/S", "WAIT/S", "COMMAND"});
+    rows.back().insert(rows.back().end(), {"LAUNCH/S", "MOVED/S", "WAIT/S", "ROUTE", "COMMAND"});
     for (const auto& [activity, row] : ranked) rows.push_back(row);
     lines.emplace_back();
     for (const std::string& line : align(rows)) lines.push_back(line);

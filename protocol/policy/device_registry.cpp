@@ -75,8 +75,10 @@ SharedDevice::SharedDevice(DeviceFacts its_facts, Page& its_page, size_t its_ind
     : facts(std::move(its_facts)), page(its_page), index(its_index), contention(page.devices.at(index).contention) {}
 
 std::optional<uint64_t> SharedDevice::free_memory() const {
-  if (facts.ask_free_memory) return facts.ask_free_memory();
-  return facts.total_memory - std::min(facts.total_memory, page.memory_held_on(index));
+  const uint64_t unclaimed = facts.total_memory - std::min(facts.total_memory, page.memory_held_on(index));
+  // A driver's figure may be one process's budget.
+  const std::optional<uint64_t> told = facts.ask_free_memory ? facts.ask_free_memory() : unclaimed;
+  return told ? std::optional(std::min(*told, unclaimed)) : std::nullopt;
 }
 
 size_t DeviceRegistry::claim_record(const DeviceFacts& facts) {

@@ -90,12 +90,9 @@ Client& Client::connected() {
   return *slot.client;
 }
 
-int Client::version_of_worker() {
-  try {
-    return connected().call(Op::kGetDriver).payload.get<int>();
-  } catch (const std::exception&) {
-    return 0;
-  }
+Client::WorkersDriver Client::ask_for_driver(bool is_required) {
+  Reply reply = call(Op::kGetDriver, static_cast<uint8_t>(is_required));
+  return {reply.payload.get<int>(), std::string(reply.payload.get_text())};
 }
 
 void Client::open_log() {

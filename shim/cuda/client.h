@@ -64,8 +64,12 @@ class Client {
   // For the calls that need no cuInit. Throws Disconnected.
   static Client& connected();
   static Client* if_started();
-  // Of its driver. 0 if there is none, or no service, and then cuInit says so.
-  static int version_of_worker();
+  struct WorkersDriver {
+    int version;
+    std::string path;
+  };
+  // If there is none, the path is empty, or a call that requires one fails and says why.
+  WorkersDriver ask_for_driver(bool is_required = true);
 
   Client() : connection(Connection::get(Api::kCuda)) {}
   // For cuInit. The first verdict stands.

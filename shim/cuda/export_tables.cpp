@@ -82,10 +82,7 @@ class GenuineDriver {
   }
 
   void load() {
-    Reply reply = Client::connected().call(Op::kGetDriver);
-    reply.payload.get<int>();
-    const std::string path(reply.payload.get_text());
-    library_ = open_library(path, RTLD_NOW);
+    library_ = open_library(Client::connected().ask_for_driver().path, RTLD_NOW);
     if (library_ == nullptr)
       refuse(text("the CUDA runtime, for which this process cannot load the driver ({}),", dlerror()));
   }

@@ -128,7 +128,7 @@ CUresult manual::cuGetProcAddress(const char* symbol, void** function, int versi
 CUresult manual::cuDriverGetVersion(int* version) {
   given(version) = 0;
   if (early_answers.has_told_version) return vendor.cuDriverGetVersion(version);
-  *version = std::min(Client::connected().call(Op::kGetDriver).payload.get<int>(), CUDA_VERSION);
+  *version = std::min(Client::connected().ask_for_driver().version, CUDA_VERSION);
   return CUDA_SUCCESS;
 }
 

@@ -4,6 +4,8 @@
 
 #include <dlfcn.h>
 
+#include <filesystem>
+
 #include "protocol/cuda/device_facts.h"
 #include "protocol/files.h"
 #include "protocol/log.h"
@@ -86,6 +88,8 @@ std::optional<Sign> sign_in_constants(std::vector<LoadedObject> objects) {
   return std::nullopt;
 }
 
+std::string chosen_driver() { return std::string(trim(calrun::value_of(current_environment(), "CAL_CUDA_DRIVER"))); }
+
 class CudaRouter : public Router {
  public:
   CudaRouter() : Router(Api::kCuda, "libcuda.so.1", {cuda::entry_points(), &kDispatchTable, &vendor, &routed}) {}
@@ -105,20 +109,33 @@ class CudaRouter : public Router {
     std::vector<LoadedObject> objects = loaded_objects();
     if (auto sign = sign_in_names(objects)) return sign;
     if (auto sign = sign_in_constants(std::move(objects))) return sign;
-    if (has_own_driver_) return Sign{"it has opened a driver of its own choosing"};
     if (early_answers.has_given_newer_function) return Sign{"it has looked up a function that is newer than calrun"};
     return std::nullopt;
   }
 
   std::optional<Sign> find_last_sign() override {
-    int version = 0;
-    if (vendor.cuDriverGetVersion != nullptr) {
-      vendor.cuDriverGetVersion(&version);
-    } else if ((version = Client::version_of_worker()) != 0 && version < kOldestSharedDriver) {
-      Client::connected().connection.channel().leave();
+    try {
+      std::optional<Sign> sign = sign_in(Client::connected().ask_for_driver(false));
+      if (sign) Client::connected().connection.channel().leave();
+      return sign;
+    } catch (const Disconnected&) {
+      return std::nullopt;
     }
-    if (version == 0 || version >= kOldestSharedDriver) return std::nullopt;
-    return Sign{text("its driver is for CUDA {}.{}, and sharing needs 12.4", version / 1000, version % 1000 / 10)};
+  }
+
+  // A driver's file has its version in its name, which is also the same inside a container.
+  std::optional<Sign> sign_in(const Client::WorkersDriver& workers) {
+    const auto is_workers = [&](const std::string& path) {
+      return real_name_of(path) == std::filesystem::path(workers.path).filename();
+    };
+    // Loading the driver is the slow way to learn which it is.
+    if (opened_vendor() == nullptr && chosen_driver().empty() && !is_workers(search(library))) open_vendor();
+    if (opened_vendor() == nullptr && workers.path.empty()) return std::nullopt;
+    if (opened_vendor() != nullptr && !is_workers(path_of(opened_vendor())))
+      return Sign{text("its driver, {}, is not the service's", path_of(opened_vendor()))};
+    if (workers.version >= kOldestSharedDriver || open_vendor() == nullptr) return std::nullopt;
+    return Sign{text("its driver is for CUDA {}.{}, and sharing needs 12.4", workers.version / 1000,
+                     workers.version % 1000 / 10)};
   }
 
   // CUDA has no list of extensions to ask first, so a library's bindings count too.
@@ -128,7 +145,7 @@ class CudaRouter : public Router {
   }
 
   void* load_vendor(const char* name, const void* caller) override {
-    const std::string chosen(trim(calrun::value_of(current_environment(), "CAL_CUDA_DRIVER")));
+    const std::string chosen = chosen_driver();
     void* driver = std::strchr(name, '/') != nullptr ? search_and_open(name, caller, RTLD_LAZY) : nullptr;
     const bool is_by_path = driver != nullptr;
     // A path that leads nowhere must fail as it does bare, and one that leads to the front is served like any name.
@@ -137,11 +154,6 @@ class CudaRouter : public Router {
     if (!is_by_path && chosen.empty() && (driver = search_and_open(name, caller, RTLD_LAZY)) == nullptr)
       driver = search_and_open(library, caller, RTLD_LAZY);
     if (driver == nullptr) return nullptr;
-    // The worker has the one that is found by name.
-    constexpr int kIfLoaded = RTLD_LAZY | RTLD_NOLOAD;
-    if (is_by_path)
-      has_own_driver_ =
-          driver != (chosen.empty() ? search_and_open(library, nullptr, kIfLoaded) : open_library(chosen, kIfLoaded));
     // Behind the front, for code that is linked to a name which only the driver has.
     void* front = open_library(own_file(front_of(api)), RTLD_LAZY | RTLD_GLOBAL);
     open_library(path_of(driver), RTLD_LAZY | RTLD_GLOBAL);
@@ -156,11 +168,13 @@ class CudaRouter : public Router {
     }
     return driver;
   }
-
-  std::atomic<bool> has_own_driver_{false};
 };
 
 const StandIn kForCuda("libcuda.so", [](const char* name, int flags, const void* caller) {
+  // The preloaded front has that name, and a shared client need not load the driver.
+  if (router().expected_route() == Route::kShared && (std::strchr(name, '/') == nullptr || access(name, F_OK) == 0) &&
+      open_library(own_file(front_of(Api::kCuda)), RTLD_LAZY | RTLD_NOLOAD) != nullptr)
+    return router().library;
   return stand_in_by(router(), "libcalrun_view_cuda.so", name, flags, caller);
 });
 

@@ -59,10 +59,26 @@ std::vector<std::string> cached_paths_of(const std::string& name) {
   return paths;
 }
 
-void* open_unless_front(const std::string& path, int flags) {
-  std::error_code missing;
-  const std::filesystem::path file = std::filesystem::canonical(path, missing);
-  return missing || file.filename().native().starts_with("libcalrun_") ? nullptr : open_library(path, flags);
+// In the order in which the dynamic linker tries them.
+std::vector<std::string> paths_for(const std::string& name, const void* caller) {
+  if (name.find('/') != std::string::npos) return {name};
+  const std::vector<std::string> listed = split(value_of(current_environment(), "LD_LIBRARY_PATH"), ":;");
+  const auto is_systems = [&](const std::string& directory) {
+    return (directory.starts_with("/lib") || directory.starts_with("/usr/lib")) &&
+           std::find(listed.begin(), listed.end(), directory) == listed.end();
+  };
+  std::vector<std::string> paths = directories_for(caller);
+  // The cache comes before the system's own directories, which the list does not mark.
+  const auto first_of_system = std::find_if_not(paths.rbegin(), paths.rend(), is_systems).base();
+  for (std::string& path : paths) path += "/" + name;
+  const std::vector<std::string> cached = cached_paths_of(name);
+  paths.insert(first_of_system, cached.begin(), cached.end());
+  return paths;
+}
+
+bool is_foreign(const std::string& path) {
+  const std::string name = real_name_of(path);
+  return !name.empty() && !name.starts_with("libcalrun_");
 }
 
 }  // namespace
@@ -76,23 +92,22 @@ void* open_library(const std::string& path, int flags) {
 
 bool is_opening_library() { return libraries_opening != 0; }
 
+std::string search(const std::string& name) {
+  const std::vector<std::string> paths = paths_for(name, nullptr);
+  const auto found = std::find_if(paths.begin(), paths.end(), is_foreign);
+  return found != paths.end() ? *found : "";
+}
+
 void* search_and_open(const std::string& name, const void* caller, int flags) {
-  if (name.find('/') != std::string::npos) return open_unless_front(name, flags);
-  const std::vector<std::string> directories = directories_for(caller);
-  const std::vector<std::string> listed = split(value_of(current_environment(), "LD_LIBRARY_PATH"), ":;");
-  // The cache comes before the system's own directories, which the list does not mark.
-  const auto is_systems = [&](const std::string& directory) {
-    return (directory.starts_with("/lib") || directory.starts_with("/usr/lib")) &&
-           std::find(listed.begin(), listed.end(), directory) == listed.end();
-  };
-  const auto first_of_system = std::find_if_not(directories.rbegin(), directories.rend(), is_systems).base();
-  for (auto directory = directories.begin();; ++directory) {
-    for (const std::string& path : directory == first_of_system ? cached_paths_of(name) : std::vector<std::string>()) {
-      if (void* library = open_unless_front(path, flags)) return library;
-    }
-    if (directory == directories.end()) return nullptr;
-    if (void* library = open_unless_front(*directory + "/" + name, flags)) return library;
+  for (const std::string& path : paths_for(name, caller)) {
+    if (void* library = is_foreign(path) ? open_library(path, flags) : nullptr) return library;
   }
+  return nullptr;
+}
+
+std::string real_name_of(const std::string& path) {
+  std::error_code missing;
+  return std::filesystem::canonical(path, missing).filename();
 }
 
 std::string path_of(void* library) {

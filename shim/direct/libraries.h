@@ -18,6 +18,10 @@ void* open_library(const std::string& path, int flags);
 bool is_opening_library();
 // Looks where dlopen would if the code at `caller`, or else the program, had called it, and passes over the fronts.
 void* search_and_open(const std::string& name, const void* caller, int flags);
+// The first file that that would try for the program. Empty if there is none.
+std::string search(const std::string& name);
+// The file's own name, past links. Empty if there is none.
+std::string real_name_of(const std::string& path);
 std::string path_of(void* library);
 
 // A file beside the shim.

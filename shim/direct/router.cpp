@@ -37,7 +37,6 @@ const EntryPoint* Router::find(std::string_view name) const {
 }
 
 std::optional<Sign> Router::find_common_sign(std::string_view function) const {
-  if (expected_route() != Route::kAuto) return std::nullopt;
   // Staging and pinned memory are files, and grow with the program's transfers.
   constexpr rlim_t kLeastFileSize = rlim_t{1} << 30;
   if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < kLeastFileSize)

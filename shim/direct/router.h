@@ -59,8 +59,12 @@ class Router {
 
   // Opens the vendor's library, as `caller` would by that name, and fills its table. Null if there is none.
   void* open_vendor(const char* name = nullptr, const void* caller = nullptr);
+  void* opened_vendor() const { return vendor_; }
   // What the program is to get when it opens that library itself: true for the front's functions ahead of its own.
-  virtual bool stands_in() { return expected_route() == Route::kDirect || find_common_sign({}); }
+  virtual bool stands_in() {
+    const Route expected = expected_route();
+    return expected == Route::kDirect || (expected == Route::kAuto && (find_sign({}) || find_common_sign({})));
+  }
 
   const EntryPoint* find(std::string_view name) const;
   void* vendors(const EntryPoint& entry) const { return slot(tables_.vendor, entry); }

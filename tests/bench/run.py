@@ -54,7 +54,8 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("--api", choices=APIS, default="ocl")
     parser.add_argument("--test-driver", action="store_true", help="use the project's test driver, not the system's")
-    parser.add_argument("--peer", metavar="'COMMAND'", help="a third column: what to put before a program to run it")
+    parser.add_argument("--direct", action="store_true", help="a column for the direct route, under a memory limit")
+    parser.add_argument("--peer", metavar="'COMMAND'", help="a further column: what to put before a program to run it")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--only", choices=PARTS, nargs="+", default=["calls", "processes"], metavar="PART",
                         help=f"of {', '.join(PARTS)}; the first two by default")
@@ -91,6 +92,8 @@ def main() -> None:
 
     client = str(BUILD / "tests" / api.client)
     columns: dict[str, list[str]] = {"Bare": [], "calrun": [str(BUILD / "bin/calrun")]}
+    if options.direct:
+        columns["Direct"] = [*columns["calrun"], "--route", "direct", "--memory-limit", "90%"]
     if options.peer:
         columns["Peer"] = shlex.split(options.peer)
     rounds: report.Rounds = {column: [{} for _ in range(options.rounds)] for column in columns}

@@ -179,7 +179,7 @@ def test_export_tables_are_the_drivers_own_and_load_it_only_when_asked_for(shell
     assert client("table('01' * 16)") == "error 1"
     assert client(f"table('{RUNTIME_TABLE}')") == "error 801"
     [line] = client.finish()[1].splitlines()
-    assert "CAL_ENABLE_CUDA_IN_CALRUN=0" in line
+    assert "--route direct" in line
 
 
 def test_the_tables_primary_handle_becomes_the_clients_and_it_makes_no_context(shell, service, tmp_path):

@@ -197,10 +197,11 @@ def test_the_libraries_export_only_the_api_and_the_fronts_need_only_libc():
     def exports(library):
         return subprocess.check_output(["nm", "-D", "--defined-only", "-j", library], text=True).split()
 
-    prefixes = {"opencl": "cl", "cuda": "cu", "level_zero": "ze"}
+    prefixes = {"opencl": "cl", "cuda": ("cu", "nvmlDeviceGetMemoryInfo"), "level_zero": "ze"}
     fronts = {api: front for api in prefixes if (front := BUILD / f"lib/calrun/libcalrun_{api}.so").exists()}
-    assert set(exports(BUILD / "lib/calrun/libcalrun_shim.so")) == {f"calrun_{api}_table"
-                                                                    for api in [*fronts, "options"]}
+    more_tables = {"opencl": [], "cuda": ["cuda_other", "nvml"], "level_zero": ["level_zero_driver"]}
+    tables = ["options", "stand_in", *(name for api in fronts for name in [api, *more_tables[api]])]
+    assert set(exports(BUILD / "lib/calrun/libcalrun_shim.so")) == {f"calrun_{name}_table" for name in tables}
     if "level_zero" in fronts:
         assert not any("ProcAddrTable" in name for name in exports(fronts["level_zero"]))
     for api, front in fronts.items():

@@ -18,7 +18,7 @@ def cached(shell):
 
 
 @on_every_api
-def test_a_workloads_processes_share_its_limit_across_workers_and_others_are_not_bound(shell, service, api):
+def test_a_workloads_processes_share_its_limit_across_workers_and_others_are_not_bound(shell, service, api, route):
     first, second = api.started(shell, LIMITED), api.started(shell, LIMITED | {"CAL_GROUP": "apart"})
     assert first("total_memory()") == 64 * MIB
     first.do(f"(held := on_device({40 * MIB}))")
@@ -34,7 +34,7 @@ def test_a_workloads_processes_share_its_limit_across_workers_and_others_are_not
 
 
 @on_every_api
-def test_processes_that_allocate_and_free_up_to_the_limit_meet_no_false_refusal(shell, service, api):
+def test_processes_that_allocate_and_free_up_to_the_limit_meet_no_false_refusal(shell, service, api, route):
     clients = [api.started(shell, LIMITED) for _ in range(2)]
     for client in clients:
         client.send(f"len([free(on_device({32 * MIB} - 4096 * (turn % 7))) for turn in range(300)])")
@@ -53,7 +53,7 @@ def test_what_a_killed_worker_held_no_longer_counts(shell, service, api):
 
 
 @on_every_api
-def test_a_share_is_of_the_device_and_images_count(shell, service, api):
+def test_a_share_is_of_the_device_and_images_count(shell, service, api, route):
     total = api.started(shell)("total_memory()")
     assert api.started(shell, {"CAL_MEMORY_LIMIT": "25%"})("total_memory()") == total // 4
     client = api.started(shell, {"CAL_MEMORY_LIMIT": "6M"}).do("image(1024)")
@@ -61,14 +61,14 @@ def test_a_share_is_of_the_device_and_images_count(shell, service, api):
 
 
 @on(OPENCL)
-def test_shared_virtual_memory_counts(shell, service, api):
+def test_shared_virtual_memory_counts(shell, service, api, route):
     client = api.started(shell, LIMITED).do(f"(first := on_host({40 * MIB}))")
     assert client(f"on_host({40 * MIB})") == "error null"
     client.do("loader.clSVMFree(c_uint64(context), c_uint64(first))", f"on_host({64 * MIB})")
 
 
 @on(CUDA)
-def test_pooled_pitched_and_mapped_memory_count_and_free_memory_shows_it(shell, service, api):
+def test_pooled_pitched_and_mapped_memory_count_and_free_memory_shows_it(shell, service, api, route):
     client = api.started(shell, LIMITED).do(
         f"get('MemAllocAsync', {8 * MIB}, 0)", "get('MemAllocPitch_v2', byref(c_size_t()), 4096, 1024, 4)",
         f"(physical := get('MemCreate', {16 * MIB}, (c_int * 8)(1, 0, 1, 0), 0))",
@@ -78,7 +78,7 @@ def test_pooled_pitched_and_mapped_memory_count_and_free_memory_shows_it(shell, 
     assert client(f"cu('MemUnmap', place, {16 * MIB}) or free_memory()") == 52 * MIB
 
 
-def test_the_flag_binds_descendants_and_nested_calruns(shell):
+def test_the_flag_binds_descendants_and_nested_calruns(shell, route):
     output = shell.output("calrun", "--memory-limit", "1.5 GiB", "sh", "-c",
                           "echo $CAL_INTERNAL_ACCOUNT; calrun printenv CAL_INTERNAL_ACCOUNT; calrun clinfo --raw")
     outer, inner, *lines = output.splitlines()
@@ -144,7 +144,7 @@ def test_reused_memory_has_a_new_id_and_exported_memory_is_not_reused(shell, ser
 
 @on_every_api
 @pytest.mark.parametrize("choice", ["yes", "no", "wait"])
-def test_use_gpu_offers_only_what_fits_it(shell, service, api, choice):
+def test_use_gpu_offers_only_what_fits_it(shell, service, api, choice, route):
     client = api.console(shell, {"CAL_USE_GPU": choice})
     has_gpu = api is not OPENCL
     assert (client("start() or computes()") is True) == (has_gpu != (choice == "no"))
@@ -152,7 +152,7 @@ def test_use_gpu_offers_only_what_fits_it(shell, service, api, choice):
 
 
 @on(CUDA, LEVEL_ZERO)
-def test_the_launcher_runs_the_command_only_if_there_is_a_gpu(shell, api):
+def test_the_launcher_runs_the_command_only_if_there_is_a_gpu(shell, api, route):
     assert shell.output("calrun", "--use-gpu", "yes", "echo", "ran", env=api.forwarded) == "ran\n"
     masked = api.forwarded | {"CUDA_VISIBLE_DEVICES": "", "ZE_AFFINITY_MASK": "9"}
     result = shell.run("calrun", "--use-gpu", "yes", "echo", "ran", env=masked)
@@ -160,7 +160,7 @@ def test_the_launcher_runs_the_command_only_if_there_is_a_gpu(shell, api):
 
 
 @on(CUDA, LEVEL_ZERO)
-def test_waiting_says_for_what_and_ends_when_there_is_room_that_nobody_else_has_booked(shell, service, api):
+def test_waiting_says_for_what_and_ends_when_there_is_room_that_nobody_else_has_booked(shell, service, api, route):
     env = {"CAL_TEST_CUDA_DEVICES": 1, "CAL_TEST_ZE_CARDS": 1, "CAL_TEST_ZE_TILES": 1}
     holder = api.started(shell, env)
     holder.do(f"(held := on_device({holder('total_memory()') * 2 // 5}))")
@@ -179,7 +179,7 @@ def test_waiting_says_for_what_and_ends_when_there_is_room_that_nobody_else_has_
 
 
 @on(CUDA)
-def test_waiting_outlasts_an_exclusive_holder(shell, service, api, tmp_path):
+def test_waiting_outlasts_an_exclusive_holder(shell, service, api, tmp_path, route):
     env = {"CAL_TEST_CUDA_DEVICES": 1, "CAL_TEST_CUDA_EXCLUSIVE": tmp_path}
     holder, waiter = api.started(shell, env, bare=True), api.console(shell, env | {"CAL_USE_GPU": "wait"})
     waiter.send("start() or computes()")
@@ -189,7 +189,7 @@ def test_waiting_outlasts_an_exclusive_holder(shell, service, api, tmp_path):
 
 
 @on(CUDA, LEVEL_ZERO)
-def test_auto_spreads_clients_and_then_follows_free_memory(shell, service, api):
+def test_auto_spreads_clients_and_then_follows_free_memory(shell, service, api, route):
     def placed():
         client = api.started(shell, {"CAL_DEVICE": "auto"})
         assert client("len(uuids())" if api is CUDA else "len(every('DeviceGet', every('DriverGet')[0]))") == 1
@@ -201,7 +201,7 @@ def test_auto_spreads_clients_and_then_follows_free_memory(shell, service, api):
 
 
 @on(OPENCL)
-def test_auto_leaves_one_opencl_device_which_is_also_the_default(shell, service, api):
+def test_auto_leaves_one_opencl_device_which_is_also_the_default(shell, service, api, route):
     env = {"POCL_DEVICES": "pthread basic", "CAL_DEVICE": "auto"}
     clients = [api.started(shell, env) for _ in range(2)]
     for client in clients:

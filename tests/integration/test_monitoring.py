@@ -27,7 +27,7 @@ def has_only_text(output):
 
 
 @on_every_api
-def test_the_status_says_who_uses_the_device_and_how_much(shell, service, api):
+def test_the_status_says_who_uses_the_device_and_how_much(shell, service, api, route):
     idle = api.started(shell)
     busy = api.started(shell, {"OMPI_COMM_WORLD_RANK": 3, "CAL_PRIORITY": "high"}).do("(pair := counter()) and wait()")
     before = status_of(shell, busy)
@@ -37,8 +37,9 @@ def test_the_status_says_who_uses_the_device_and_how_much(shell, service, api):
     assert after["waits"] > before["waits"] and api.program in after["command"]
     assert (after["rank"], after["priority"], after["devices"], after["memory_limit"]) == (3, "high", [0], None)
     assert [status_of(shell, idle)[field] for field in ("rank", "memory", "launches")] == [None, 0, 0]
-    assert service.worker()["devices"][0]["memory_held"] == after["memory"]
-    assert re.search(rf"{busy.process.pid} +3 +high +0 +4.9 KiB +25 .*{api.program}",
+    held = sum(worker["devices"][0]["memory_held"] for worker in shell.status()["workers"])
+    assert (held, after["route"]) == (after["memory"], route)
+    assert re.search(rf"{busy.process.pid} +3 +high +0 +4.9 KiB +25 .* {route} .*{api.program}",
                      shell.output("calrun", "--status"))
 
 
@@ -67,7 +68,7 @@ def test_a_clients_names_stay_text_and_promtool_accepts_the_metrics(shell, servi
     assert shell.run(promtool, "check", "metrics", input=outputs[2].replace('\\"', '"')).returncode != 0
 
 
-def test_the_live_view_fits_a_real_terminal_shows_rates_and_leaves_it_as_it_was(shell, service):
+def test_the_live_view_fits_a_real_terminal_shows_rates_and_leaves_it_as_it_was(shell, service, route):
     def tmux(*arguments):
         return shell.output("tmux", "-S", "tmux", "-f", "/dev/null", *arguments)
 
@@ -79,7 +80,7 @@ def test_the_live_view_fits_a_real_terminal_shows_rates_and_leaves_it_as_it_was(
     eventually(lambda: re.search(rf'{client.pid} +- +normal +0 .* [1-9]\d* .* a"\\\?\?\]0;x', screen()))
     assert tmux("display-message", "-p", "#{pane_title}") != "x\n"
     tmux("resize-window", "-x", "30", "-y", "3")
-    eventually(lambda: re.fullmatch(r"calrun service.*\nworker.*\nand \d more lines\n", screen()))
+    eventually(lambda: re.fullmatch(r"calrun service.*\n(worker|process).*\nand \d more lines\n", screen()))
     tmux("resize-window", "-x", "200", "-y", "10")
     tmux("send-keys", "q")
     before, status, after = eventually(lambda: len(lines := tmux("capture-pane", "-pJS", "-").strip().splitlines()) == 3
@@ -95,7 +96,7 @@ def events_in(path):
 
 
 @on_every_api
-def test_the_trace_and_summary_have_every_call_also_of_a_program_that_is_killed(shell, api):
+def test_the_trace_and_summary_have_every_call_also_of_a_program_that_is_killed(shell, api, route):
     client = api.started(shell, api.forwarded | dict.fromkeys(api.bare),
                          prefix=("calrun", "--trace", "trace", "--summary"))
     pid = client.do("(pair := counter()) and 0", "[pair[0]() for _ in range(5000)]", "pair[1]()")("os.getpid()")
@@ -104,16 +105,18 @@ def test_the_trace_and_summary_have_every_call_also_of_a_program_that_is_killed(
     assert (output, client.process.returncode) == ("", -signal.SIGKILL)
     tracks, calls = events_in(shell.directory / "trace")
     launches = [call for call in calls if call["name"] == LAUNCH[api.name]]
-    assert (list(tracks), len(launches), ["args" in call for call in launches[:2]]) == ([pid], 5000, [True, False])
+    assert (list(tracks), len(launches)) == ([pid], 5000)
+    assert ["args" in call for call in launches[:2]] == [route == "shared", False]
     assert all(first["ts"] + first["dur"] <= second["ts"] + 1e-3 for first, second in zip(launches, launches[1:]))
-    costliest, round_trips = summary.split("forced a round trip")
+    costliest, _, round_trips = summary.partition("forced a round trip")
     assert f"{len(calls)} call(s) in 1 process" in costliest
-    assert re.search(rf" 5000 +\S+ +[12] +{LAUNCH[api.name]}\n", costliest)
-    assert all(int(line.split()[3]) > 0 for line in round_trips.splitlines()[2:])
+    assert re.search(rf" 5000 +\S+ +{'[12]' if route == 'shared' else 0} +{LAUNCH[api.name]}\n", costliest)
+    assert ("try --route shared" in summary) == (route == "direct" and api is CUDA)
+    assert all(int(line.split()[3]) > 0 for line in round_trips.splitlines()[2:] if route == "shared")
     shell.await_nothing_left()
 
 
-def test_ranks_add_a_track_each_to_one_trace_and_a_new_run_starts_afresh(shell):
+def test_ranks_add_a_track_each_to_one_trace_and_a_new_run_starts_afresh(shell, route):
     for _ in range(2):
         shell.output(*MPIRUN, "calrun", "-s", "--trace", "trace", "vector-add")
         tracks, calls = events_in(shell.directory / "trace")

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import time
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -40,9 +41,10 @@ def waiting(shell, api, env):
 
 
 @on_every_api
-def test_a_flood_of_low_priority_gets_few_turns_beside_one_of_high_and_loses_nothing(shell, service, api):
-    low, high = (api.started(shell, {"CAL_PRIORITY": priority}).do("(pair := counter()) and (sent := []) or 0")
-                 for priority in ("low", "high"))
+@pytest.mark.parametrize("routes", product(["shared", "direct"], repeat=2), ids="-below-".join)
+def test_a_flood_of_low_priority_gets_few_turns_beside_one_of_high_and_loses_nothing(shell, service, api, routes):
+    low, high = (api.started(shell, {"CAL_PRIORITY": priority, "CAL_ROUTE": route})
+                 .do("(pair := counter()) and (sent := []) or 0") for priority, route in zip(("low", "high"), routes))
     flood = "in_background(lambda: [sent.append(pair[0]()) for _ in iter(lambda: len(sent) < goal, False)])"
     high.do("(goal := 1 << 30)", flood)
     eventually(lambda: status_of(shell, high)["launches"] > 1000)

@@ -56,7 +56,7 @@ def test_an_nvcc_program_reaches_the_shim(shell, program):
     assert "libcuda.so" not in needed and ("libcudart.so" in needed) == (program == "cudart-shared")
     result = shell.run("calrun", program, env=ON_TEST_DRIVER | INFO)
     assert tables_in(result.stderr)[RUNTIME_TABLE] == "the driver has none"
-    assert result.stderr.count("CAL_ENABLE_CUDA_IN_CALRUN=0") == 1
+    assert result.stderr.count("--route direct") == 1
     assert result.returncode == 1 and "failed: " in result.stdout
 
 

@@ -72,9 +72,10 @@ def differences(drivers, entry_point, names, versions, flags):
     return found
 
 
-def test_the_shim_exports_exactly_what_the_stub_does(stub_exports):
-    assert len(stub_exports) > 600
-    assert exports(FRONT) == stub_exports | FRONT_EXTRAS
+def test_the_shim_exports_what_the_driver_does(stub_exports):
+    genuine = {name for name in exports(genuine_driver()) if re.match("cu[A-Z]", name)}
+    assert len(stub_exports) > 600 and stub_exports < genuine
+    assert exports(FRONT) == genuine | FRONT_EXTRAS | {"nvmlDeviceGetMemoryInfo", "nvmlDeviceGetMemoryInfo_v2"}
 
 
 @pytest.mark.parametrize("flags", FLAGS)

@@ -26,7 +26,8 @@ def outcomes_in(result):
 class Job:
     """A script that prints an outcome for each of its stages."""
 
-    def __init__(self, script, last_stage, env=None):
+    def __init__(self, script, last_stage, env=None, when_shared=None):
+        self.when_shared = when_shared or {}
         self.script = script
         self.last_stage = last_stage
         self.env = env or {}
@@ -65,7 +66,7 @@ class Numba(Job):
 class Ffmpeg:
     """Uploads frames and downloads them, and then does the same with a kernel of FFmpeg's between the two."""
 
-    env = {}
+    env = when_shared = {}
     # The second stream's pixels are whatever the device's memory held, so they are painted over.
     GRAPH = ("testsrc=size=320x240:rate=10:duration=1,format=yuv420p,split[a][b];"
              "[a]{upload}{download}null;[b]{upload}{scale}=64:48,{download}lutyuv=0:0:0")
@@ -82,10 +83,14 @@ class Ffmpeg:
         assert len(on_the_host) == 20 and self.course(result) == on_the_host, result.stderr
 
 
+# The shared route gives registered memory no address on the device, and does not advertise virtual memory.
+NEED_REGISTERED_MEMORY = {"cudadrv.test_cuda_memory.TestCudaMemory.test_pinned_memory": "error",
+                          "cudadrv.test_deallocations.TestDeallocation.test_del_mapped_contextmanager": "error"}
 PROGRAMS = {
     "pycuda": PyCuda("pycuda_job.py", "detach"),
-    "numba": Numba("numba_job.py", "cudadrv.test_cuda_driver.TestCudaDriver.test_cuda_driver_occupancy"),
-    "cuda.core": Job("cuda_core_job.py", "graph_memory_attributes"),
+    "numba": Numba("numba_job.py", "cudadrv.test_cuda_driver.TestCudaDriver.test_cuda_driver_occupancy",
+                   when_shared=NEED_REGISTERED_MEMORY),
+    "cuda.core": Job("cuda_core_job.py", "graph_memory_attributes", when_shared={"virtual_memory": "failed"}),
     "tinygrad": Job("tinygrad_job.py", "training_in_a_graph", {"DEV": "CUDA"}),
     "ffmpeg": Ffmpeg(),
 }
@@ -132,7 +137,8 @@ def bare(run, program, bare_results):
 @pytest.mark.parametrize("program", PROGRAMS, indirect=True)
 def test_it_gets_as_far_as_it_does_bare(run, program, bare, route):
     result = run("calrun", "--summary", *program.command(), CAL_ROUTE=route)
-    assert program.course(result) == bare, result.stderr
-    assert result.returncode == 0, result.stderr
+    expected = bare | program.when_shared if route == "shared" and program.when_shared else bare
+    assert program.course(result) == expected, result.stderr
+    assert result.returncode == 0 or expected != bare, result.stderr
     # A program that found the driver behind calrun's back would get as far too.
     assert re.search(r"summary of [1-9]\d* call", result.stderr), result.stderr

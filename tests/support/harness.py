@@ -76,6 +76,12 @@ class Shell:
         self.started.append(subprocess.Popen(command, **self._options(env, options)))
         return self.started[-1]
 
+    def compiled(self, name, source, *flags):
+        """A program or library, from C."""
+        (self.directory / name).parent.mkdir(exist_ok=True)
+        self.output("cc", "-w", "-o", name, "-x", "c", "-", "-x", "none", *flags, input=source)
+        return self.directory / name
+
     def processes(self):
         """All that this test started, however indirectly."""
         mark = f"CALRUN_TEST_MARK={self.directory}\0".encode()

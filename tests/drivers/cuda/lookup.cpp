@@ -40,7 +40,10 @@ std::string describe_error(CUresult code, const char* name) {
 
 }  // namespace
 
-void cuDriverGetVersion(int* version) { required(version) = CUDA_VERSION; }
+void cuDriverGetVersion(int* version) {
+  const std::string wanted = setting("CAL_TEST_CUDA_VERSION");
+  required(version) = wanted.empty() ? CUDA_VERSION : std::stoi(wanted);
+}
 
 void cuGetErrorName(CUresult code, const char** name) {
   required(name) = error_name(code);
