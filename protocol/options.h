@@ -30,6 +30,8 @@ struct RuntimeOptions {
   bool returns_deferred_errors = false;
   bool checks_at_launch = false;
   std::optional<int32_t> traced_rank;
+
+  bool operator==(const RuntimeOptions&) const = default;
 };
 
 struct Option {

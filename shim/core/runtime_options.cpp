@@ -4,6 +4,7 @@
 
 #include "protocol/error.h"
 #include "protocol/log.h"
+#include "shim/core/first_time.h"
 #include "shim/core/per_process.h"
 #include "shim/include/calrun.h"
 
@@ -12,6 +13,16 @@ namespace {
 
 // These last across a fork too.
 std::atomic<const OptionValues*> called_options{nullptr};
+std::atomic<bool> has_direct_route{false};
+
+void warn_of_idle_options() {
+  RuntimeOptions effective = resolve_options({}, {});
+  effective.traced_rank = runtime_options().traced_rank;
+  const char* line =
+      "runtime options, but for profiler.replicaToProfile, have no effect on the direct route; they need --route "
+      "shared";
+  if (has_direct_route && effective != runtime_options() && is_first_time(line)) log::warning("{}", line);
+}
 
 struct OptionsLock : std::mutex {};
 
@@ -28,6 +39,7 @@ int set_options(const char* json) {
   try {
     if (json == nullptr) throw Error("cal_set_runtime_options: its argument is null");
     change_options(parse_options(json, "cal_set_runtime_options"));
+    warn_of_idle_options();
     return CAL_SUCCESS;
   } catch (const std::exception& error) {
     log::error("{}", error.what());
@@ -36,6 +48,11 @@ int set_options(const char* json) {
 }
 
 }  // namespace
+
+void note_direct_route() {
+  has_direct_route = true;
+  warn_of_idle_options();
+}
 
 const RuntimeOptions& first_options() {
   change_options({});

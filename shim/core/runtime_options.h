@@ -17,4 +17,7 @@ inline const RuntimeOptions& runtime_options() {
   return present != nullptr ? *present : first_options();
 }
 
+// From now on, options that only the shared route has get a warning.
+void note_direct_route();
+
 }  // namespace calrun::shim

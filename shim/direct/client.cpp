@@ -5,6 +5,7 @@
 #include "protocol/log.h"
 #include "shim/core/call_scope.h"
 #include "shim/core/first_time.h"
+#include "shim/core/runtime_options.h"
 
 namespace calrun::shim {
 
@@ -40,6 +41,7 @@ DirectClient::DirectClient(const Router& router, int32_t lost)
   const std::string line = text("{} goes direct, with a context of its own: {}", title_of(router.api), sign.reason);
   sign.is_surprising ? log::warning("{}", line) : log::info("{}", line);
   CallScope::note_direct(router.api);
+  note_direct_route();
 }
 
 Descriptor DirectClient::shake_hands(const Router& router) {

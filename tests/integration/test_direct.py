@@ -83,3 +83,12 @@ def test_a_child_that_ends_takes_nothing_of_its_parents_with_it(shell, service, 
     client = api.started(shell, LIMITED | DIRECT).do(f"on_device({40 * MIB})")
     client.do("(child := os.fork()) and os.waitpid(child, 0) or os._exit(0)")
     assert (status_of(shell, client)["memory"], client("computes()")) == (40 * MIB, True)
+
+
+@on(CUDA)
+def test_options_that_have_no_effect_get_one_line_whenever_they_are_set(shell, service, api):
+    timeout = '{"target.hostSyncTimeout": 30}'
+    early = api.started(shell, DIRECT | {"CAL_RUNTIME_OPTIONS": timeout})
+    late = api.started(shell, DIRECT).do(f"set_options({timeout!r})", f"set_options({timeout!r})")
+    traced = api.started(shell, DIRECT | {"CAL_RUNTIME_OPTIONS": '{"profiler.replicaToProfile": 1}'})
+    assert [client.finish()[1].count("no effect on the direct route") for client in (early, late, traced)] == [1, 1, 0]
