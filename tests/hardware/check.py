@@ -47,7 +47,8 @@ def report(host: Host, outcomes: dict[Step, Outcome], durations: dict[Step, floa
     failure = complaint(host, outcomes)
     blocks = ["# calrun hardware check", "\n".join(f"- {name}: {fact}" for name, fact in host.facts.items()),
               markdown.table(["Step", "Bare", "Through calrun", "Verdict", "Time"], rows),
-              f"**The check fails: {failure}.**" if failure else "All that passes bare also passes through calrun, or is refused."]
+              f"**The check fails: {failure}.**" if failure
+              else "All that passes bare also passes through calrun, or is refused."]
     for step, outcome in outcomes.items():
         if outcome.details:
             blocks += [f"## {step.title}", f"Logs: `logs/{step.name}.*`", *outcome.details]

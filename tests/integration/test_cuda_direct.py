@@ -116,7 +116,8 @@ def test_nvml_tells_of_the_workloads_memory_under_a_limit_and_is_left_alone_with
     started(shell, LIMITED | DIRECT).do(f"on_device({8 * MIB})")
     asker = Console(shell, env | LIMITED)
     assert (asker(ask.format("")), asker(ask.format("_v2"))) == ([64, 40, 24, 0, 0], [0, 64, 0, 40, 24])
-    linked = shell.compiled("linked", 'int main() { long m[3]; nvmlDeviceGetMemoryInfo(0, m); return m[0] >> 30; }', nvml)
+    source = "int main() { long m[3]; nvmlDeviceGetMemoryInfo(0, m); return m[0] >> 30; }"
+    linked = shell.compiled("linked", source, nvml)
     assert shell.run("calrun", "--memory-limit", "25%", linked, env=env | {"CAL_CUDA_DRIVER": DRIVER}).returncode == 2
 
 

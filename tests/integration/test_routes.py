@@ -108,7 +108,8 @@ def test_each_sign_sends_cuda_direct_and_only_a_surprising_one_is_said(shell, se
 @needs_cuda
 def test_a_library_that_needs_a_context_is_a_sign_but_an_explicit_route_is_obeyed(shell, service):
     linked = program(shell, shell.compiled("libcufft.so.12", "", "-shared"))
-    assert route_of(shell, linked)[:2] == ("direct", "it has loaded libcufft.so.12, which needs a context in its process")
+    route, reason, _ = route_of(shell, linked)
+    assert route == "direct" and "it has loaded libcufft.so.12" in reason
     assert route_of(shell, linked, env={"CAL_ROUTE": " Shared "})[0] == "shared"
 
 

@@ -22,10 +22,10 @@ def look_up_all(driver, names):
     print(sorted(starts.values()))
     for base in sorted({re.sub(r"(_v\d+)?(_ptsz|_ptds)?$", "", name) for name in names}):
         for version in VERSIONS:
-            for flags in 0, 2:
+            for flags in map(c_uint64, (0, 2)):
                 found, status = c_void_p(), c_int()
-                result = driver.cuGetProcAddress_v2(base.encode(), byref(found), version, c_uint64(flags), byref(status))
-                print(base, version, flags, result, status.value, starts.get(found.value) or name_at(found))
+                result = driver.cuGetProcAddress_v2(base.encode(), byref(found), version, flags, byref(status))
+                print(base, version, flags.value, result, status.value, starts.get(found.value) or name_at(found))
 
 
 def name_at(address):
