@@ -11,9 +11,9 @@ enum class Direction : uint64_t { kToDevice, kToHost };
 
 // How one transfer passes through staging. On the wire, an array with a Ticket for each chunk follows it.
 //
-// The worker queues every chunk at once, so no other command can come between them. Chunks take turns in the slots of
-// the window, and a chunk whose slot is not ready yet waits behind a gate. The client opens the gates in order: once
-// it has filled the slot (to the device) or emptied it (to the host).
+// Chunks take turns in the slots of the window, and no other command of the queue comes between them. A chunk whose
+// slot is not ready yet waits at a gate. The client opens the gates in order: once it has filled the slot (to the
+// device) or emptied it (to the host).
 struct TransferPlan {
   uint64_t id = 0;
   Direction direction = Direction::kToDevice;
@@ -27,7 +27,6 @@ struct TransferPlan {
   uint64_t start_of(uint64_t chunk) const { return chunk * chunk_size; }
   uint64_t size_of(uint64_t chunk) const { return std::min(chunk_size, size - start_of(chunk)); }
   uint64_t slot_of(uint64_t chunk) const { return chunk % slots * chunk_size; }
-  bool is_gated(uint64_t chunk) const { return ready || chunk >= slots; }
 };
 
 // Opens a transfer's next gate or, with an error, fails all that remain.

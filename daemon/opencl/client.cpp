@@ -7,11 +7,19 @@
 namespace calrun::worker::opencl {
 
 Client::Client(Platforms& platforms, std::shared_ptr<ClientLink> link, Tenant& tenant)
-    : platforms_(platforms), tenant_(tenant), link_(std::move(link)), watcher_(std::make_shared<Watcher>(link_)) {}
+    : platforms_(platforms),
+      tenant_(tenant),
+      link_(std::move(link)),
+      watcher_(std::make_shared<Watcher>(link_)),
+      flusher_(platforms, user_events_),
+      held_(*this) {}
 
 Client::~Client() {
   using namespace std::chrono_literals;
+  waiting_transfers_.clear();
+  held_.clear();
   user_events_.abandon();
+  flusher_.finish();
   print_desk().leave(gated_printers_.get());
   // PoCL does not keep a sub-device alive for the commands that still run on it.
   for (const auto& queue : std::exchange(queues_, {})) {
@@ -19,26 +27,36 @@ Client::~Client() {
     if (queue->lane == 0) platforms_.keep_for_a_while(queue->owned.get(), queue->context);
   }
   ends_of_released_queues_.clear();
+  released_.clear();
   table_.clear();
   user_events_.await_sheltered();
   // Pending transfers, and the commands of released queues, use the client's memory.
-  for (auto pause = 1ms; watcher_->poll(), !watcher_->is_idle(); pause = std::min(2 * pause, 500ms)) {
+  for (auto pause = 1ms; watcher_->pay_all_due(), !watcher_->is_idle(); pause = std::min(2 * pause, 500ms)) {
     std::this_thread::sleep_for(pause);
   }
+  watcher_->release_spent();
 }
 
 int32_t Client::execute(uint16_t op, Request& request) {
   if (deliveries_->any.load(std::memory_order_relaxed)) bind_deliveries();
-  return handle(op, *this, request);
+  watcher_->release_spent();
+  return held_.hold_if_due(op, request) ? CL_SUCCESS : handle(op, *this, request);
+}
+
+Timeout Client::poll_period() const {
+  const bool has_timers = held_.owes_replies() || flusher_.has_postponed() || *gated_printers_ != 0;
+  return std::min(watcher_->poll_period(), has_timers ? std::chrono::milliseconds(10) : kForever);
 }
 
 void Client::poll() {
   watcher_->poll();
   if (*gated_printers_ != 0) print_desk().poll();
+  held_.poll();
+  flusher_.poll();
 }
 
 void Client::follow(const Command& command) {
-  driver().clFlush(command.queue->owned.get());
+  flusher_.flush(command.queue);
   backlog.follow([command] { return status_of(command.event.get()) <= CL_COMPLETE; });
 }
 
@@ -94,20 +112,23 @@ void Client::bind(Name name, Owned<cl_command_queue> queue) {
 void Client::await_turn(const std::shared_ptr<const Queue>& queue) {
   tenant_.record.launches.add();
   tenant_.scheduler.before_launch(queue->device.contention, [&]() -> policy::Scheduler::Fence {
-    if (may_hold_commands()) return nullptr;
+    if (user_events_.wants_commands()) return nullptr;
     return [marker = submit_marker(queue).event] { return status_of(marker.get()) <= CL_COMPLETE; };
   });
 }
 
 void Client::bind(Name name, Command command) {
-  table_.bind(name, std::make_unique<Held<cl_event>>(std::move(command)));
+  auto event = std::make_unique<Held<cl_event>>(std::move(command));
+  const auto released = released_.empty() ? released_.end() : released_.find(name.bits());
+  if (released == released_.end()) return table_.bind(name, std::move(event));
+  released->second = std::move(event);
 }
 
 Command Client::submit_marker(const std::shared_ptr<const Queue>& queue) {
   Command marker = submit(queue, true, [&](cl_event* event) {
     return driver().clEnqueueMarkerWithWaitList(queue->owned.get(), 0, nullptr, event);
   });
-  require_success(driver().clFlush(queue->owned.get()));
+  require_success(flusher_.flush(queue));
   marker.follows_all = true;
   queue->marker = marker.event;
   queue->has_unmarked_commands = false;
@@ -115,17 +136,33 @@ Command Client::submit_marker(const std::shared_ptr<const Queue>& queue) {
 }
 
 void Client::release(Name name) {
+  std::unique_ptr<Resource> resource = table_.take(name);
+  if (!held_.uses(name)) return dispose_of(std::move(resource));
+  if (auto* memory = dynamic_cast<Held<cl_mem>*>(resource.get())) memory->charge = nullptr;
+  released_.try_emplace(name.bits(), std::move(resource));
+}
+
+Resource* Client::find_released(Name name) const {
+  const auto found = released_.find(name.bits());
+  return found != released_.end() ? found->second.get() : nullptr;
+}
+
+void Client::end_use(Name name) {
+  if (auto node = released_.extract(name.bits())) dispose_of(std::move(node.mapped()));
+}
+
+void Client::dispose_of(std::unique_ptr<Resource> resource) {
   std::shared_ptr<const Queue> queue;
-  if (const auto* event = find<cl_event>(name)) {
+  if (const auto* event = dynamic_cast<Held<cl_event>*>(resource.get())) {
     if (!event->command.queue && !event->has_dependants) user_events_.forget(event->handle());
-  } else if (const auto* held = find<cl_command_queue>(name)) {
+  } else if (const auto* held = dynamic_cast<Held<cl_command_queue>*>(resource.get())) {
     queue = held->queue;
-  } else if (const auto* device = find<cl_device_id>(name)) {
+  } else if (const auto* device = dynamic_cast<Held<cl_device_id>*>(resource.get())) {
     device_names_.erase(device->handle());
-  } else if (const auto* memory = find<cl_mem>(name)) {
+  } else if (const auto* memory = dynamic_cast<Held<cl_mem>*>(resource.get())) {
     offer_to_cache(*memory);
   }
-  table_.erase(name);
+  resource.reset();
   if (!queue) return;
   queues_.erase(queue);
   if (queue->lane == 0) platforms_.keep_for_a_while(queue->owned.get(), queue->context);

@@ -3,6 +3,8 @@
 #include <set>
 #include <unordered_map>
 
+#include "daemon/opencl/flusher.h"
+#include "daemon/opencl/held_commands.h"
 #include "daemon/opencl/platforms.h"
 #include "daemon/opencl/resources.h"
 #include "daemon/opencl/user_events.h"
@@ -22,9 +24,9 @@ class Client : public ApiSession {
   ~Client() override;
 
   int32_t execute(uint16_t op, Request& request) override;
-  Timeout poll_period() const override { return watcher_->is_idle() ? kForever : std::chrono::milliseconds(100); }
+  Timeout poll_period() const override;
   void poll() override;
-  bool may_hold_commands() const override { return user_events_.wants_commands(); }
+  bool may_hold_commands() const override { return user_events_.wants_commands() || held_.any(); }
 
   Platforms& platforms() { return platforms_; }
   PrintDesk& print_desk() { return platforms_.print_desk; }
@@ -44,10 +46,15 @@ class Client : public ApiSession {
   ClientLink& link() { return *link_; }
   Watcher& watcher() { return *watcher_; }
   UserEvents& user_events() { return user_events_; }
+  Flusher& flusher() { return flusher_; }
+  HeldCommands& held() { return held_; }
+  // By their ids, the transfers that wait for the client to fill or empty a slot. Each takes a GateOpening's status.
+  std::unordered_map<uint64_t, std::function<void(cl_int)>>& waiting_transfers() { return waiting_transfers_; }
 
   template <class Handle>
   Held<Handle>* find(Name name) const {
-    return table_.find<Held<Handle>>(name);
+    auto* found = table_.find<Held<Handle>>(name);
+    return found != nullptr || released_.empty() ? found : dynamic_cast<Held<Handle>*>(find_released(name));
   }
   // The shim has checked the application's handles, so an unknown name is a ProtocolError. But for an event, whose
   // making may have been posted and have failed.
@@ -71,6 +78,8 @@ class Client : public ApiSession {
   void bind(Name name, Owned<cl_mem> memory);
   void bind(Name name, Command command);
   void release(Name name);
+  // No held command uses this name any more.
+  void end_use(Name name);
   // For a client whose driver objects may refer to memory that it has released.
   void stop_reusing_memory() { may_reuse_memory_ = false; }
   // Runs `attempt` again if it finds no memory and the cache had some.
@@ -130,6 +139,8 @@ class Client : public ApiSession {
     std::weak_ptr<SvmSlab> slab;
   };
 
+  Resource* find_released(Name name) const;
+  void dispose_of(std::unique_ptr<Resource> resource);
   void bind_deliveries();
   void offer_to_cache(const Held<cl_mem>& memory);
   void follow(const Command& command);
@@ -140,7 +151,12 @@ class Client : public ApiSession {
   std::shared_ptr<ClientLink> link_;
   std::shared_ptr<Watcher> watcher_;
   UserEvents user_events_;
+  Flusher flusher_;
   HandleTable table_;
+  HeldCommands held_;
+  // By name, what the client has released and held commands still use. An event is null until its command is queued.
+  std::unordered_map<uint64_t, std::unique_ptr<Resource>> released_;
+  std::unordered_map<uint64_t, std::function<void(cl_int)>> waiting_transfers_;
   std::vector<std::shared_ptr<SvmSlab>> reserved_svm_;
   RangeMap<SvmRange> svm_;
   std::unordered_map<uint64_t, Tenant::Charge> svm_charges_;

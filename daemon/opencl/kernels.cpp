@@ -72,7 +72,7 @@ template <class Prepare, class Queueing>
 cl_int run_kernels(Client& client, Enqueue& call, Ticket output, const Prepare& prepare, const Queueing& enqueue) {
   try {
     prepare();
-    client.await_turn(call.queue());
+    if (!client.held().kept()) client.await_turn(call.queue());
     const auto noted = [&](auto... schedule) {
       client.note_launch(*call.queue());
       return enqueue(schedule...);

@@ -63,7 +63,12 @@ class Creation {
                          : plain(context, order_.flags, rest..., host, &status));
       return status;
     }));
-    if ((order_.flags & CL_MEM_USE_HOST_PTR) != 0) require_success(when_destroyed(memory.get(), [keep = host_] {}));
+    if ((order_.flags & CL_MEM_USE_HOST_PTR) != 0) {
+      require_success(when_destroyed(memory.get(), [keep = host_]() mutable {
+        // The end of an SVM segment calls the driver, which a callback must not.
+        if (keep.segment.use_count() == 1) run_in_background([last = std::move(keep)] {});
+      }));
+    }
     client_.bind(order_.name, std::move(memory));
     return CL_SUCCESS;
   }
@@ -157,9 +162,13 @@ int32_t handlers::on_release_memory(Client& client, Request& request) {
   if (memory != nullptr) memory->reusable_as.reset();
   // If the driver destroys it within the release, the client must know that by the time of the reply.
   thread_local std::optional<uint32_t> being_released;
-  const auto pay = [watcher = client.watcher().shared_from_this(), ticket, session = std::this_thread::get_id()] {
+  const auto pay = [&client, watcher = client.watcher().shared_from_this(), ticket,
+                    session = std::this_thread::get_id()] {
     if (std::this_thread::get_id() == session && being_released == ticket.word) return being_released.reset();
-    watcher->pay_after_finished(ticket);
+    watcher->run_on_session([&client, ticket] {
+      client.watcher().pay_finished();
+      client.link().pay(ticket, CL_SUCCESS);
+    });
   };
   const cl_int status = memory != nullptr ? when_destroyed(memory->handle(), pay) : CL_INVALID_MEM_OBJECT;
   being_released = ticket.word;

@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <future>
 
 #include "protocol/log.h"
 #include "protocol/opencl/device_facts.h"
@@ -52,7 +53,30 @@ bool has_known_command_buffers(cl_device_id device) {
   }
 }
 
+bool try_blocked_flush(const Queue& like) {
+  const Driver& cl = driver();
+  auto* device = info<cl_device_id>(cl.clGetCommandQueueInfo, like.owned.get(), CL_QUEUE_DEVICE);
+  const Owned queue(cl.clCreateCommandQueue(like.context, device, 0, nullptr));
+  const Owned gate(cl.clCreateUserEvent(like.context, nullptr));
+  cl_event awaited = gate.get();
+  Owned<cl_event> marker;
+  if (!queue || !gate || cl.clEnqueueMarkerWithWaitList(queue.get(), 1, &awaited, marker.receiver()) != CL_SUCCESS)
+    return true;
+  const std::future flushed = std::async(std::launch::async, cl.clFlush, queue.get());
+  const bool blocks = flushed.wait_for(std::chrono::milliseconds(250)) != std::future_status::ready;
+  cl.clSetUserEventStatus(awaited, CL_COMPLETE);
+  flushed.wait();
+  return blocks;
+}
+
 }  // namespace
+
+bool Platforms::has_blocking_flush(const Queue& queue) {
+  const std::lock_guard lock(flush_mutex_);
+  const auto known = blocking_flushes_.find(&queue.device);
+  if (known != blocking_flushes_.end()) return known->second;
+  return blocking_flushes_.emplace(&queue.device, try_blocked_flush(queue)).first->second;
+}
 
 Platforms::Platforms(WorkerCounters& counters, PrintDesk& desk) : print_desk(desk), counters_(counters) {
   const BatchScheduling while_drivers_start;

@@ -5,7 +5,7 @@
 #include <mutex>
 #include <vector>
 
-#include "daemon/opencl/driver.h"
+#include "daemon/opencl/resources.h"
 #include "daemon/worker/build_cache.h"
 #include "daemon/worker/print_desk.h"
 #include "protocol/worker_page.h"
@@ -36,6 +36,9 @@ class Platforms {
   // kernel ends. A queue holds its context, so only those of shared contexts are kept.
   void keep_for_a_while(cl_command_queue unordered, cl_context context);
 
+  // Whether clFlush waits for a command that a user event holds back. The driver is asked once.
+  bool has_blocking_flush(const Queue& queue);
+
   bool is_root(cl_device_id device) const;
   BuildCache<Owned<cl_program>>& programs() { return programs_; }
   // False for a context that is one client's own.
@@ -53,6 +56,8 @@ class Platforms {
   std::vector<Platform> platforms_;
   std::mutex mutex_;
   std::map<ContextKey, Owned<cl_context>> contexts_;
+  std::mutex flush_mutex_;
+  std::map<const SharedDevice*, bool> blocking_flushes_;
   std::deque<Owned<cl_device_id>> kept_sub_devices_;
   std::deque<Owned<cl_command_queue>> kept_queues_;
   static constexpr size_t kMostCachedPrograms = 128;

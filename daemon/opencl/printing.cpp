@@ -22,44 +22,43 @@ class Turn {
   std::shared_ptr<void> client_;
 };
 
-// A user event that is set when the kernel could start and it is the client's turn. The client has no hand in that.
-Owned<cl_event> gate_for(Client& client, Enqueue& call, const std::shared_ptr<Turn>& turn) {
-  const Command ready = call.placeholder(true);
-  cl_int status = CL_SUCCESS;
-  Owned gate(driver().clCreateUserEvent(call.queue()->context, &status));
-  require_success(status);
+// Holds the command until the kernel could start and it is the client's turn. It then runs again, and has that turn.
+void await_turn(Client& client, Enqueue& call, const std::shared_ptr<Turn>& turn, bool may_be_blocked) {
+  const std::optional<Command> ready = may_be_blocked ? std::optional(call.placeholder(true)) : std::nullopt;
+  const uint64_t held = client.held().suspend(HeldCommands::Reply::kLater, turn);
   const auto gated = client.gated_printers();
   ++*gated;
-  const auto open = [gate, gated] {
+  const auto resume = [&client, watcher = client.watcher().weak_from_this(), gated, held](cl_int outcome) {
     --*gated;
-    driver().clSetUserEventStatus(gate.get(), CL_COMPLETE);
+    if (const auto alive = watcher.lock())
+      alive->run_on_session([&client, held, outcome] { client.held().resume(held, outcome); });
   };
-  Watcher::Terms terms;
-  terms.afterwards = [&desk = client.print_desk(), id = gated.get(), turn, open](cl_int outcome) {
-    // The kernel has failed with it then, and has no use for a turn.
-    if (outcome < 0) return open();
-    desk.begin(id, [turn, open] {
+  const auto queue_at_desk = [&desk = client.print_desk(), id = gated.get(), turn, resume](cl_int outcome) {
+    if (outcome < 0) return resume(outcome);
+    desk.begin(id, [turn, resume] {
       turn->is_granted = true;
-      open();
+      resume(CL_SUCCESS);
     });
   };
-  client.watcher().watch(ready, std::move(terms));
-  return gate;
+  if (!ready) return queue_at_desk(CL_SUCCESS);
+  Watcher::Terms terms;
+  terms.afterwards = queue_at_desk;
+  client.watcher().watch(*ready, std::move(terms));
+  client.flusher().flush(ready->queue);
 }
 
 }  // namespace
 
 void launch_in_turn(Client& client, Enqueue& call, Ticket output, const Launcher& launch) {
   const std::shared_ptr<const Queue>& queue = call.queue();
-  WaitList waits = call.wait_list();
-  const auto turn = std::make_shared<Turn>(client.print_desk(), client.gated_printers());
-  // A kernel may take its turn at once only if it is sure to run: nothing before it waits for the client or the desk.
-  const bool is_free_to_run = !client.user_events().wants_commands() && *client.gated_printers() == 0;
-  turn->is_granted = is_free_to_run && client.print_desk().try_begin(client.gated_printers().get());
-  Owned<cl_event> gate;
-  if (!turn->is_granted) {
-    gate = gate_for(client, call, turn);
-    waits.push_back(gate.get());
+  const WaitList waits = call.wait_list();
+  auto turn = std::static_pointer_cast<Turn>(client.held().kept());
+  if (!turn) {
+    turn = std::make_shared<Turn>(client.print_desk(), client.gated_printers());
+    // A kernel may take its turn only once it is sure to run.
+    const bool may_be_blocked = client.user_events().may_block(*queue);
+    turn->is_granted = !may_be_blocked && client.print_desk().try_begin(client.gated_printers().get());
+    if (!turn->is_granted) return await_turn(client, call, turn, may_be_blocked);
   }
   Command kernel = client.submit(queue, true, [&](cl_event* event) {
     return launch(queue->owned.get(), static_cast<cl_uint>(waits.size()), Enqueue::pointer_to(waits), event);
@@ -68,7 +67,7 @@ void launch_in_turn(Client& client, Enqueue& call, Ticket output, const Launcher
   terms.reply = [turn] { return turn->collect(); };
   client.watcher().watch(kernel, std::move(terms));
   // Others wait for this turn to end, whenever the client would have flushed.
-  driver().clFlush(queue->owned.get());
+  client.flusher().flush(queue);
   call.finish(std::move(kernel));
 }
 

@@ -3,11 +3,15 @@
 namespace calrun::worker::opencl {
 
 WaitList Enqueue::wait_list() const {
+  require(!client_.held().is_doomed(), CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST);
   WaitList waits;
   for (const Name name : wait_names_) {
     Held<cl_event>* event = client_.find<cl_event>(name);
     require(event != nullptr, CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST);
+    // A host step that has ended.
+    if (event->handle() == nullptr) continue;
     event->has_dependants = true;
+    client_.user_events().note_dependence(*queue(), event->command);
     waits.push_back(event->handle());
   }
   return waits;
@@ -37,7 +41,7 @@ int32_t handlers::on_placeholder(Client& client, Request& request) {
 }
 
 int32_t handlers::on_flush(Client& client, Request& request) {
-  return driver().clFlush(Call(client, request).get_handle<cl_command_queue>());
+  return client.flusher().flush(client.get<cl_command_queue>(request.in.get<Name>()).queue);
 }
 
 // An error in the ticket is no verdict: it sends the client on to FinishInDriver.
@@ -59,7 +63,7 @@ int32_t handlers::on_finish_in_driver(Client& client, Request& request) {
   request.answer_later([queue = client.get<cl_command_queue>(request.in.get<Name>()).queue,
                         watcher = client.watcher().shared_from_this()](Writer& /*out*/) {
     const cl_int status = driver().clFinish(queue->owned.get());
-    watcher->poll();
+    watcher->pay_all_due();
     return status;
   });
   return CL_SUCCESS;

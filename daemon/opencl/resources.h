@@ -29,6 +29,8 @@ struct Queue {
   // For the session's thread: the newest marker, and whether commands have come since.
   mutable Owned<cl_event> marker = {};
   mutable bool has_unmarked_commands = false;
+  // The numbers of the first and the last user event that its commands may be waiting for.
+  mutable std::pair<uint64_t, uint64_t> user_events{UINT64_MAX, 0};
 };
 
 template <>

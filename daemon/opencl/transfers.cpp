@@ -38,17 +38,21 @@ struct NativeWrite {
   }
 };
 
-class Transfer {
+// A chunk whose slot is not ready waits in the worker, and so do the commands behind it. Only where a user event of the
+// application's blocks the queue anyway do they all wait in the driver, behind gates, so that it can check each call.
+class Transfer : public std::enable_shared_from_this<Transfer> {
  public:
-  Transfer(Client& client, Request& request)
+  Transfer(Client& client, Enqueue& call, Request& request)
       : client_(client),
-        call_(client, request),
+        event_(call.event_name()),
         region_(request.in.get<DeviceRegion>()),
         first_event_(request.in.get<Name>()),
         plan_(request.in.get<TransferPlan>()),
-        tickets_(request.in.get_array<Ticket>()),
         window_(request.segments.resolve(plan_.window)),
-        ready_owed_(plan_.ready) {
+        ready_owed_(plan_.ready),
+        ready_chunks_(plan_.ready ? 0 : plan_.slots) {
+    const auto tickets = request.in.get_array<Ticket>();
+    tickets_.assign(tickets.begin(), tickets.end());
     const uint64_t chunks =
         plan_.size <= plan_.chunk_size ? 1 : (plan_.size - 1) / std::max<uint64_t>(plan_.chunk_size, 1) + 1;
     if (tickets_.size() != chunks || plan_.slots == 0 || plan_.chunk_size > window_.bytes.size() / plan_.slots ||
@@ -57,47 +61,84 @@ class Transfer {
     }
   }
 
-  cl_int run(bool posted) {
+  cl_int start(Enqueue& call, bool posted) {
     try {
-      enqueue_all();
-      client_.tenant().record.bytes_moved.add(plan_.size);
+      enqueue_first(call);
       return CL_SUCCESS;
     } catch (const Failure& failure) {
       // A blocked caller wakes at its ticket, and must find the cause there already.
-      if (posted) client_.link().defer_error(Api::kOpenCl, static_cast<uint16_t>(Op::kTransfer), failure.status);
+      if (posted && !client_.held().is_doomed()) defer(failure.status);
       give_up(failure.status);
       return posted ? CL_SUCCESS : failure.status;
     }
   }
 
  private:
-  void enqueue_all() {
-    const std::shared_ptr<const Queue>& queue = call_.queue();
-    auto* memory = region_.geometry == Geometry::kSvm ? nullptr : client_.get<cl_mem>(region_.memory).handle();
-    check_size(memory);
+  void enqueue_first(Enqueue& call) {
+    queue_ = call.queue();
+    if (region_.geometry != Geometry::kSvm) memory_ = client_.get<cl_mem>(region_.memory).handle();
+    check_size(memory_);
     writes_past_caches_ = plan_.direction == Direction::kToDevice && plan_.size >= kTooLargeToCache &&
                           region_.geometry == Geometry::kLinear &&
-                          is_writable_natively(*queue, memory, checked_sum(region_.origin[0], plan_.size));
-    const WaitList given = call_.wait_list();
+                          is_writable_natively(*queue_, memory_, checked_sum(region_.origin[0], plan_.size));
+    const WaitList given = call.wait_list();
+    const bool uses_gates = ready_chunks_ < tickets_.size() && client_.user_events().may_block(*queue_) &&
+                            !client_.platforms().has_blocking_flush(*queue_);
     // The gates come first, so that every command that could fail with them is sheltered.
-    std::vector<cl_event> gates(plan_.is_gated(tickets_.size() - 1) ? tickets_.size() : 0);
-    for (size_t chunk = 0; chunk < gates.size(); ++chunk) {
-      if (plan_.is_gated(chunk)) gates[chunk] = client_.user_events().add_gate(plan_.id, queue->context);
-    }
-    if (plan_.ready) client_.watcher().watch(call_.placeholder(true), {std::exchange(ready_owed_, {})});
-
-    for (; queued_ < tickets_.size(); ++queued_) {
+    std::vector<cl_event> gates;
+    for (size_t chunk = ready_chunks_; uses_gates && chunk < tickets_.size(); ++chunk)
+      gates.push_back(client_.user_events().add_gate(plan_.id, queue_->context));
+    if (plan_.ready) client_.watcher().watch(call.placeholder(true), {std::exchange(ready_owed_, {})});
+    while (queued_ < std::min(ready_chunks_, tickets_.size())) enqueue_next(given);
+    for (cl_event gate : gates) {
+      // A driver may report nothing of a batch until all of it is done.
+      flush();
       // A gate opens only after the application's events, so it stands for them. Both together would not do: Intel's
       // CPU runtime crashes when two user events that one command waits for fail.
-      WaitList waits = plan_.is_gated(queued_) ? WaitList{gates[queued_]} : given;
-      if (queue->lane == 0 && last_.event) waits.push_back(last_.event.get());
-      last_ = client_.submit(queue, true,
-                             [&](cl_event* event) { return enqueue(queue->owned.get(), memory, waits, event); });
-      client_.watcher().watch(last_, {tickets_[queued_], CL_COMPLETE, window_});
-      if (queued_ == 0 && first_event_) client_.bind(first_event_, last_);
+      client_.user_events().note_dependence(*queue_, {Owned<cl_event>::retained(gate), nullptr, {}});
+      enqueue_next({gate});
     }
-    require_success(driver().clFlush(queue->owned.get()));
-    call_.finish(last_);
+    flush();
+    if (queued_ == tickets_.size()) return finish();
+    held_ = client_.held().suspend(queued_ != 0 ? HeldCommands::Reply::kNow : HeldCommands::Reply::kLater);
+    client_.waiting_transfers()[plan_.id] = [self = shared_from_this()](cl_int status) { self->go_on(status); };
+  }
+
+  // The next slot is ready, or else the transfer has failed.
+  void go_on(cl_int status) {
+    const bool is_doomed = status < 0;
+    try {
+      require(!is_doomed, status);
+      enqueue_next({});
+      flush();
+      client_.held().answer(held_, CL_SUCCESS);
+      if (queued_ < tickets_.size()) return;
+      finish();
+    } catch (const Failure& failure) {
+      if (!client_.held().answer(held_, is_doomed ? CL_SUCCESS : failure.status) && !is_doomed) defer(failure.status);
+      give_up(failure.status);
+    }
+    client_.waiting_transfers().erase(plan_.id);
+    client_.held().pass(held_, is_doomed);
+  }
+
+  void enqueue_next(WaitList waits) {
+    if (queue_->lane == 0 && last_.event) waits.push_back(last_.event.get());
+    last_ = client_.submit(queue_, true,
+                           [&](cl_event* event) { return enqueue(queue_->owned.get(), memory_, waits, event); });
+    client_.watcher().watch(last_, {tickets_[queued_], CL_COMPLETE, window_});
+    if (queued_++ == 0 && first_event_) client_.bind(first_event_, last_);
+  }
+
+  void flush() { require_success(client_.flusher().flush(queue_)); }
+
+  void finish() {
+    client_.tenant().record.bytes_moved.add(plan_.size);
+    if (event_) client_.bind(event_, last_);
+  }
+
+  void defer(cl_int error) const {
+    client_.link().defer_error(Api::kOpenCl, static_cast<uint16_t>(Op::kTransfer), error);
   }
 
   // The driver must not reach beyond the window.
@@ -149,7 +190,7 @@ class Transfer {
   void give_up(cl_int error) {
     client_.link().pay(ready_owed_, error);
     client_.user_events().open_gate(plan_.id, error);
-    for (const Ticket ticket : tickets_.subspan(queued_)) {
+    for (const Ticket ticket : std::span(tickets_).subspan(queued_)) {
       // The window is in use for as long as chunks that the driver took are running.
       if (last_.event) {
         client_.watcher().watch(last_, {ticket, CL_COMPLETE, {}, error});
@@ -160,13 +201,18 @@ class Transfer {
   }
 
   Client& client_;
-  Enqueue call_;
+  Name event_;
   DeviceRegion region_;
   Name first_event_;
   TransferPlan plan_;
-  std::span<const Ticket> tickets_;
+  std::vector<Ticket> tickets_;
   Block window_;
   Ticket ready_owed_;
+  size_t ready_chunks_;
+  std::shared_ptr<const Queue> queue_;
+  // It is named in the command, and so stays while that is held.
+  cl_mem memory_ = nullptr;
+  uint64_t held_ = 0;
   bool writes_past_caches_ = false;
   size_t queued_ = 0;
   Command last_;
@@ -175,15 +221,22 @@ class Transfer {
 }  // namespace
 
 int32_t handlers::on_transfer(Client& client, Request& request) {
-  Transfer transfer(client, request);
+  Enqueue call(client, request);
+  const auto transfer = std::make_shared<Transfer>(client, call, request);
   if (request.in.get<cl_bool>() != CL_FALSE) client.tenant().record.waits.add();
-  return transfer.run(!request.reply.ticket);
+  return transfer->start(call, !request.reply.ticket);
 }
 
 int32_t handlers::on_open_gate(Client& client, Request& request) {
   const auto opening = request.in.get<GateOpening>();
-  client.user_events().open_gate(opening.transfer, static_cast<cl_int>(opening.status));
-  if (opening.status < 0) client.watcher().pay_failed();
+  const auto status = static_cast<cl_int>(opening.status);
+  if (const auto found = client.waiting_transfers().find(opening.transfer); found != client.waiting_transfers().end()) {
+    const auto go_on = found->second;
+    go_on(status);
+  } else {
+    client.user_events().open_gate(opening.transfer, status);
+  }
+  if (status < 0) client.watcher().pay_all_due();
   return CL_SUCCESS;
 }
 

@@ -15,15 +15,38 @@ Owned<cl_event> UserEvents::create(cl_context context) {
   cl_int status = CL_SUCCESS;
   Owned<cl_event> event(driver().clCreateUserEvent(context, &status));
   require_success(status);
-  unset_.emplace(event.get(), event);
+  unset_.emplace(event.get(), Unset{event, ++created_});
+  unset_numbers_.insert(created_);
   return event;
+}
+
+void UserEvents::forget(cl_event event) {
+  if (const auto node = unset_.extract(event)) unset_numbers_.erase(node.mapped().number);
+}
+
+void UserEvents::note_dependence(const Queue& queue, const Command& earlier) const {
+  std::pair<uint64_t, uint64_t> added;
+  if (const auto found = unset_.find(earlier.event.get()); found != unset_.end()) {
+    added = {found->second.number, found->second.number};
+  } else if (earlier.queue && may_block(*earlier.queue)) {
+    added = earlier.queue->user_events;
+  } else {
+    return;
+  }
+  auto& [first, last] = queue.user_events;
+  queue.user_events = may_block(queue) ? std::pair(std::min(first, added.first), std::max(last, added.second)) : added;
+}
+
+bool UserEvents::may_block(const Queue& queue) const {
+  const auto found = unset_numbers_.lower_bound(queue.user_events.first);
+  return found != unset_numbers_.end() && *found <= queue.user_events.second;
 }
 
 cl_int UserEvents::set(cl_event event, cl_int status) {
   const cl_int error = driver().clSetUserEventStatus(event, status);
   if (error != CL_SUCCESS) return error;
   any_failed_ = any_failed_ || status < 0;
-  unset_.erase(event);
+  forget(event);
   if (unset_.empty() && !any_failed_) {
     sheltered_.clear();
     next_pruning_ = 0;
@@ -70,8 +93,9 @@ void UserEvents::abandon() {
     std::this_thread::sleep_for(kSettlingTime);
   }
   any_failed_ = true;
-  for (const auto& [event, owned] : unset_) driver().clSetUserEventStatus(event, kDeviceLost);
+  for (const auto& [event, unset] : unset_) driver().clSetUserEventStatus(event, kDeviceLost);
   unset_.clear();
+  unset_numbers_.clear();
 }
 
 void UserEvents::await_sheltered() {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <set>
 #include <unordered_map>
 #include <vector>
 
@@ -15,7 +16,12 @@ class UserEvents {
   Owned<cl_event> create(cl_context context);
   cl_int set(cl_event event, cl_int status);
   // For an event that nothing waits for.
-  void forget(cl_event event) { unset_.erase(event); }
+  void forget(cl_event event);
+
+  // Notes that a command of this queue waits for that one.
+  void note_dependence(const Queue& queue, const Command& earlier) const;
+  // Whether its commands may be waiting for one that is unset.
+  bool may_block(const Queue& queue) const;
 
   // A transfer's gates open in the order of their making. An error fails all that remain.
   cl_event add_gate(uint64_t transfer, cl_context context);
@@ -35,7 +41,14 @@ class UserEvents {
  private:
   size_t count_finished() const;
 
-  std::unordered_map<cl_event, Owned<cl_event>> unset_;
+  struct Unset {
+    Owned<cl_event> event;
+    uint64_t number;
+  };
+
+  uint64_t created_ = 0;
+  std::unordered_map<cl_event, Unset> unset_;
+  std::set<uint64_t> unset_numbers_;
   std::unordered_map<uint64_t, std::deque<cl_event>> gates_;
   std::vector<Command> sheltered_;
   size_t next_pruning_ = 0;

@@ -63,6 +63,11 @@ void ClientLink::defer_error(Api api, uint16_t op, int32_t status) const {
   layout().deferred.compare_exchange_strong(none, {status, static_cast<uint8_t>(api), 1, op});
 }
 
+void ClientLink::request_poll() {
+  wants_poll_.store(true);  // Pairs with the load in Session::await_commands().
+  ring(layout().ring.has_commands);
+}
+
 void ClientLink::count_running(int change) {
   const std::lock_guard lock(mutex_);
   if (record_ != nullptr) record_->running += change;

@@ -31,6 +31,11 @@ class ClientLink {
   // For the client's next synchronisation to report.
   void defer_error(Api api, uint16_t op, int32_t status) const;
 
+  // Has the session's thread poll its API soon, whether it is asleep or busy.
+  void request_poll();
+  bool wants_poll() const { return wants_poll_.load(); }
+  bool take_poll_request() { return wants_poll_.load(std::memory_order_relaxed) && wants_poll_.exchange(false); }
+
   // Nothing is paid from here on. Work that a teardown lets through must not pass for a result.
   void fall_silent() { is_silent_ = true; }
   // For the client's record, which goes to another client after give_up_record().
@@ -47,6 +52,7 @@ class ClientLink {
  private:
   SharedMemory memory_;
   std::atomic<bool> is_silent_{false};
+  std::atomic<bool> wants_poll_{false};
   std::mutex mutex_;
   ClientRecord* record_;
   size_t kept_bytes_ = 0;

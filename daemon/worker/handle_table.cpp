@@ -15,8 +15,8 @@ void HandleTable::bind(Name name_untrusted, std::unique_ptr<Resource> resource) 
   entries_[index] = {std::move(resource), ++bindings_, name_untrusted.generation};
 }
 
-void HandleTable::erase(Name name_untrusted) {
-  if (find_any(name_untrusted) != nullptr) entries_[name_untrusted.index].resource.reset();
+std::unique_ptr<Resource> HandleTable::take(Name name_untrusted) {
+  return find_any(name_untrusted) != nullptr ? std::move(entries_[name_untrusted.index].resource) : nullptr;
 }
 
 void HandleTable::clear() {

@@ -43,7 +43,8 @@ class HandleTable {
   }
 
   // An unknown name is no error: its creation may have been posted and have failed.
-  void erase(Name name_untrusted);
+  std::unique_ptr<Resource> take(Name name_untrusted);
+  void erase(Name name_untrusted) { take(name_untrusted); }
   // Releases everything, the newest first.
   void clear();
 

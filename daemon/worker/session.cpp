@@ -46,6 +46,7 @@ void Session::serve() {
   const Lifeline lifeline(link_->layout());
   try {
     while (!stopped_.load(std::memory_order_relaxed)) {
+      if (link_->take_poll_request() && api_) api_->poll();
       if (const auto command = ring_.pop()) {
         execute(*command);
         if (api_ && api_->backlog.is_worth_a_look()) hold_back();
@@ -113,7 +114,7 @@ void Session::stop() {
 }
 
 void Session::await_commands() {
-  const auto ready = [&] { return ring_.has_commands() || stopped_.load(); };
+  const auto ready = [&] { return ring_.has_commands() || stopped_.load() || link_->wants_poll(); };
   using enum ClientLink::EarlyCall;
   std::atomic<ClientLink::EarlyCall>& early_call = link_->early_call;
   const auto is_called = [&] { return early_call.load() == kMade; };

@@ -35,6 +35,11 @@ struct EnqueueHeader {
   Name event;  // The name for the command's event, if one is wanted.
 };
 
+// The reply to such a command is empty, or else this: the worker holds it, and the driver has not checked it.
+struct Unchecked {
+  uint64_t unused = 0;
+};
+
 // What follows is the array of properties, null for the calls that take none.
 struct NewMemory {
   Name name;

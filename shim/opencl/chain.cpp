@@ -18,10 +18,6 @@ struct Chain::HostStep {
   }
 };
 
-Chain::~Chain() {
-  if (host_step_ != nullptr) HostStep::run(nullptr, CL_OUT_OF_RESOURCES, host_step_);
-}
-
 void Chain::then(const std::function<void(const Schedule&)>& step) {
   cl_event before = last_.get();
   cl_event made = nullptr;
@@ -39,17 +35,12 @@ void Chain::then_copy(cl_mem from, cl_mem to) {
 
 void Chain::then_on_host(std::function<void()> work) {
   if (!last_) then(take_turn);
-  host_may_start_ = last_;
-  last_ = adopt(manual::clCreateUserEvent(last_->context.get(), nullptr));
-  host_step_ = new HostStep{std::move(work), last_};
+  const Ref<_cl_event> may_start = std::exchange(last_, create_host_step(last_->context.get()));
+  manual::clSetEventCallback(may_start.get(), CL_COMPLETE, HostStep::run, new HostStep{std::move(work), last_});
   then(take_turn);
 }
 
 cl_int Chain::finish(cl_command_type type) {
-  // Only now: PoCL never runs a command that is given an event which has failed already.
-  if (host_step_ != nullptr) {
-    manual::clSetEventCallback(host_may_start_.get(), CL_COMPLETE, HostStep::run, std::exchange(host_step_, nullptr));
-  }
   cl_event event = last_.get();
   if (whole_.blocking != CL_FALSE) require_success(manual::clWaitForEvents(1, &event));
   last_->type = type;

@@ -12,13 +12,11 @@ class Chain {
   explicit Chain(const Schedule& whole) : whole_(whole) {}
   Chain(const Chain&) = delete;
   Chain& operator=(const Chain&) = delete;
-  // If the chain was left unfinished, what it queued fails.
-  ~Chain();
 
   // `step` queues one command by the schedule that it gets.
   void then(const std::function<void(const Schedule&)>& step);
   void then_copy(cl_mem from, cl_mem to);
-  // Runs `work` on the callback thread, while a user event holds back what follows. At most once in a chain.
+  // Runs `work` on the callback thread, while the worker holds back what follows.
   void then_on_host(std::function<void()> work);
   // Blocks if the schedule says so, and gives the application an event of this type.
   cl_int finish(cl_command_type type);
@@ -29,8 +27,6 @@ class Chain {
   Schedule whole_;
   Ref<_cl_event> first_;
   Ref<_cl_event> last_;
-  Ref<_cl_event> host_may_start_;
-  HostStep* host_step_ = nullptr;
 };
 
 }  // namespace calrun::shim::opencl

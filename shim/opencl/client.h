@@ -126,6 +126,9 @@ Ref<Kind> adopt(Kind* handle) {
 // In events.cpp. Returns when the command has completed or failed.
 void await_event(_cl_event& event, Connection::Help offered = Connection::Help::kNone);
 
+// In events.cpp. It is set like a user event, but the commands that wait for it stay in the worker until then.
+Ref<_cl_event> create_host_step(cl_context context);
+
 // In memory.cpp. Tells the worker, and sees to what must wait for the driver.
 void release_in_worker(_cl_mem& memory);
 

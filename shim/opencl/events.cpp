@@ -53,7 +53,40 @@ cl_int execution_status(_cl_event& event) {
   return status;
 }
 
+// The driver has no event for a command that the worker holds, or that failed after its call had returned.
+template <class Ask, class Otherwise>
+auto ask_about_event(const Ask& ask, const Otherwise& otherwise) {
+  try {
+    return ask();
+  } catch (const Failure& failure) {
+    if (failure.status != CL_INVALID_EVENT) throw;
+    return otherwise();
+  }
+}
+
+cl_command_type type_of(_cl_event& event) {
+  if (event.type != 0) return event.type;
+  return ask_about_event([&] { return info<cl_command_type>(forward::clGetEventInfo, &event, CL_EVENT_COMMAND_TYPE); },
+                         [&] { return event.expected_type; });
+}
+
+Ref<_cl_event> make_unset_event(cl_context context) {
+  Client& client = Client::get();
+  auto event = client.make<_cl_event>(&client.check(context));
+  event->type = CL_COMMAND_USER;
+  event->status = CL_SUBMITTED;
+  ++client.unset_user_events();
+  return event;
+}
+
 }  // namespace
+
+Ref<_cl_event> create_host_step(cl_context context) {
+  auto event = make_unset_event(context);
+  event->owner->post(Op::kCreateHostStep, event->name);
+  event->is_bound = true;
+  return event;
+}
 
 void await_event(_cl_event& event, Connection::Help offered) {
   watch_for_completion(event);
@@ -63,7 +96,7 @@ void await_event(_cl_event& event, Connection::Help offered) {
 
 cl_event manual::clCreateUserEvent(cl_context context, cl_int* /*errcode_ret*/) {
   Client& client = Client::get();
-  auto event = client.make<_cl_event>(&client.check(context));
+  auto event = make_unset_event(context);
   const Shape shape = Shape().add(context->name).add(static_cast<uint64_t>(Op::kCreateUserEvent));
   if (client.connection().shapes().contains(shape)) {
     client.post(Op::kCreateUserEvent, event->name, context->name);
@@ -72,9 +105,6 @@ cl_event manual::clCreateUserEvent(cl_context context, cl_int* /*errcode_ret*/) 
     client.connection().shapes().add(shape);
   }
   event->is_bound = true;
-  event->type = CL_COMMAND_USER;
-  event->status = CL_SUBMITTED;
-  ++client.unset_user_events();
   return event.detach();
 }
 
@@ -133,14 +163,17 @@ cl_int manual::clGetEventInfo(cl_event event, cl_event_info param_name, size_t p
   check(event);
   if (param_name == CL_EVENT_COMMAND_EXECUTION_STATUS) return target.give(execution_status(*event));
   if (param_name == CL_EVENT_COMMAND_QUEUE) return target.give(event->queue.get());
-  if (param_name == CL_EVENT_COMMAND_TYPE && event->type != 0) return target.give(event->type);
+  if (param_name == CL_EVENT_COMMAND_TYPE) return target.give(type_of(*event));
   return answer(target, forward::clGetEventInfo, event, param_name, CL_EVENT_CONTEXT, CL_EVENT_REFERENCE_COUNT);
 }
 
 cl_int manual::clGetEventProfilingInfo(cl_event event, cl_profiling_info param_name, size_t param_value_size,
                                        void* param_value, size_t* param_value_size_ret) {
   const InfoTarget target{param_value_size, param_value, param_value_size_ret};
-  target.forward_to(forward::clGetEventProfilingInfo, event, param_name);
+  check(event);
+  require_success(
+      ask_about_event([&] { return target.forward_to(forward::clGetEventProfilingInfo, event, param_name); },
+                      [] { return CL_PROFILING_INFO_NOT_AVAILABLE; }));
   if (event->first_part && param_name >= CL_PROFILING_COMMAND_QUEUED && param_name <= CL_PROFILING_COMMAND_START) {
     target.forward_to(forward::clGetEventProfilingInfo, event->first_part.get(), param_name);
   }

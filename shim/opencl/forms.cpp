@@ -1,6 +1,44 @@
 #include "shim/opencl/forms.h"
 
 namespace calrun::shim::opencl {
+namespace {
+
+cl_command_type type_of(Op op) {
+  switch (op) {
+    case Op::kLaunch:
+      return CL_COMMAND_NDRANGE_KERNEL;
+    case Op::kRunCommandBuffer:
+      return CL_COMMAND_COMMAND_BUFFER_KHR;
+    case Op::clEnqueueBarrierWithWaitList:
+      return CL_COMMAND_BARRIER;
+    case Op::clEnqueueMigrateMemObjects:
+      return CL_COMMAND_MIGRATE_MEM_OBJECTS;
+    case Op::clEnqueueFillBuffer:
+      return CL_COMMAND_FILL_BUFFER;
+    case Op::clEnqueueFillImage:
+      return CL_COMMAND_FILL_IMAGE;
+    case Op::clEnqueueSVMMemFill:
+      return CL_COMMAND_SVM_MEMFILL;
+    case Op::clEnqueueSVMMap:
+      return CL_COMMAND_SVM_MAP;
+    case Op::clEnqueueSVMUnmap:
+      return CL_COMMAND_SVM_UNMAP;
+    case Op::clEnqueueCopyBuffer:
+      return CL_COMMAND_COPY_BUFFER;
+    case Op::clEnqueueCopyBufferRect:
+      return CL_COMMAND_COPY_BUFFER_RECT;
+    case Op::clEnqueueCopyImage:
+      return CL_COMMAND_COPY_IMAGE;
+    case Op::clEnqueueCopyImageToBuffer:
+      return CL_COMMAND_COPY_IMAGE_TO_BUFFER;
+    case Op::clEnqueueCopyBufferToImage:
+      return CL_COMMAND_COPY_BUFFER_TO_IMAGE;
+    default:
+      return CL_COMMAND_MARKER;
+  }
+}
+
+}  // namespace
 
 void Query::send() {
   if (cache_ == Cache::kNever || subject_ == nullptr) {
@@ -32,13 +70,14 @@ Enqueue::Enqueue(Op op, cl_command_queue queue, cl_uint wait_count, const cl_eve
 void Enqueue::make_event(cl_command_queue queue) {
   event_ = client_.make<_cl_event>(context_);
   event_->queue = queue;
+  event_->expected_type = type_of(op_);
 }
 
 void Enqueue::send(Shape shape) {
   const auto op = static_cast<uint16_t>(op_);
   client_.connection().submit(Api::kOpenCl, op, out_.bytes(), shape.add(queue_name_, op), [&] {
     Call::send();  // Throws the driver's refusal.
-    return CL_SUCCESS;
+    return reply().empty() ? CL_SUCCESS : CL_QUEUED;
   });
   if (event_) event_->is_bound = true;
 }

@@ -1,5 +1,5 @@
 // A native kernel is a function of this process, so it runs here: on the callback thread, between a map and an unmap of
-// each of its buffers, while a user event holds back the rest of the queue.
+// each of its buffers, while the worker holds back the rest of the queue.
 
 #include "shim/opencl/chain.h"
 #include "shim/opencl/memory.h"

@@ -204,6 +204,8 @@ struct _cl_event : calrun::shim::opencl::Object {
   calrun::shim::opencl::Ref<_cl_command_queue> queue;
   // Set where the driver ran another kind of command than the application asked for.
   cl_command_type type = 0;
+  // For as long as the driver does not have the command.
+  cl_command_type expected_type = 0;
   // The first of several commands that stand for this one.
   calrun::shim::opencl::Ref<_cl_event> first_part;
   // The latest known. It only ever falls.

@@ -111,6 +111,14 @@ std::optional<Transfers::Chunking> chunking_for(cl_device_id device, const Devic
   return is_cpu(device) ? Transfers::kForCpu : Transfers::kForCopyEngine;
 }
 
+cl_command_type type_of(Direction direction, Geometry geometry) {
+  const bool reads = direction == Direction::kToHost;
+  if (geometry == Geometry::kSvm) return CL_COMMAND_SVM_MEMCPY;
+  if (geometry == Geometry::kImage) return reads ? CL_COMMAND_READ_IMAGE : CL_COMMAND_WRITE_IMAGE;
+  if (geometry == Geometry::kRectangle) return reads ? CL_COMMAND_READ_BUFFER_RECT : CL_COMMAND_WRITE_BUFFER_RECT;
+  return reads ? CL_COMMAND_READ_BUFFER : CL_COMMAND_WRITE_BUFFER;
+}
+
 cl_int enqueue_transfer(const Schedule& schedule, Direction direction, const Part& part, const HostRegion& host) {
   const auto chunking = chunking_for(check(schedule.queue).device, part.region, host.size());
   Enqueue call(Op::kTransfer, schedule.queue, schedule.wait_count, schedule.wait_list, schedule.event);
@@ -119,6 +127,7 @@ cl_int enqueue_transfer(const Schedule& schedule, Direction direction, const Par
   require(host.start != nullptr, CL_INVALID_VALUE);
   const auto staged = client.transfers().prepare(direction, host, {chunking, client.unset_user_events() != 0});
 
+  if (call.event() != nullptr) call.event()->expected_type = type_of(direction, part.region.geometry);
   Ref<_cl_event> first_part;
   if (staged->is_chunked() && call.event() != nullptr) {
     call.event()->first_part = first_part = client.make<_cl_event>();
@@ -152,7 +161,7 @@ cl_int order_transfer(const Schedule& schedule, Direction direction, const Part&
   Chain chain(schedule);
   chain.then([&](const Schedule& step) { enqueue_transfer(step, direction, part, host); });
   chain.then_on_host([] {});
-  return chain.finish(part.region.geometry == Geometry::kImage ? CL_COMMAND_READ_IMAGE : CL_COMMAND_READ_BUFFER_RECT);
+  return chain.finish(type_of(direction, part.region.geometry));
 }
 
 }  // namespace

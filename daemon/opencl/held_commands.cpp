@@ -1,0 +1,205 @@
+#include "daemon/opencl/held_commands.h"
+
+#include "daemon/opencl/forms.h"
+
+namespace calrun::worker::opencl {
+namespace {
+
+// A caller wants the driver's status for a new kind of command, but what is held may be waiting for that very caller.
+constexpr std::chrono::milliseconds kPatienceOfCaller{100};
+
+// Every word that could be a name counts as one, so that no command needs a list of its own. A false one costs nothing.
+template <class Visit>
+void for_each_name(Bytes bytes, const Visit& visit) {
+  for (Reader words(bytes); words.rest().size() >= sizeof(Name);) {
+    if (const auto name = words.get<Name>(); name && name.generation != 0) visit(name);
+  }
+}
+
+}  // namespace
+
+std::optional<HeldCommands::Place> HeldCommands::place_of_running() const {
+  const auto op = static_cast<Op>(running_.op);
+  Reader in(running_.bytes);
+  Place place;
+  if (op == Op::kWatchEvent) {
+    in.get<EventWatch>();
+    place.wait_list = {reinterpret_cast<const Name*>(running_.bytes.data()), 1};
+    return place;
+  }
+  if (op == Op::kFinish) {
+    place.queue = in.get<Name>();
+  } else if (running_.op < kIsEnqueue.size() && kIsEnqueue[running_.op]) {
+    const auto header = in.get<EnqueueHeader>();
+    place = {header.queue, header.event, in.get_array<Name>()};
+  } else {
+    return std::nullopt;
+  }
+  const auto* queue = client_.find<cl_command_queue>(place.queue);
+  place.precedes_all = op == Op::clEnqueueBarrierWithWaitList || queue == nullptr || queue->queue->lane != 0;
+  place.follows_all =
+      place.precedes_all || op == Op::kFinish || (op == Op::clEnqueueMarkerWithWaitList && place.wait_list.empty());
+  return place;
+}
+
+bool HeldCommands::hold_behind_others() {
+  const std::optional<Place> place = place_of_running();
+  if (!place) return false;
+  std::vector<Command*> blockers;
+  if (const auto found = queues_.find(place->queue.bits()); found != queues_.end()) {
+    Queue& queue = found->second;
+    if (queue.barrier != nullptr) blockers.push_back(queue.barrier);
+    if (place->follows_all) blockers.insert(blockers.end(), queue.since_barrier.begin(), queue.since_barrier.end());
+  }
+  for (const Name event : place->wait_list) {
+    if (const auto found = by_event_.find(event.bits()); found != by_event_.end()) blockers.push_back(found->second);
+  }
+  if (blockers.empty()) return false;
+  Command& command = add(running_.op, running_.bytes, *place);
+  command.blockers = blockers.size();
+  for (Command* blocker : blockers) {
+    blocker->dependants.push_back(&command);
+    command.is_overdue = command.is_overdue || blocker->is_overdue;
+  }
+  take_reply(command);
+  if (command.is_overdue || !kIsEnqueue[running_.op]) answer_unchecked(command);
+  return true;
+}
+
+HeldCommands::Command& HeldCommands::add(std::optional<uint16_t> op, Bytes bytes, const Place& place) {
+  bytes_ += bytes.size();
+  if (commands_.size() >= limits::kHeldCommands || bytes_ > limits::kMessageBytes)
+    throw ProtocolError(text("it has over {} commands, or 2 GiB of them, behind a transfer", limits::kHeldCommands));
+  Command& command = commands_[++added_];
+  command.number = added_;
+  command.op = op;
+  command.bytes.assign(bytes.begin(), bytes.end());
+  command.queue = place.queue;
+  command.event = place.event;
+  for_each_name(bytes, [&](Name name) { ++uses_[name.bits()]; });
+  if (place.event && !by_event_.emplace(place.event.bits(), &command).second)
+    throw ProtocolError("a new object's name is taken");
+  if (!place.queue) return command;
+  Queue& queue = queues_[place.queue.bits()];
+  if (place.follows_all) queue.since_barrier.clear();
+  if (place.precedes_all) {
+    queue.barrier = &command;
+  } else {
+    queue.since_barrier.insert(&command);
+  }
+  return command;
+}
+
+void HeldCommands::take_reply(Command& command) {
+  segments_ = &running_.request->segments;
+  if (!running_.request->reply.ticket) return;
+  command.reply = std::exchange(running_.request->reply, {});
+  unanswered_.try_emplace(command.number, Clock::now());
+}
+
+uint64_t HeldCommands::suspend(Reply reply, std::shared_ptr<void> to_keep) {
+  Command& command = running_.held != nullptr ? *running_.held
+                                              : add(running_.op, running_.bytes, place_of_running().value_or(Place()));
+  command.kept = std::move(to_keep);
+  running_.is_suspended = true;
+  if (reply == Reply::kLater) take_reply(command);
+  return command.number;
+}
+
+void HeldCommands::resume(uint64_t number, cl_int status) {
+  const auto found = commands_.find(number);
+  if (found == commands_.end()) return;
+  found->second.is_doomed = status < 0;
+  ready_.push_back(number);
+}
+
+bool HeldCommands::answer(uint64_t number, cl_int status) {
+  if (unanswered_.erase(number) == 0) return false;
+  std::exchange(commands_.at(number).reply, {}).send(status);
+  return true;
+}
+
+void HeldCommands::answer_unchecked(Command& command) {
+  unanswered_.erase(command.number);
+  std::exchange(command.reply, {}).send(CL_SUCCESS, bytes_of(Unchecked()));
+}
+
+void HeldCommands::pass(uint64_t number, bool has_failed) {
+  const auto node = commands_.extract(number);
+  Command& command = node.mapped();
+  for (Command* dependant : command.dependants) {
+    dependant->is_doomed = dependant->is_doomed || has_failed;
+    if (--dependant->blockers == 0) ready_.push_back(dependant->number);
+  }
+  if (const auto found = queues_.find(command.queue.bits()); found != queues_.end()) {
+    Queue& queue = found->second;
+    queue.since_barrier.erase(&command);
+    if (queue.barrier == &command) queue.barrier = nullptr;
+    if (queue.barrier == nullptr && queue.since_barrier.empty()) queues_.erase(found);
+  }
+  by_event_.erase(command.event.bits());
+  bytes_ -= command.bytes.size();
+  for_each_name(command.bytes, [&](Name name) {
+    if (--uses_[name.bits()] != 0) return;
+    uses_.erase(name.bits());
+    client_.end_use(name);
+  });
+  if (!ready_.empty()) client_.link().request_poll();
+}
+
+void HeldCommands::add_host_step(Name event) { add(std::nullopt, bytes_of(event), {{}, event, {}}); }
+
+bool HeldCommands::end_host_step(Name event, cl_int status) {
+  const auto found = by_event_.find(event.bits());
+  if (found == by_event_.end() || found->second->op) return false;
+  if (status >= 0) client_.bind(event, opencl::Command());
+  pass(found->second->number, status < 0);
+  return true;
+}
+
+void HeldCommands::run(Command& command) {
+  const uint16_t op = command.op.value_or(0);
+  Writer out;
+  Request request{Reader(command.bytes), out, *segments_, std::exchange(command.reply, {})};
+  unanswered_.erase(command.number);
+  running_ = {op, command.bytes, &request, &command};
+  cl_int status = CL_SUCCESS;
+  try {
+    status = handle(op, client_, request);
+  } catch (const Failure& failure) {
+    status = failure.status;
+  }
+  // The call of a doomed command succeeds, and its event fails.
+  if (command.is_doomed) status = CL_SUCCESS;
+  if (!request.reply.ticket && status != CL_SUCCESS) client_.link().defer_error(Api::kOpenCl, op, status);
+  request.reply.send(status, command.is_doomed ? bytes_of(Unchecked()) : Bytes());
+  if (!std::exchange(running_, {}).is_suspended) pass(command.number, command.is_doomed);
+}
+
+void HeldCommands::poll() {
+  // The application's own flushes have passed these by.
+  std::set<std::shared_ptr<const opencl::Queue>> filled;
+  for (; !ready_.empty(); ready_.pop_front()) {
+    Command& command = commands_.at(ready_.front());
+    if (const auto* queue = client_.find<cl_command_queue>(command.queue)) filled.insert(queue->queue);
+    run(command);
+  }
+  for (const auto& queue : filled) client_.flusher().flush(queue);
+  for (auto each = unanswered_.begin(); each != unanswered_.end();) {
+    const auto [number, since] = *each++;
+    if (Clock::now() - since < kPatienceOfCaller) continue;
+    commands_.at(number).is_overdue = true;
+    answer_unchecked(commands_.at(number));
+  }
+}
+
+void HeldCommands::clear() {
+  running_ = {};
+  ready_.clear();
+  unanswered_.clear();
+  queues_.clear();
+  by_event_.clear();
+  commands_.clear();
+}
+
+}  // namespace calrun::worker::opencl
