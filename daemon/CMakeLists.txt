@@ -26,7 +26,7 @@ add_library(calrun_worker_core STATIC
 target_link_libraries(calrun_worker_core PUBLIC calrun_daemon_common)
 
 add_library(calrun_worker_opencl STATIC
-  opencl/backend.cpp opencl/client.cpp opencl/devices.cpp opencl/driver.cpp opencl/events.cpp opencl/flusher.cpp
+  opencl/backend.cpp opencl/client.cpp opencl/devices.cpp opencl/driver.cpp opencl/events.cpp opencl/extensions.cpp opencl/flusher.cpp
   opencl/held_commands.cpp
   opencl/kernels.cpp opencl/memory.cpp opencl/platforms.cpp opencl/printing.cpp opencl/programs.cpp opencl/queues.cpp
   opencl/signature.cpp opencl/svm.cpp opencl/transfers.cpp opencl/user_events.cpp opencl/watcher.cpp

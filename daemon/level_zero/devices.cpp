@@ -68,10 +68,11 @@ int32_t handlers::on_init(Client& client, Request& request) {
     }
     client.view.is_combined = view.is_combined;
   } catch (const Failure&) {
-    if (driver().zeInit(0) != ZE_RESULT_SUCCESS && getenv("ZE_AFFINITY_MASK") == nullptr) {
+    // Programs probe for every API, so a missing one is an error only if the user has named its driver.
+    const std::string named = read_settings(current_environment()).level_zero_driver;
+    if (!named.empty() && driver().zeInit(0) != ZE_RESULT_SUCCESS && getenv("ZE_AFFINITY_MASK") == nullptr) {
       request.out.put_string(
-          "the service found no Level Zero loader, driver or device; install them or set CAL_L0_DRIVER, then start the "
-          "service again");
+          text("the service found no Level Zero loader, or no device with the driver {}", named).c_str());
     }
     return ZE_RESULT_ERROR_UNINITIALIZED;
   }

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "daemon/opencl/extensions.h"
 #include "daemon/opencl/forms.h"
 #include "protocol/opencl/device_facts.h"
 
@@ -80,7 +81,7 @@ int32_t handlers::on_find_extension_function(Client& client, Request& request) {
   Call call(client, request);
   auto* platform = call.get_handle<cl_platform_id>();
   const char* name = call.get_string();
-  request.out.put_array(std::string(name != nullptr && serves_extension_function(platform, name) ? 1 : 0, 1));
+  request.out.put_array(bytes_of(form_of_extension_function(platform, name != nullptr ? name : "")));
   return CL_SUCCESS;
 }
 

@@ -14,11 +14,6 @@ using namespace calrun::opencl;
 // Loads the loader on first use. Without one, every function fails.
 const Driver& driver();
 
-// The Driver's extension functions are those of the first platform that has them as our headers declare them.
-// Call it for each platform, before any client is served.
-void adopt_extensions_of(cl_platform_id platform, bool with_command_buffers);
-bool serves_extension_function(cl_platform_id platform, const std::string& name);
-
 template <class Handle>
 struct Counting;
 

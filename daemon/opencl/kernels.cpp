@@ -127,6 +127,18 @@ int32_t handlers::on_launch(Client& client, Request& request) {
       client, call, launch.output, [&] { kernel = launch.prepare(client, request.in); }, enqueue);
 }
 
+int32_t handlers::on_suggest_local_size(Client& client, Request& request) {
+  Call call(client, request);
+  auto* queue = call.get_handle<cl_command_queue>();
+  const LaunchOrder launch(call);
+  Triple sizes{};
+  require(launch.dimensions <= sizes.size(), CL_INVALID_WORK_DIMENSION);
+  require_success(driver().clGetKernelSuggestedLocalWorkSizeKHR(
+      queue, launch.prepare(client, request.in), launch.dimensions, launch.offsets, launch.global_sizes, sizes.data()));
+  request.out.put(sizes);
+  return CL_SUCCESS;
+}
+
 int32_t handlers::on_record_launch(Client& client, Request& request) {
   Call call(client, request);
   auto* commands = call.get_handle<cl_command_buffer_khr>();

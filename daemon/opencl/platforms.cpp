@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <future>
 
+#include "daemon/opencl/extensions.h"
 #include "protocol/log.h"
 #include "protocol/opencl/device_facts.h"
 
@@ -35,23 +36,6 @@ class BatchScheduling {
 
   bool changed_;
 };
-
-// Versions from 0.9.4 on have further commands, and from 0.9.5 on, a further parameter in each.
-bool has_known_command_buffers(cl_device_id device) {
-  if (!std::is_invocable_v<clCommandBarrierWithWaitListKHR_fn, cl_command_buffer_khr, cl_command_queue, cl_uint,
-                           const cl_sync_point_khr*, cl_sync_point_khr*, cl_mutable_command_khr*>) {
-    return false;
-  }
-  try {
-    const auto all = info_array<cl_name_version>(driver().clGetDeviceInfo, device, CL_DEVICE_EXTENSIONS_WITH_VERSION);
-    return std::any_of(all.begin(), all.end(), [](const cl_name_version& extension) {
-      return std::string_view(static_cast<const char*>(extension.name)) == CL_KHR_COMMAND_BUFFER_EXTENSION_NAME &&
-             extension.version < CL_MAKE_VERSION(0, 9, 4);
-    });
-  } catch (const Failure&) {
-    return false;
-  }
-}
 
 bool try_blocked_flush(const Queue& like) {
   const Driver& cl = driver();
@@ -87,7 +71,7 @@ Platforms::Platforms(WorkerCounters& counters, PrintDesk& desk) : print_desk(des
   for (cl_platform_id id : ids) {
     const std::vector<cl_device_id>& devices =
         platforms_.emplace_back(Platform{id, all_devices_of(driver(), id)}).devices;
-    adopt_extensions_of(id, std::any_of(devices.begin(), devices.end(), has_known_command_buffers));
+    adopt_extensions_of(id, devices);
   }
 }
 

@@ -45,6 +45,10 @@ const char* get_required_string(Call& call) {
   return string;
 }
 
+std::optional<std::string> optional_string(const char* string) {
+  return string != nullptr ? std::optional<std::string>(string) : std::nullopt;
+}
+
 Owned<cl_program> program_from(cl_context context, const std::string& source) {
   // A copy, for the sake of alignment.
   const Bytes bytes = std::as_bytes(std::span(source));
@@ -89,17 +93,19 @@ struct Build {
       : subject(Owned<Subject>::retained(built)),
         directory(get_required_string(call)),
         devices(call),
-        options(get_required_string(call)) {}
+        options(optional_string(call.get_string())) {}
+
+  const char* given_options() const { return options ? options->c_str() : nullptr; }
 
   Owned<Subject> subject;
   std::string directory;
   Retained<cl_device_id> devices;
-  std::string options;
+  std::optional<std::string> options;
 };
 
 cl_int run(Build<cl_program>& build) {
   const WorkingDirectory here(build.directory);
-  return driver().clBuildProgram(build.subject.get(), build.devices.count(), build.devices.get(), build.options.c_str(),
+  return driver().clBuildProgram(build.subject.get(), build.devices.count(), build.devices.get(), build.given_options(),
                                  nullptr, nullptr);
 }
 
@@ -143,8 +149,9 @@ int32_t handlers::on_build_program(Client& client, Request& request) {
   }
 
   program.may_be_shared = true;
-  const std::string key = text("{} {} {}\n{}{}{}", static_cast<void*>(context), build.options.size(), files.size(),
-                               build.options, files, program.source);
+  const std::string key =
+      text("{} {} {}\n{}{}{}", static_cast<void*>(context), build.options ? build.options->size() : SIZE_MAX,
+           files.size(), build.options.value_or(""), files, program.source);
   request.answer_later([build, key, name, &cache = client.platforms().programs(),
                         deliveries = client.deliveries()](Writer& /*out*/) mutable {
     cl_int status = CL_SUCCESS;
@@ -171,7 +178,7 @@ int32_t handlers::on_compile_program(Client& client, Request& request) {
     std::transform(names.begin(), names.end(), pointers.begin(), [](const std::string& name) { return name.c_str(); });
     const WorkingDirectory here(build.directory);
     return driver().clCompileProgram(build.subject.get(), build.devices.count(), build.devices.get(),
-                                     build.options.c_str(), headers.count(), headers.get(),
+                                     build.given_options(), headers.count(), headers.get(),
                                      names.empty() ? nullptr : pointers.data(), nullptr, nullptr);
   });
   return CL_SUCCESS;
@@ -187,8 +194,8 @@ int32_t handlers::on_link_program(Client& client, Request& request) {
         cl_int status = CL_SUCCESS;
         // A failed link may still make a program, for the sake of its log.
         Owned program(driver().clLinkProgram(build.subject.get(), build.devices.count(), build.devices.get(),
-                                             build.options.empty() ? nullptr : build.options.c_str(), inputs.count(),
-                                             inputs.get(), nullptr, nullptr, &status));
+                                             build.given_options(), inputs.count(), inputs.get(), nullptr, nullptr,
+                                             &status));
         out.put<cl_bool>(program ? CL_TRUE : CL_FALSE);
         if (program) deliveries->add(name, std::move(program), false);
         return status;

@@ -5,8 +5,17 @@
 namespace calrun::worker::opencl {
 namespace {
 
-// Throws where the driver has no argument information.
-ArgumentKind declared_kind(cl_kernel kernel, cl_uint index) {
+bool is_plain_type(std::string_view name) {
+  name = name.substr(0, name.find_last_not_of("0123456789") + 1);
+  if (name.starts_with('u') && !name.starts_with("un")) name.remove_prefix(1);
+  constexpr auto kScalars =
+      std::to_array<std::string_view>({"char", "short", "int", "long", "half", "float", "double"});
+  return name.starts_with("struct ") || name.starts_with("union ") || name.starts_with("unsigned ") ||
+         std::count(kScalars.begin(), kScalars.end(), name) != 0;
+}
+
+// Empty for a typedef, which may be of a sampler. Throws where the driver has no argument information.
+std::optional<ArgumentKind> declared_kind(cl_kernel kernel, cl_uint index) {
   const auto query = driver().clGetKernelArgInfo;
   switch (info<cl_kernel_arg_address_qualifier>(query, kernel, index, CL_KERNEL_ARG_ADDRESS_QUALIFIER)) {
     case CL_KERNEL_ARG_ADDRESS_LOCAL:
@@ -29,18 +38,13 @@ ArgumentKind declared_kind(cl_kernel kernel, cl_uint index) {
           CL_KERNEL_ARG_ACCESS_NONE) {
     return ArgumentKind::kImage;
   }
-  return ArgumentKind::kValue;
+  return is_plain_type(type) ? std::optional(ArgumentKind::kValue) : std::nullopt;
 }
 
 // The specification fixes which of these values each kind accepts, and how it rejects the others.
-ArgumentKind probed_kind(cl_kernel scratch, cl_uint index) {
-  const auto set = [&](size_t size, const void* value) { return driver().clSetKernelArg(scratch, index, size, value); };
-  if (set(sizeof(cl_mem), nullptr) == CL_SUCCESS) {
-    return set(2 * sizeof(cl_mem), nullptr) == CL_SUCCESS && set(0, nullptr) != CL_SUCCESS ? ArgumentKind::kLocal
-                                                                                           : ArgumentKind::kBuffer;
-  }
+ArgumentKind probed_private_kind(cl_kernel scratch, cl_uint index) {
   const void* null_handle = nullptr;
-  switch (set(sizeof null_handle, &null_handle)) {
+  switch (driver().clSetKernelArg(scratch, index, sizeof null_handle, &null_handle)) {
     case CL_SUCCESS:
       return ArgumentKind::kOpaque;
     case CL_INVALID_MEM_OBJECT:
@@ -53,6 +57,15 @@ ArgumentKind probed_kind(cl_kernel scratch, cl_uint index) {
     default:
       return ArgumentKind::kValue;
   }
+}
+
+ArgumentKind probed_kind(cl_kernel scratch, cl_uint index) {
+  const auto set = [&](size_t size, const void* value) { return driver().clSetKernelArg(scratch, index, size, value); };
+  if (set(sizeof(cl_mem), nullptr) == CL_SUCCESS) {
+    return set(2 * sizeof(cl_mem), nullptr) == CL_SUCCESS && set(0, nullptr) != CL_SUCCESS ? ArgumentKind::kLocal
+                                                                                           : ArgumentKind::kBuffer;
+  }
+  return probed_private_kind(scratch, index);
 }
 
 // Probing the client's own kernel would leave arguments set that the client never set.
@@ -70,13 +83,14 @@ Owned<cl_kernel> scratch_copy_of(cl_kernel kernel) {
 Held<cl_kernel>::Held(Owned<cl_kernel> kernel) : owned(std::move(kernel)) {
   const auto count = info<cl_uint>(driver().clGetKernelInfo, handle(), CL_KERNEL_NUM_ARGS);
   Owned<cl_kernel> scratch;
+  const auto copy = [&] { return (scratch ? scratch : scratch = scratch_copy_of(handle())).get(); };
   for (cl_uint index = 0; index < count; ++index) {
     try {
-      arguments.push_back({declared_kind(handle(), index), {}});
+      const std::optional<ArgumentKind> declared = declared_kind(handle(), index);
+      arguments.push_back({declared ? *declared : probed_private_kind(copy(), index), {}});
     } catch (const Failure&) {
       // Drivers need not keep argument information in binaries.
-      if (!scratch) scratch = scratch_copy_of(handle());
-      arguments.push_back({probed_kind(scratch.get(), index), {}});
+      arguments.push_back({probed_kind(copy(), index), {}});
     }
   }
 }

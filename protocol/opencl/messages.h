@@ -27,6 +27,9 @@ inline constexpr cl_device_info kSpirvExtensions = 0x12BA;
 // How many addresses of the driver's a client tries, until one is free in its own process.
 inline constexpr size_t kMostSvmTries = 32;
 
+// How a platform has an extension function.
+enum class ExtensionForm : uint8_t { kAbsent, kAsDeclared, kWithoutProperties };
+
 using Triple = std::array<size_t, 3>;
 
 // Begins every command that goes into a queue. The names of its wait list follow.

@@ -82,6 +82,8 @@ constexpr auto kConditional = std::to_array<Conditional>({
     {"cl_khr_il_program", has_core_twins},
     {"cl_khr_create_command_queue", has_core_twins},
     {"cl_khr_command_buffer", [](cl_device_id device) { return serves(device->platform, "clCreateCommandBufferKHR"); }},
+    {"cl_khr_suggested_local_work_size",
+     [](cl_device_id device) { return serves(device->platform, "clGetKernelSuggestedLocalWorkSizeKHR"); }},
     {"cl_pocl_content_size",
      [](cl_device_id device) { return serves(device->platform, "clSetContentSizeBufferPoCL"); }},
 });
@@ -107,13 +109,13 @@ cl_version version_in(const std::string& description) {
 
 }  // namespace
 
-bool serves(cl_platform_id platform, const char* function) {
-  size_t is_served = 0;
-  Query call(Op::kFindExtensionFunction, 0, nullptr, &is_served, Cache::kAlways);
+ExtensionForm form_of(cl_platform_id platform, const char* function) {
+  ExtensionForm form{};
+  Query call(Op::kFindExtensionFunction, sizeof form, &form, nullptr, Cache::kAlways);
   call.put_handle(platform);
   call.put_string(function);
   call.send();
-  return is_served != 0;
+  return form;
 }
 
 bool offers_usm(cl_device_id device) {
@@ -153,14 +155,6 @@ std::vector<cl_name_version> forwarded_extensions(std::vector<cl_name_version> l
       extension.version = std::min<cl_version>(extension.version, CL_MAKE_VERSION(1, 0, 0));
   }
   return list;
-}
-
-cl_version forwarded_version(cl_version drivers) { return std::min<cl_version>(drivers, CL_MAKE_VERSION(3, 0, 0)); }
-
-std::string forwarded_version(std::string drivers) {
-  const cl_version version = version_in(drivers);
-  if (version == forwarded_version(version)) return drivers;
-  return "OpenCL 3.0" + drivers.substr(std::min(drivers.find(' ', std::size("OpenCL")), drivers.size()));
 }
 
 }  // namespace calrun::shim::opencl

@@ -5,12 +5,14 @@
 #include <string>
 #include <vector>
 
-#include "protocol/opencl/api.h"
+#include "protocol/opencl/messages.h"
 
 namespace calrun::shim::opencl {
 
-// Whether the worker can serve calls of this extension function on this platform.
-bool serves(cl_platform_id platform, const char* function);
+calrun::opencl::ExtensionForm form_of(cl_platform_id platform, const char* function);
+inline bool serves(cl_platform_id platform, const char* function) {
+  return form_of(platform, function) != calrun::opencl::ExtensionForm::kAbsent;
+}
 bool is_cpu(cl_device_id device);
 bool offers_usm(cl_device_id device);
 // Whether it has the core calls that those of cl_khr_il_program and cl_khr_create_command_queue became.
@@ -20,10 +22,5 @@ bool has_core_twins(cl_device_id device);
 using Devices = std::vector<cl_device_id>;
 std::string forwarded_extensions(const std::string& list, const Devices& devices);
 std::vector<cl_name_version> forwarded_extensions(std::vector<cl_name_version> list, const Devices& devices);
-
-// At most 3.0: later versions have entry points beyond the end of our dispatch table.
-cl_version forwarded_version(cl_version drivers);
-// For text such as "OpenCL 3.0 PoCL".
-std::string forwarded_version(std::string drivers);
 
 }  // namespace calrun::shim::opencl

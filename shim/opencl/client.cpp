@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "protocol/log.h"
+#include "shim/opencl/entry.h"
 
 namespace calrun::shim::opencl {
 namespace {
@@ -37,6 +38,7 @@ void destroy_as(Object& base) {
 Client::Client()
     : connection_(Connection::get(Api::kOpenCl)),
       transfers_(connection_, Api::kOpenCl, static_cast<uint16_t>(Op::kOpenGate)) {
+  fill_loaders_table();
   Reply reply = call(Op::kEnumerate);
   memory_limit_ = reply.payload.get<uint64_t>();
   while (!reply.payload.empty()) {
@@ -47,7 +49,8 @@ Client::Client()
     }
   }
   if (platforms_.empty() && connection_.settings().use_gpu != UseGpu::kNo) {
-    log::error(
+    // Programs probe for every API, so that is no error.
+    log::info(
         "the service found no OpenCL driver; install one (pocl-opencl-icd needs no GPU) or check "
         "OCL_ICD_VENDORS, then start the service again");
   }

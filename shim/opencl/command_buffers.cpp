@@ -1,8 +1,40 @@
 // cl_khr_command_buffer. Recording a kernel is in kernels.cpp, and the other commands are generated.
 
+#include "shim/opencl/command_buffers.h"
+
+#include "shim/opencl/entry.h"
 #include "shim/opencl/forms.h"
 
 namespace calrun::shim::opencl {
+namespace {
+
+template <auto kForward, class... Rest>
+void* without_properties(const char* name, cl_int (* /*declared*/)(cl_command_buffer_khr, cl_command_queue,
+                                                                   const cl_properties*, Rest...)) {
+  static const auto entry = reinterpret_cast<decltype(kForward)>(extension_function(name));
+  return reinterpret_cast<void*>(+[](cl_command_buffer_khr buffer, cl_command_queue queue, Rest... rest) {
+    return entry(buffer, queue, nullptr, rest...);
+  });
+}
+
+}  // namespace
+
+void* command_without_properties(std::string_view name) {
+#define CALRUN_OFFER(function) \
+  if (name == #function) return without_properties<forward::function>(#function, forward::function)
+  CALRUN_OFFER(clCommandBarrierWithWaitListKHR);
+  CALRUN_OFFER(clCommandCopyBufferKHR);
+  CALRUN_OFFER(clCommandCopyBufferRectKHR);
+  CALRUN_OFFER(clCommandCopyBufferToImageKHR);
+  CALRUN_OFFER(clCommandCopyImageKHR);
+  CALRUN_OFFER(clCommandCopyImageToBufferKHR);
+  CALRUN_OFFER(clCommandFillBufferKHR);
+  CALRUN_OFFER(clCommandFillImageKHR);
+  CALRUN_OFFER(clCommandSVMMemcpyKHR);
+  CALRUN_OFFER(clCommandSVMMemFillKHR);
+#undef CALRUN_OFFER
+  return nullptr;
+}
 
 cl_command_buffer_khr manual::clCreateCommandBufferKHR(cl_uint num_queues, const cl_command_queue* queues,
                                                        const cl_command_buffer_properties_khr* properties,
@@ -33,6 +65,11 @@ cl_int manual::clGetCommandBufferInfoKHR(cl_command_buffer_khr command_buffer, c
   const InfoTarget target{param_value_size, param_value, param_value_size_ret};
   check(command_buffer);
   if (param_name == CL_COMMAND_BUFFER_QUEUES_KHR) return target.give(command_buffer->queue.get());
+  constexpr cl_command_buffer_info_khr kContext = 0x1299;
+  if (param_name == kContext) {
+    info<cl_context>(forward::clGetCommandBufferInfoKHR, command_buffer, param_name);
+    return target.give(command_buffer->context.get());
+  }
   if (param_name == CL_COMMAND_BUFFER_REFERENCE_COUNT_KHR) return target.give(command_buffer->references.load());
   target.forward_to(forward::clGetCommandBufferInfoKHR, command_buffer, param_name);
   // The state may tell the application that a run is complete.

@@ -3,6 +3,7 @@
 #include "shim/opencl/devices.h"
 
 #include "shim/opencl/capabilities.h"
+#include "shim/opencl/command_buffers.h"
 #include "shim/opencl/entry.h"
 #include "shim/opencl/forms.h"
 
@@ -86,10 +87,6 @@ cl_int manual::clGetPlatformInfo(cl_platform_id platform, cl_platform_info param
     return target.give(
         forwarded_extensions(info_array<cl_name_version>(query, platform, param_name), roots_of(platform)));
   }
-  if (param_name == CL_PLATFORM_VERSION)
-    return target.give(forwarded_version(info_string(query, platform, param_name)));
-  if (param_name == CL_PLATFORM_NUMERIC_VERSION)
-    return target.give(forwarded_version(info<cl_version>(query, platform, param_name)));
   if (param_name == CL_PLATFORM_NAME && Client::get().connection().settings().custom_platform_name) {
     return target.give(info_string(query, platform, param_name) + " (aggregated by calrun)");
   }
@@ -126,10 +123,6 @@ cl_int manual::clGetDeviceInfo(cl_device_id device, cl_device_info param_name, s
       return target.give(forwarded_extensions(info_string(query, device, param_name), {device}));
     case CL_DEVICE_EXTENSIONS_WITH_VERSION:
       return target.give(forwarded_extensions(info_array<cl_name_version>(query, device, param_name), {device}));
-    case CL_DEVICE_VERSION:
-      return target.give(forwarded_version(info_string(query, device, param_name)));
-    case CL_DEVICE_NUMERIC_VERSION:
-      return target.give(forwarded_version(info<cl_version>(query, device, param_name)));
     case kSpirvInstructionSets:
     case kSpirvExtensions:
       return target.give(name_list(*device, param_name));
@@ -177,16 +170,23 @@ void* manual::clGetExtensionFunctionAddress(const char* func_name) {
   if (name == "clGetICDLoaderInfoOCLICD") return reinterpret_cast<void*>(get_loader_info);
   void* function = extension_function(name);
   if (function == nullptr) log::debug("extension function {} is not offered", name);
-  return function;
+  if (function == nullptr || !name.starts_with("clCommand")) return function;
+  // Its parameters depend on the driver.
+  for (cl_platform_id platform : Client::get().platforms()) {
+    if (void* served = manual::clGetExtensionFunctionAddressForPlatform(platform, func_name)) return served;
+  }
+  return nullptr;
 }
 
 void* manual::clGetExtensionFunctionAddressForPlatform(cl_platform_id platform, const char* func_name) {
   if (platform != nullptr) check(platform);
   // Programs take a function's presence for the extension's.
-  if (platform != nullptr && func_name != nullptr && extension_function(func_name) != nullptr &&
-      !serves(platform, func_name))
-    return nullptr;
-  return manual::clGetExtensionFunctionAddress(func_name);
+  void* function = platform != nullptr && func_name != nullptr ? extension_function(func_name) : nullptr;
+  if (function == nullptr) return manual::clGetExtensionFunctionAddress(func_name);
+  const ExtensionForm form = form_of(platform, func_name);
+  return form == ExtensionForm::kAbsent       ? nullptr
+         : form == ExtensionForm::kAsDeclared ? function
+                                              : command_without_properties(func_name);
 }
 
 }  // namespace calrun::shim::opencl

@@ -14,6 +14,9 @@ using namespace calrun::opencl;
 
 using DispatchTable = cl_icd_dispatch;
 extern const DispatchTable kDispatchTable;
+// What a loader finds through a handle. It is that table, with room for the functions of versions after our headers'.
+inline std::array<void*, 256> loaders_table;
+void fill_loaders_table();
 
 // By which a loader asks a driver for its platforms.
 inline constexpr std::string_view kDriversEntry = "clIcdGetPlatformIDsKHR";

@@ -1,6 +1,7 @@
 // Kernel arguments stay in the shim and travel with each launch.
 
 #include "protocol/log.h"
+#include "shim/opencl/programs.h"
 #include "shim/opencl/transfers.h"
 
 namespace calrun::shim::opencl {
@@ -218,6 +219,19 @@ cl_int manual::clCommandNDRangeKernelKHR(cl_command_buffer_khr command_buffer, c
   return CL_SUCCESS;
 }
 
+cl_int manual::clGetKernelSuggestedLocalWorkSizeKHR(cl_command_queue command_queue, cl_kernel kernel, cl_uint work_dim,
+                                                    const size_t* global_work_offset, const size_t* global_work_size,
+                                                    size_t* suggested_local_work_size) {
+  Call call(Op::kSuggestLocalSize);
+  call.put_handle(command_queue);
+  put_launch(call, kernel, {work_dim, {global_work_offset, global_work_size, nullptr}}, CL_FALSE,
+             [] { return Ticket(); });
+  call.send();
+  require(suggested_local_work_size != nullptr, CL_INVALID_VALUE);
+  std::copy_n(call.reply().get<Triple>().begin(), work_dim, suggested_local_work_size);
+  return CL_SUCCESS;
+}
+
 cl_int manual::clGetKernelInfo(cl_kernel kernel, cl_kernel_info param_name, size_t param_value_size, void* param_value,
                                size_t* param_value_size_ret) {
   const InfoTarget target{param_value_size, param_value, param_value_size_ret};
@@ -228,7 +242,7 @@ cl_int manual::clGetKernelInfo(cl_kernel kernel, cl_kernel_info param_name, size
 cl_int manual::clGetKernelArgInfo(cl_kernel kernel, cl_uint arg_indx, cl_kernel_arg_info param_name,
                                   size_t param_value_size, void* param_value, size_t* param_value_size_ret) {
   require(arg_indx < check(kernel).arguments.size(), CL_INVALID_ARG_INDEX);
-  require(!kernel->program->hides_argument_info, CL_KERNEL_ARG_INFO_NOT_AVAILABLE);
+  require(!hides_argument_info(*kernel->program), CL_KERNEL_ARG_INFO_NOT_AVAILABLE);
   return forward::clGetKernelArgInfo(kernel, arg_indx, param_name, param_value_size, param_value, param_value_size_ret);
 }
 

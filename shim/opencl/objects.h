@@ -45,7 +45,7 @@ enum class Tag : uint32_t {
 
 struct Object {
   // First, where the loader looks for it.
-  const DispatchTable* dispatch = &kDispatchTable;
+  const void* dispatch = &loaders_table;
   std::atomic<Tag> tag{Tag::kReleased};
   // The application's, and those of objects that depend on this one, which is how drivers count.
   std::atomic<cl_uint> references{0};
@@ -122,6 +122,8 @@ struct Mapping {
 
 struct _cl_platform_id : calrun::shim::opencl::Object {
   static constexpr auto kTag = calrun::shim::opencl::Tag::kPlatform;
+  // Unasked: after a build without options, and after one with some.
+  std::array<std::atomic<std::optional<bool>>, 2> gives_argument_info{};
 };
 
 struct _cl_device_id : calrun::shim::opencl::Object {
@@ -185,7 +187,7 @@ struct _cl_program : calrun::shim::opencl::Object {
   std::atomic<uint64_t> builds{0};
   // Whether the shim added the option for argument information, and whether a bare driver would then withhold that.
   std::atomic<bool> has_added_option{false};
-  std::atomic<bool> hides_argument_info{false};
+  std::atomic<bool> has_own_options{false};
 };
 
 struct _cl_kernel : calrun::shim::opencl::Object {

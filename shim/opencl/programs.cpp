@@ -1,3 +1,5 @@
+#include "shim/opencl/programs.h"
+
 #include <filesystem>
 
 #include "shim/opencl/capabilities.h"
@@ -23,8 +25,7 @@ std::string with_argument_info(const char* options) {
 void note_build(_cl_program& program, const char* options) {
   ++program.builds;
   program.has_added_option = !asks_for_argument_info(options);
-  // Without any options, drivers give or withhold it as they please.
-  program.hides_argument_info = program.has_added_option && options != nullptr;
+  program.has_own_options = options != nullptr;
 }
 
 struct BuildOrder {
@@ -34,14 +35,14 @@ struct BuildOrder {
   void* user_data;
 
   template <class Subject>
-  void put(Call& call, Subject subject, const std::string& options) const {
+  void put(Call& call, Subject subject, const char* options) const {
     call.put_handle(subject);
     require((devices == nullptr) == (device_count == 0) && (notify != nullptr || user_data == nullptr),
             CL_INVALID_VALUE);
     std::error_code deleted;
     call.put_string(std::filesystem::current_path(deleted).c_str());
     call.put_handles(devices, device_count);
-    call.put_string(options.c_str());
+    call.put_string(options);
   }
 
   bool covers(const std::vector<cl_device_id>& all) const {
@@ -115,7 +116,32 @@ cl_int give_per_device(const InfoTarget& target, _cl_program& program, cl_progra
   return CL_SUCCESS;
 }
 
+// Drivers give it unasked as they please, some only if a build has no options at all.
+bool gives_argument_info_unasked(cl_context context, bool has_options) {
+  const char* source = "kernel void k(int n) {}";
+  const auto program = adopt(manual::clCreateProgramWithSource(context, 1, &source, nullptr, nullptr));
+  Call call(Op::kBuildProgram);
+  BuildOrder{}.put(call, program.get(), has_options ? "-w" : nullptr);
+  call.out().put_array(std::string_view(""));
+  if (call.exchange() != CL_SUCCESS) return true;
+  const auto kernel = adopt(manual::clCreateKernel(program.get(), "k", nullptr));
+  try {
+    return !info_string(forward::clGetKernelArgInfo, kernel.get(), 0, CL_KERNEL_ARG_NAME).empty();
+  } catch (const Failure&) {
+    return false;
+  }
+}
+
 }  // namespace
+
+bool hides_argument_info(const _cl_program& program) {
+  if (!program.has_added_option) return false;
+  const bool has_options = program.has_own_options;
+  _cl_platform_id& platform = *program.devices.front()->platform;
+  std::atomic<std::optional<bool>>& given = platform.gives_argument_info.at(has_options ? 1 : 0);
+  if (!given.load()) given = gives_argument_info_unasked(program.context.get(), has_options);
+  return given.load() == false;
+}
 
 cl_program manual::clCreateProgramWithSource(cl_context context, cl_uint count, const char** strings,
                                              const size_t* lengths, cl_int* /*errcode_ret*/) {
@@ -179,7 +205,7 @@ cl_int manual::clBuildProgram(cl_program program, cl_uint num_devices, const cl_
                               const char* options, BuildNotify pfn_notify, void* user_data) {
   const BuildOrder order{num_devices, device_list, pfn_notify, user_data};
   Call call(Op::kBuildProgram);
-  order.put(call, program, with_argument_info(options));
+  order.put(call, program, with_argument_info(options).c_str());
   const std::optional<BuildInputs> inputs = inputs_of(*program, options);
   const bool is_cacheable = inputs && inputs->is_repeatable && (num_devices == 0 || order.covers(program->devices));
   is_cacheable ? call.out().put_array(inputs->files) : call.out().put(kNullArray);
@@ -192,7 +218,7 @@ cl_int manual::clCompileProgram(cl_program program, cl_uint num_devices, const c
                                 const char** header_include_names, BuildNotify pfn_notify, void* user_data) {
   const BuildOrder order{num_devices, device_list, pfn_notify, user_data};
   Call call(Op::kCompileProgram);
-  order.put(call, program, with_argument_info(options));
+  order.put(call, program, with_argument_info(options).c_str());
   require((input_headers == nullptr) == (num_input_headers == 0) &&
               (header_include_names == nullptr) == (num_input_headers == 0),
           CL_INVALID_VALUE);
@@ -213,7 +239,7 @@ cl_program manual::clLinkProgram(cl_context context, cl_uint num_devices, const 
   const BuildOrder order{num_devices, device_list, pfn_notify, user_data};
   Call call(Op::kLinkProgram);
   // Argument information is the compiler's option, and the inputs have it.
-  order.put(call, context, options == nullptr ? "" : options);
+  order.put(call, context, options != nullptr && *options != 0 ? options : nullptr);
   require(num_input_programs != 0 && input_programs != nullptr, CL_INVALID_VALUE);
   auto program = call.client().make<_cl_program>(context);
   call.put_value(program->name);

@@ -14,7 +14,6 @@ struct Spirv : ApiTest {
 
   std::filesystem::path file = std::filesystem::read_symlink("/proc/self/exe").parent_path() / "kernels/basic.spv";
 };
-using ForwardedVersions = ApiTest;
 
 TEST_F(Spirv, ProgramsRunWhetherMadeByTheCoreCallOrTheExtensions) {
   std::ifstream stream(file);
@@ -37,13 +36,6 @@ TEST_F(Spirv, TheNamesThatADeviceListsCanBeRead) {
   if (!has_extension("cl_khr_spirv_queries")) GTEST_SKIP();
   const auto names = info_array<const char*>(clGetDeviceInfo, device, opencl::kSpirvInstructionSets);
   EXPECT_EQ(std::count(names.begin(), names.end(), std::string("OpenCL.std")), 1);
-}
-
-TEST_F(ForwardedVersions, NoneIsNewerThanTheDispatchTable) {
-  EXPECT_EQ(info_string(clGetPlatformInfo, platform, CL_PLATFORM_VERSION).substr(0, 11), "OpenCL 3.0 ");
-  EXPECT_EQ(info_string(clGetDeviceInfo, device, CL_DEVICE_VERSION).substr(0, 11), "OpenCL 3.0 ");
-  EXPECT_EQ(info<cl_version>(clGetPlatformInfo, platform, CL_PLATFORM_NUMERIC_VERSION), CL_MAKE_VERSION(3, 0, 0));
-  EXPECT_EQ(info<cl_version>(clGetDeviceInfo, device, CL_DEVICE_NUMERIC_VERSION), CL_MAKE_VERSION(3, 0, 0));
 }
 
 }  // namespace

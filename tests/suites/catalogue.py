@@ -48,6 +48,18 @@ def piglit_tests() -> Iterator[Test]:
         yield Test("piglit", test.attrib["name"], [str(root / "bin" / program), *arguments], read_piglit, root)
 
 
+def read_gtest(output: str, status: int) -> Outcomes:
+    return {"": "fail" if status != 0 else "skip" if "[  SKIPPED ]" in output else "pass"}
+
+
+def own_tests(program: Path) -> Iterator[Test]:
+    """Each in a process of its own, because a bare driver may crash or hang."""
+    listing = subprocess.check_output([program, "--gtest_list_tests", "--gtest_filter=-*Forwarded*"], text=True)
+    for suite, names in re.findall(r"^(\S+\.).*\n((?:  .*\n)+)", listing, re.MULTILINE):
+        for name in (suite + line.split()[0] for line in names.splitlines()):
+            yield Test("calrun", name, [str(program), f"--gtest_filter={name}"], read_gtest)
+
+
 def read_cts(output: str, status: int) -> Outcomes:
     if status != 0:
         return {"": "fail"}

@@ -68,6 +68,7 @@ def compare(tests: list[Test], runner: Runner, jobs: int) -> int:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/suites", description=__doc__)
+    parser.add_argument("--own", type=Path, metavar="FILE", help="our own API tests: build/tests/api-tests")
     parser.add_argument("--piglit", action="store_true", help="from the piglit package")
     parser.add_argument("--pocl", action="store_true", help="the runtime tests of the pocl-tests package")
     parser.add_argument("--clblast", action="store_true", help="from the clblast-tests package")
@@ -83,6 +84,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as directory:
         scratch = Path(directory)
         tests = [
+            *(catalogue.own_tests(options.own) if options.own else []),
             *(catalogue.piglit_tests() if options.piglit else []),
             *(catalogue.pocl_tests(scratch) if options.pocl else []),
             *(catalogue.clblast_tests() if options.clblast else []),
