@@ -32,8 +32,10 @@ add_executable(rogue clients/rogue.cpp)
 target_link_libraries(rogue PRIVATE calrun_shim_core calrun_protocol_opencl)
 target_compile_options(rogue PRIVATE ${quick_to_compile})
 
-add_library(failing_layer MODULE drivers/failing_layer.cpp)
-set_target_properties(failing_layer PROPERTIES CXX_VISIBILITY_PRESET default)
+foreach(layer failing_layer awkward_layer)
+  add_library(${layer} MODULE drivers/${layer}.cpp)
+  set_target_properties(${layer} PROPERTIES CXX_VISIBILITY_PRESET default)
+endforeach()
 if(CALRUN_CUDA)
   add_library(nvtx_listener MODULE drivers/nvtx_listener.cpp)
   set_target_properties(nvtx_listener PROPERTIES CXX_VISIBILITY_PRESET default)
@@ -55,8 +57,9 @@ foreach(client vector-add scenario bench-client)
 endforeach()
 
 add_executable(api-tests
-  api/contexts_test.cpp api/events_test.cpp api/extensions_test.cpp api/images_test.cpp api/kernels_test.cpp api/maps_test.cpp
-  api/pipes_test.cpp api/spirv_test.cpp api/svm_test.cpp api/transfers_test.cpp api/usm_test.cpp)
+  api/contexts_test.cpp api/events_test.cpp api/extensions_test.cpp api/held_commands_test.cpp
+  api/images_test.cpp api/kernels_test.cpp api/maps_test.cpp api/pipes_test.cpp api/spirv_test.cpp api/svm_test.cpp
+  api/transfers_test.cpp api/usm_test.cpp)
 target_link_libraries(api-tests PRIVATE test_support GTest::gtest_main)
 target_compile_options(api-tests PRIVATE ${quick_to_compile})
 add_dependencies(api-tests generate_opencl)

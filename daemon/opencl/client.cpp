@@ -128,7 +128,7 @@ Command Client::submit_marker(const std::shared_ptr<const Queue>& queue) {
   Command marker = submit(queue, true, [&](cl_event* event) {
     return driver().clEnqueueMarkerWithWaitList(queue->owned.get(), 0, nullptr, event);
   });
-  require_success(flusher_.flush(queue));
+  require_success(flusher_.flush(marker));
   marker.follows_all = true;
   queue->marker = marker.event;
   queue->has_unmarked_commands = false;

@@ -42,7 +42,7 @@ int32_t handlers::on_watch_event(Client& client, Request& request) {
   }
   if (watch.is_awaited != 0) client.tenant().record.waits.add();
   const Command& command = event->command;
-  const cl_int flushed = command.queue ? client.flusher().flush(command.queue) : CL_SUCCESS;
+  const cl_int flushed = command.queue ? client.flusher().flush(command) : CL_SUCCESS;
   client.watcher().watch(command, {watch.ticket, static_cast<cl_int>(watch.trigger)});
   return flushed;
 }

@@ -9,30 +9,35 @@ bool Flusher::may_block(const Queue& queue) {
   return !running_.empty() || (user_events_.may_block(queue) && platforms_.has_blocking_flush(queue));
 }
 
-cl_int Flusher::flush(const std::shared_ptr<const Queue>& queue) {
+cl_int Flusher::flush(const std::shared_ptr<const Queue>& queue, const Owned<cl_event>& awaited) {
   if (!may_block(*queue)) return driver().clFlush(queue->owned.get());
-  postponed_.try_emplace(queue, Clock::now());
+  const Owned<cl_event> event = queue->lane == 0 ? awaited : Owned<cl_event>();
+  postponed_.try_emplace({queue, event.get()}, Postponed{event, Clock::now()});
   return CL_SUCCESS;
 }
 
 void Flusher::poll() {
+  constexpr size_t kMostThreads = 64;
   std::erase_if(postponed_, [&](const auto& each) {
-    const auto& [queue, since] = each;
-    if (!may_block(*queue)) {
-      driver().clFlush(queue->owned.get());
+    const auto& [key, postponed] = each;
+    cl_command_queue queue = key.first->owned.get();
+    if (!may_block(*key.first)) {
+      driver().clFlush(queue);
       return true;
     }
-    if (running_.contains(queue) || Clock::now() - since < std::chrono::milliseconds(20)) return false;
-    running_[queue] = std::async(std::launch::async, driver().clFlush, queue->owned.get());
+    if (running_.contains(key) || running_.size() >= kMostThreads || (key.first->lane == 0 && !postponed.awaited) ||
+        Clock::now() - postponed.since < std::chrono::milliseconds(20))
+      return false;
+    running_[key] = std::async(std::launch::async, [queue, awaited = postponed.awaited] {
+      cl_event event = awaited.get();
+      return event != nullptr ? driver().clWaitForEvents(1, &event) : driver().clFlush(queue);
+    });
     return true;
   });
 }
 
 void Flusher::finish() {
-  for (const auto& [queue, since] : std::exchange(postponed_, {})) {
-    if (const auto found = running_.find(queue); found != running_.end()) found->second.wait();
-    running_[queue] = std::async(std::launch::async, driver().clFlush, queue->owned.get());
-  }
+  for (const auto& [key, postponed] : std::exchange(postponed_, {})) driver().clFlush(key.first->owned.get());
   running_.clear();
 }
 

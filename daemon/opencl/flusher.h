@@ -15,19 +15,29 @@ class Flusher {
  public:
   Flusher(Platforms& platforms, const UserEvents& user_events) : platforms_(platforms), user_events_(user_events) {}
 
-  cl_int flush(const std::shared_ptr<const Queue>& queue);
+  // `awaited` is the command that the flush is for, if there is one.
+  cl_int flush(const std::shared_ptr<const Queue>& queue, const Owned<cl_event>& awaited = {});
+  cl_int flush(const Command& awaited) { return flush(awaited.queue, awaited.event); }
   bool has_postponed() const { return !postponed_.empty(); }
   void poll();
   // Once no user event is unset.
   void finish();
 
  private:
+  // In an out-of-order queue a flush could wait for a blocked command, and never reach the one that is awaited. There
+  // the other thread waits for that event, and the key has it.
+  using Key = std::pair<std::shared_ptr<const Queue>, cl_event>;
+  struct Postponed {
+    Owned<cl_event> awaited;
+    Clock::time_point since;
+  };
+
   bool may_block(const Queue& queue);
 
   Platforms& platforms_;
   const UserEvents& user_events_;
-  std::map<std::shared_ptr<const Queue>, Clock::time_point> postponed_;
-  std::map<std::shared_ptr<const Queue>, std::future<cl_int>> running_;
+  std::map<Key, Postponed> postponed_;
+  std::map<Key, std::future<cl_int>> running_;
 };
 
 }  // namespace calrun::worker::opencl

@@ -27,7 +27,7 @@ std::optional<HeldCommands::Place> HeldCommands::place_of_running() const {
     place.wait_list = {reinterpret_cast<const Name*>(running_.bytes.data()), 1};
     return place;
   }
-  if (op == Op::kFinish) {
+  if (op == Op::kFinish || op == Op::kFlush) {
     place.queue = in.get<Name>();
   } else if (running_.op < kIsEnqueue.size() && kIsEnqueue[running_.op]) {
     const auto header = in.get<EnqueueHeader>();
@@ -37,8 +37,8 @@ std::optional<HeldCommands::Place> HeldCommands::place_of_running() const {
   }
   const auto* queue = client_.find<cl_command_queue>(place.queue);
   place.precedes_all = op == Op::clEnqueueBarrierWithWaitList || queue == nullptr || queue->queue->lane != 0;
-  place.follows_all =
-      place.precedes_all || op == Op::kFinish || (op == Op::clEnqueueMarkerWithWaitList && place.wait_list.empty());
+  place.follows_all = place.precedes_all || !kIsEnqueue[running_.op] ||
+                      (op == Op::clEnqueueMarkerWithWaitList && place.wait_list.empty());
   return place;
 }
 
@@ -55,6 +55,9 @@ bool HeldCommands::hold_behind_others() {
     if (const auto found = by_event_.find(event.bits()); found != by_event_.end()) blockers.push_back(found->second);
   }
   if (blockers.empty()) return false;
+  // A flush or a finish also starts what has passed the held commands.
+  const auto* flushed = kIsEnqueue[running_.op] ? nullptr : client_.find<cl_command_queue>(place->queue);
+  if (flushed != nullptr) client_.flusher().flush(flushed->queue);
   Command& command = add(running_.op, running_.bytes, *place);
   command.blockers = blockers.size();
   for (Command* blocker : blockers) {
@@ -177,14 +180,7 @@ void HeldCommands::run(Command& command) {
 }
 
 void HeldCommands::poll() {
-  // The application's own flushes have passed these by.
-  std::set<std::shared_ptr<const opencl::Queue>> filled;
-  for (; !ready_.empty(); ready_.pop_front()) {
-    Command& command = commands_.at(ready_.front());
-    if (const auto* queue = client_.find<cl_command_queue>(command.queue)) filled.insert(queue->queue);
-    run(command);
-  }
-  for (const auto& queue : filled) client_.flusher().flush(queue);
+  for (; !ready_.empty(); ready_.pop_front()) run(commands_.at(ready_.front()));
   for (auto each = unanswered_.begin(); each != unanswered_.end();) {
     const auto [number, since] = *each++;
     if (Clock::now() - since < kPatienceOfCaller) continue;

@@ -44,7 +44,7 @@ void await_turn(Client& client, Enqueue& call, const std::shared_ptr<Turn>& turn
   Watcher::Terms terms;
   terms.afterwards = queue_at_desk;
   client.watcher().watch(*ready, std::move(terms));
-  client.flusher().flush(ready->queue);
+  client.flusher().flush(*ready);
 }
 
 }  // namespace
@@ -67,7 +67,7 @@ void launch_in_turn(Client& client, Enqueue& call, Ticket output, const Launcher
   terms.reply = [turn] { return turn->collect(); };
   client.watcher().watch(kernel, std::move(terms));
   // Others wait for this turn to end, whenever the client would have flushed.
-  client.flusher().flush(queue);
+  client.flusher().flush(kernel);
   call.finish(std::move(kernel));
 }
 

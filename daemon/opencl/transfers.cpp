@@ -88,7 +88,7 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
     std::vector<cl_event> gates;
     for (size_t chunk = ready_chunks_; uses_gates && chunk < tickets_.size(); ++chunk)
       gates.push_back(client_.user_events().add_gate(plan_.id, queue_->context));
-    if (plan_.ready) client_.watcher().watch(call.placeholder(true), {std::exchange(ready_owed_, {})});
+    if (plan_.ready) client_.watcher().watch(ready_ = call.placeholder(true), {std::exchange(ready_owed_, {})});
     while (queued_ < std::min(ready_chunks_, tickets_.size())) enqueue_next(given);
     for (cl_event gate : gates) {
       // A driver may report nothing of a batch until all of it is done.
@@ -130,7 +130,7 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
     if (queued_++ == 0 && first_event_) client_.bind(first_event_, last_);
   }
 
-  void flush() { require_success(client_.flusher().flush(queue_)); }
+  void flush() { require_success(client_.flusher().flush(last_.event ? last_ : ready_)); }
 
   void finish() {
     client_.tenant().record.bytes_moved.add(plan_.size);
@@ -215,6 +215,7 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
   uint64_t held_ = 0;
   bool writes_past_caches_ = false;
   size_t queued_ = 0;
+  Command ready_;
   Command last_;
 };
 

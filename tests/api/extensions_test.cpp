@@ -44,6 +44,31 @@ TEST_F(CommandBuffers, RunWhatWasRecordedEachTimeOnceTheyAreFinal) {
   }
 }
 
+TEST_F(CommandBuffers, RecordFillsAndCopiesInTheFormOfTheDriversRevision) {
+  const auto all = info_array<cl_name_version>(clGetDeviceInfo, device, CL_DEVICE_EXTENSIONS_WITH_VERSION);
+  const bool has_properties = std::any_of(all.begin(), all.end(), [](const cl_name_version& each) {
+    return each.name == std::string_view("cl_khr_command_buffer") && each.version >= CL_MAKE_VERSION(0, 9, 5);
+  });
+  const auto call = [&]<class... Own>(const char* name, Own... own) {
+    void* function = clGetExtensionFunctionAddressForPlatform(platform, name);
+    const auto with = [&]<class... All>(All... given) {
+      return reinterpret_cast<cl_int (*)(All...)>(function)(given...);
+    };
+    void* none = nullptr;
+    return has_properties ? with(commands, none, none, own..., 0U, none, none, none)
+                          : with(commands, none, own..., 0U, none, none, none);
+  };
+  cl_mem source = make_buffer(pattern(4));
+  cl_mem target = make_buffer(pattern(4));
+  const int seven = 7;
+  ok(call("clCommandFillBufferKHR", source, &seven, sizeof seven, size_t{0}, size_t{16}));
+  ok(call("clCommandBarrierWithWaitListKHR"));
+  ok(call("clCommandCopyBufferKHR", source, target, size_t{0}, size_t{4}, size_t{8}));
+  ok(EXTENSION_FUNCTION(clFinalizeCommandBufferKHR)(commands));
+  ok(run());
+  EXPECT_EQ(read(target, 4), (std::vector{0, 7, 7, 3}));
+}
+
 // PoCL 3.1 answers with the address of its own list.
 TEST_F(ForwardedCommandBuffers, TheyNameTheirQueue) {
   EXPECT_EQ(
@@ -61,6 +86,16 @@ TEST_F(CommandBuffers, TheirKernelsPrintOnOurStdout) {
 }
 
 using Extensions = ApiTest;
+
+TEST_F(Extensions, ASuggestedLocalSizeDividesTheRange) {
+  if (!has_extension("cl_khr_suggested_local_work_size")) GTEST_SKIP();
+  cl_kernel add = make_kernel("add");
+  set_arguments(add, make_buffer(pattern(96)), 1);
+  const size_t items = 96;
+  size_t local = 0;
+  ok(EXTENSION_FUNCTION(clGetKernelSuggestedLocalWorkSizeKHR)(queue, add, 1, nullptr, &items, &local));
+  EXPECT_TRUE(local != 0 && items % local == 0) << local;
+}
 
 TEST_F(Extensions, AContentSizeLimitsACopy) {
   if (!has_extension("cl_pocl_content_size")) GTEST_SKIP();

@@ -76,5 +76,24 @@ TEST_F(Images, AMapOfTheApplicationsOwnMemoryPointsIntoIt) {
   ok(clFinish(queue));
 }
 
+TEST_F(Images, ASamplersTypeMayBeATypedef) {
+  if (is_pocl()) GTEST_SKIP() << "PoCL takes it for a buffer, and aborts";
+  const cl_image_format format{CL_RGBA, CL_UNSIGNED_INT32};
+  std::array<cl_uint, 4> pixel = {9};
+  cl_mem one =
+      keep(clCreateImage2D(context, CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR, &format, 1, 1, 0, pixel.data(), nullptr),
+           clReleaseMemObject);
+  cl_sampler sampler =
+      keep(clCreateSampler(context, CL_FALSE, CL_ADDRESS_CLAMP_TO_EDGE, CL_FILTER_NEAREST, nullptr), clReleaseSampler);
+  cl_kernel look = make_kernel("look", R"(typedef sampler_t Sampler; typedef long Wide;
+      kernel void look(global int* out, read_only image2d_t image, Sampler sampler, Wide more) {
+        *out = read_imageui(image, sampler, (int2)(5, 5)).x + more;
+      })");
+  cl_mem out = make_buffer(sizeof(int));
+  set_arguments(look, out, one, sampler, cl_long{100});
+  ok(launch(look, 1));
+  EXPECT_EQ(read(out, 1), std::vector{109});
+}
+
 }  // namespace
 }  // namespace calrun::test

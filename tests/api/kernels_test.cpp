@@ -216,7 +216,9 @@ TEST_F(Programs, ReportTheOptionsThatTheyWereGiven) {
   cl_kernel add = make_kernel("add", kKernels, "-DA=1 -w");
   auto* program = info<cl_program>(clGetKernelInfo, add, CL_KERNEL_PROGRAM);
   EXPECT_EQ(info_string(clGetProgramBuildInfo, program, device, CL_PROGRAM_BUILD_OPTIONS), "-DA=1 -w");
-  EXPECT_EQ(clGetKernelArgInfo(add, 0, CL_KERNEL_ARG_NAME, 0, nullptr, nullptr), CL_KERNEL_ARG_INFO_NOT_AVAILABLE);
+  // Of the drivers that are tested, the others always give it.
+  EXPECT_EQ(clGetKernelArgInfo(add, 0, CL_KERNEL_ARG_NAME, 0, nullptr, nullptr),
+            is_pocl() ? CL_KERNEL_ARG_INFO_NOT_AVAILABLE : CL_SUCCESS);
   EXPECT_EQ(info_string(clGetKernelArgInfo, make_kernel("add", kKernels, "-cl-kernel-arg-info"), 1, CL_KERNEL_ARG_NAME),
             "amount");
 }
