@@ -15,6 +15,7 @@ set_target_properties(calrun PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CALRUN_BIN})
 
 add_executable(calrun-supervisor
   supervisor/helpers.cpp supervisor/holders.cpp supervisor/main.cpp supervisor/processes.cpp supervisor/service.cpp
+  supervisor/self_tests.cpp
   supervisor/slots.cpp supervisor/status.cpp supervisor/watch.cpp supervisor/worker_process.cpp supervisor/workers.cpp)
 target_link_libraries(calrun-supervisor PRIVATE calrun_daemon_common nlohmann_json::nlohmann_json)
 
@@ -43,7 +44,7 @@ if(CAL_COMPILE_USE_NVTX)
   target_compile_definitions(calrun-worker PRIVATE CALRUN_NVTX)
 endif()
 
-add_executable(calrun-probe probe/main.cpp probe/opencl.cpp)
+add_executable(calrun-probe probe/main.cpp probe/opencl.cpp probe/self_test.cpp probe/steps.cpp)
 target_link_libraries(calrun-probe PRIVATE calrun_protocol ${CMAKE_DL_LIBS})
 
 if(CALRUN_CUDA)

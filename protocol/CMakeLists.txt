@@ -52,9 +52,9 @@ add_custom_command(
 
 set_source_files_properties(${PROJECT_BINARY_DIR}/generated/version.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 add_library(calrun_protocol STATIC
-  control.cpp endpoint.cpp environment.cpp files.cpp job.cpp log.cpp options.cpp ring.cpp settings.cpp shared_memory.cpp
-  text.cpp uncached_copy.cpp waiting.cpp wire.cpp policy/device_registry.cpp policy/scheduler.cpp policy/tenant.cpp
-  ${PROJECT_BINARY_DIR}/generated/version.cpp)
+  control.cpp endpoint.cpp environment.cpp files.cpp job.cpp log.cpp options.cpp ring.cpp self_test.cpp settings.cpp
+  shared_memory.cpp text.cpp uncached_copy.cpp waiting.cpp wire.cpp policy/device_registry.cpp policy/scheduler.cpp
+  policy/tenant.cpp ${PROJECT_BINARY_DIR}/generated/version.cpp)
 target_link_libraries(calrun_protocol PUBLIC Boost::headers Threads::Threads PRIVATE nlohmann_json::nlohmann_json)
 set_source_files_properties(options.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_definitions(calrun_protocol PRIVATE CALRUN_DEDICATED_STREAMS="$<BOOL:${CAL_COMPILE_ASYNC}>")

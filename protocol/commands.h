@@ -21,9 +21,10 @@ constexpr std::string_view title_of(Api api) {
 }
 
 enum class CoreOp : uint16_t {
-  kAttachSegment,  // uint64_t segment; its descriptor is already in the socket
-  kDetachSegment,  // uint64_t segment
-  kFetchReply,     // uint64_t word of the call whose reply did not fit
+  kAttachSegment,   // uint64_t segment; its descriptor is already in the socket
+  kDetachSegment,   // uint64_t segment
+  kFetchReply,      // uint64_t word of the call whose reply did not fit
+  kDescribeDriver,  // uint64_t 0 -> text that tells the driver from any other, and is empty if there is none
 };
 
 // The status of a call that the service could not carry out. Any reply is the text of why. No API uses this value.

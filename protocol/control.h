@@ -26,14 +26,15 @@ extern const char* const kRelease;
 
 enum class MessageKind : uint64_t {
   // To the supervisor
-  kHello,   // A Hello. The worker answers, with the session's memory attached. A direct client gets the policy page,
-            // with its slot, the pipe directory of MPS if it asked for that, and why there is none.
-  kHold,    // Text: a workload's id. Stay while the sender or that workload lives.
-  kStatus,  // Answered with a file that has the status as JSON text.
-  kQuit,    // Whether to stop at once. Answered, and then closed when the service ends.
-  kEvict,   // A client's pid. Answered when what it held is released, or else with the text of a warning.
-  kUsage,   // Text: a workload's id. Answered with the bytes that it holds.
-  kProbe,   // A CUDA driver's path, whether the asker waits for room, and variables. calrun-probe answers.
+  kHello,     // A Hello. The worker answers, with the session's memory attached. A direct client gets the policy page,
+              // with its slot, the pipe directory of MPS if it asked for that, and why there is none.
+  kHold,      // Text: a workload's id. Stay while the sender or that workload lives.
+  kStatus,    // Answered with a file that has the status as JSON text.
+  kQuit,      // Whether to stop at once. Answered, and then closed when the service ends.
+  kEvict,     // A client's pid. Answered when what it held is released, or else with the text of a warning.
+  kUsage,     // Text: a workload's id. Answered with the bytes that it holds.
+  kProbe,     // A CUDA driver's path, whether the asker waits for room, and variables. calrun-probe answers.
+  kSelfTest,  // A driver's identity, its API, and the asker's variables. Answered with what failed, or an empty text.
   // To whoever asked
   kAccepted,
   kRefused,  // Text: why. Also sent later, when a client loses its worker.
@@ -41,10 +42,24 @@ enum class MessageKind : uint64_t {
   kAdopt,    // The client's slot, with its socket attached.
   kMute,     // Let go of stderr.
   kSegment,  // From a client, with a staging segment attached.
+  kWaiting,  // From a client: a WaitNotice.
   // From a worker, which also sends kRefused with a slot before the text
   kReleased,  // A slot whose session has ended.
   // To a launcher that traces
   kCallLog,  // With a CallLog attached.
+};
+
+struct WaitSubject {
+  enum Kind : uint32_t { kNothing, kDevice, kReply, kRoomInRing };
+  Kind kind = kNothing;
+  // For kReply, the API's command, if it is one.
+  int32_t op = -1;
+};
+
+// A client's oldest long wait.
+struct WaitNotice {
+  WaitSubject subject;
+  int64_t milliseconds = 0;
 };
 
 struct Message {

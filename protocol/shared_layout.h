@@ -70,7 +70,8 @@ struct SessionLayout {
   NoticeList callbacks;
   alignas(kCacheLine) std::atomic<DeferredError> deferred;  // The worker sets it if clear; the client clears it.
   alignas(kCacheLine) std::atomic<uint32_t> lifeline;       // The worker, or at its death the kernel, sets kCut.
-  std::atomic<uint64_t> numa_nodes;  // Worker: a bit for each node that is known to have a device in use.
+  std::atomic<uint32_t> kernels_awaiting_turn;  // Worker: those that wait for another client's turn to print.
+  std::atomic<uint64_t> numa_nodes;             // Worker: a bit for each node that is known to have a device in use.
   alignas(kCacheLine) std::array<CompletionWord, kCompletionWords> words;  // Word 0 is never used.
 };
 

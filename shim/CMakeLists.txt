@@ -12,13 +12,14 @@ endfunction()
 
 add_library(calrun_shim_core STATIC
   core/address_space.cpp core/call_scope.cpp core/callback_pool.cpp core/channel.cpp core/completion.cpp core/connection.cpp core/heap.cpp
-  core/notices.cpp
+  core/long_wait.cpp core/notices.cpp
   core/per_process.cpp core/pinned_segments.cpp core/preferences.cpp core/runtime_options.cpp
   core/segments.cpp core/threads.cpp core/transfers.cpp)
 target_link_libraries(calrun_shim_core PUBLIC calrun_protocol)
 
 add_library(calrun_shim_direct OBJECT
-  direct/client.cpp direct/libraries.cpp direct/loaded_objects.cpp direct/router.cpp direct/stand_ins.cpp)
+  direct/client.cpp direct/libraries.cpp direct/loaded_objects.cpp direct/router.cpp direct/self_test.cpp
+  direct/stand_ins.cpp)
 target_link_libraries(calrun_shim_direct PUBLIC calrun_shim_core ${CMAKE_DL_LIBS})
 
 # A view has no code, only two dependencies: see load_view().

@@ -16,6 +16,7 @@ class Client : public ApiSession {
   ~Client() override;
 
   int32_t execute(uint16_t op, Request& request) override;
+  std::string describe_driver() override;
   Timeout poll_period() const override { return watcher.poll_period(); }
   void poll() override { watcher.poll(); }
   // A bare driver also blocks when its queue is full, so programs cannot count on a later call.

@@ -41,6 +41,11 @@ constexpr std::array kWithheldAttributes = {
 
 }  // namespace
 
+// A driver's file has its release in its name.
+std::string Client::describe_driver() {
+  return library().path.empty() ? "" : calrun::text("{} {}", library().path, ask(driver().cuDriverGetVersion));
+}
+
 int32_t handlers::on_get_driver(Client& /*client*/, Request& request) {
   const bool is_missing = library().path.empty();
   if (request.in.get<uint8_t>() != 0 && is_missing) throw Explained(CUDA_ERROR_NO_DEVICE, library().problem);

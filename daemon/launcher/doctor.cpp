@@ -15,6 +15,7 @@
 #include "protocol/endpoint.h"
 #include "protocol/files.h"
 #include "protocol/options.h"
+#include "protocol/self_test.h"
 #include "protocol/text.h"
 
 namespace calrun::launcher {
@@ -22,12 +23,13 @@ namespace {
 
 using probe::Verdict;
 
-struct Finding {
-  Verdict verdict;
-  std::vector<std::string> lines;
-};
+void say(std::string_view mark, const std::string& line) {
+  fputs(text("  {:<9}{}\n", mark, printable(line)).c_str(), stdout);
+  fflush(stdout);
+}
 
-Finding run_probe(std::vector<std::string> command, const Environment& environment) {
+// If it `is_shown`, its lines are said as they come.
+Verdict run_probe(std::vector<std::string> command, const Environment& environment, bool is_shown) {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) throw_errno("cannot run " + command.front());
   const Descriptor output(ends[0]);
@@ -46,29 +48,28 @@ Finding run_probe(std::vector<std::string> command, const Environment& environme
   if (error != 0) throw_errno(text("cannot run {}", arguments.get()[0]), error);
   std::string printed;
   std::array<char, 4096> piece{};
-  for (ssize_t size = 0; (size = read(output.get(), piece.data(), piece.size())) > 0;)
+  for (ssize_t size = 0; (size = read(output.get(), piece.data(), piece.size())) > 0;) {
     printed.append(piece.data(), size);
+    for (size_t end = 0; (end = printed.find('\n')) != std::string::npos; printed.erase(0, end + 1)) {
+      if (is_shown && end != 0) say("", printed.substr(0, end));
+    }
+  }
   int status = 0;
   waitpid(child, &status, 0);
   signal(SIGCHLD, inherited);
-  if (WIFSIGNALED(status))
-    printed += WTERMSIG(status) == SIGALRM ? "\nit hangs" : text("\nit crashes: {}", strsignal(WTERMSIG(status)));
+  if (is_shown && WIFSIGNALED(status))
+    say("", WTERMSIG(status) == SIGALRM ? "it hangs" : text("it crashes: {}", strsignal(WTERMSIG(status))));
   const bool is_known = WIFEXITED(status) && WEXITSTATUS(status) <= static_cast<int>(Verdict::kNoGpu);
-  return {is_known ? static_cast<Verdict>(WEXITSTATUS(status)) : Verdict::kFails, split(printed, "\n")};
+  return is_known ? static_cast<Verdict>(WEXITSTATUS(status)) : Verdict::kFails;
 }
 
-Finding probe_bare(Api api, const char* task, const Settings& settings, const Environment& given,
+Verdict probe_bare(Api api, const char* task, const Settings& settings, const Environment& given,
                    const std::string& libraries) {
   Environment environment = without_shims(given);
   if (!settings.level_zero_driver.empty()) environment["ZE_ENABLE_ALT_DRIVERS"] = settings.level_zero_driver;
   std::vector<std::string> command = {libraries + "/calrun-probe", std::string(name_of(api)), task};
   if (api == Api::kCuda && !settings.cuda_driver.empty()) command.push_back(settings.cuda_driver);
-  return run_probe(command, environment);
-}
-
-void say(std::string_view mark, const std::string& line) {
-  fputs(text("  {:<9}{}\n", mark, printable(line)).c_str(), stdout);
-  fflush(stdout);
+  return run_probe(command, environment, std::string_view(task) == "run");
 }
 
 struct Advice {
@@ -101,18 +102,17 @@ Health examine(const Advice& advice, const Settings& settings, const Environment
     say("absent", text("this build leaves it out; to have it, {}", advice.build));
     return Health::kAbsent;
   }
-  const Finding bare = probe_bare(advice.api, "run", settings, environment, libraries);
-  for (const std::string& line : bare.lines) say("", line);
-  if (bare.verdict == Verdict::kNoLibrary || bare.verdict == Verdict::kNoDevice) {
+  const Verdict bare = probe_bare(advice.api, "run", settings, environment, libraries);
+  if (bare == Verdict::kNoLibrary || bare == Verdict::kNoDevice) {
     const bool is_named = !(advice.api == Api::kCuda        ? settings.cuda_driver
                             : advice.api == Api::kLevelZero ? settings.level_zero_driver
                                                             : "")
                                .empty();
     say(is_named ? "PROBLEM" : "absent",
-        text("to use it, {}", bare.verdict == Verdict::kNoLibrary ? advice.install : advice.devices));
+        text("to use it, {}", bare == Verdict::kNoLibrary ? advice.install : advice.devices));
     return is_named ? Health::kBroken : Health::kAbsent;
   }
-  const bool works_bare = bare.verdict == Verdict::kWorks;
+  const bool works_bare = bare == Verdict::kWorks;
   say(works_bare ? "ok" : "note",
       works_bare ? "a kernel runs on the bare driver" : "a kernel does not run on the bare driver");
   if (!built_api(name).is_wanted(settings)) {
@@ -122,13 +122,12 @@ Health examine(const Advice& advice, const Settings& settings, const Environment
   }
   // The probe has names in it that would send it direct.
   const std::string route = settings.route == Route::kDirect ? "direct" : "shared";
-  const Finding forwarded = run_probe(
-      {program_directory() + "/calrun", "--route", route, libraries + "/calrun-probe", name, "run"}, environment);
-  if (forwarded.verdict == Verdict::kWorks) {
+  const Verdict forwarded = run_probe(
+      {program_directory() + "/calrun", "--route", route, libraries + "/calrun-probe", name, "run"}, environment, true);
+  if (forwarded == Verdict::kWorks) {
     say("ok", "a kernel runs through the service");
     return Health::kWorks;
   }
-  for (const std::string& line : forwarded.lines) say("", line);
   say("PROBLEM",
       works_bare
           ? "a kernel does not run through the service; see the lines above, or more with CAL_MAX_VERBOSITY=debug"
@@ -187,6 +186,7 @@ bool run_doctor(const Settings& settings, const std::string& library_directory) 
   puts(printable(text("calrun {} in {}", kRelease, library_directory)).c_str());
   bool is_sound = report_service(settings, environment);
   report_limits();
+  forget_self_tests();
   bool any_works = false;
   for (const Advice& advice : kAdvice) {
     const Health health = examine(advice, settings, environment, library_directory);
@@ -204,7 +204,7 @@ void require_gpu(const Settings& settings, const Environment& environment, const
   // OpenCL, the first, is the slowest to start.
   std::reverse(apis.begin(), apis.end());
   for (const Api api : apis) {
-    if (probe_bare(api, "find-gpu", settings, environment, library_directory).verdict == Verdict::kWorks) return;
+    if (probe_bare(api, "find-gpu", settings, environment, library_directory) == Verdict::kWorks) return;
   }
   throw Error("a GPU is asked for (--use-gpu or CAL_USE_GPU), and none is visible; calrun --doctor says what it finds");
 }

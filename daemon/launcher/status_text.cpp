@@ -27,7 +27,13 @@ std::vector<std::string> describe_clients(const nlohmann::json& clients) {
                {words_of(client.at("launches")), describe_bytes(client.at("bytes_moved")), words_of(client.at("waits")),
                 std::to_string(hits), words_of(client.at("route")), words_of(client.at("command"))});
   }
-  return align(rows);
+  std::vector<std::string> lines = align(rows);
+  for (const auto& client : clients) {
+    if (client.at("waiting_for").is_null()) continue;
+    lines.push_back(text("process {} has waited {:.1f} s for {}", words_of(client.at("pid")),
+                         client.at("waiting_seconds").get<double>(), words_of(client.at("waiting_for"))));
+  }
+  return lines;
 }
 
 }  // namespace

@@ -52,6 +52,18 @@ SharedDevice& Client::shared_device(ze_device_handle_t device) {
   return tenant.registry.enrol(device, [&] { return facts_of(driver(), device); });
 }
 
+std::string Client::describe_driver() {
+  std::string description;
+  for (const View::Root& root : machine.view_for(0, nullptr, "COMPOSITE", nullptr).roots) {
+    auto software = tagged<ze_driver_properties_t>(ZE_STRUCTURE_TYPE_DRIVER_PROPERTIES);
+    auto hardware = tagged<ze_device_properties_t>(ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES);
+    check(driver().zeDriverGetProperties(root.driver, &software));
+    check(driver().zeDeviceGetProperties(root.handle, &hardware));
+    description += text("{} {}\n", software.driverVersion, static_cast<const char*>(hardware.name));
+  }
+  return description;
+}
+
 int32_t handlers::on_init(Client& client, Request& request) {
   const auto flags = request.in.get<uint32_t>();
   if (request.in.get<uint8_t>() != 0) return start_sysman(flags);

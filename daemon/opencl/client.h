@@ -24,6 +24,7 @@ class Client : public ApiSession {
   ~Client() override;
 
   int32_t execute(uint16_t op, Request& request) override;
+  std::string describe_driver() override;
   Timeout poll_period() const override;
   void poll() override;
   bool may_hold_commands() const override { return user_events_.wants_commands() || held_.any(); }
@@ -44,6 +45,7 @@ class Client : public ApiSession {
   // By the address of each allocation, which the shim carves from that.
   std::unordered_map<uint64_t, Tenant::Charge>& svm_charges() { return svm_charges_; }
   ClientLink& link() { return *link_; }
+  const std::shared_ptr<ClientLink>& shared_link() { return link_; }
   Watcher& watcher() { return *watcher_; }
   UserEvents& user_events() { return user_events_; }
   Flusher& flusher() { return flusher_; }

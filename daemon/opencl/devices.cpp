@@ -16,6 +16,17 @@ SharedDevice& Client::shared_device(cl_context context) {
   return shared_device(info_array<cl_device_id>(driver().clGetContextInfo, context, CL_CONTEXT_DEVICES).at(0));
 }
 
+std::string Client::describe_driver() {
+  std::string description;
+  for (const Platforms::Platform& platform : platforms_.all()) {
+    for (cl_device_id device : platform.devices) {
+      for (const cl_device_info query : {CL_DEVICE_NAME, CL_DEVICE_VERSION, CL_DRIVER_VERSION})
+        description += info_string(driver().clGetDeviceInfo, device, query) + "\n";
+    }
+  }
+  return description;
+}
+
 int32_t handlers::on_enumerate(Client& client, Request& request) {
   std::vector<SharedDevice*> all;
   for (const Platforms::Platform& platform : client.platforms().all()) {

@@ -32,6 +32,8 @@ void Flusher::poll() {
       cl_event event = awaited.get();
       return event != nullptr ? driver().clWaitForEvents(1, &event) : driver().clFlush(queue);
     });
+    // It may not be blocked after all, and a driver that works inside these calls is seldom safe beside others.
+    if (running_.size() == 1) running_[key].wait_for(std::chrono::milliseconds(250));
     return true;
   });
 }

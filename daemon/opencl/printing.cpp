@@ -33,9 +33,12 @@ void await_turn(Client& client, Enqueue& call, const std::shared_ptr<Turn>& turn
     if (const auto alive = watcher.lock())
       alive->run_on_session([&client, held, outcome] { client.held().resume(held, outcome); });
   };
-  const auto queue_at_desk = [&desk = client.print_desk(), id = gated.get(), turn, resume](cl_int outcome) {
+  const auto queue_at_desk = [&desk = client.print_desk(), id = gated.get(), link = client.shared_link(), turn,
+                              resume](cl_int outcome) {
     if (outcome < 0) return resume(outcome);
-    desk.begin(id, [turn, resume] {
+    ++link->layout().kernels_awaiting_turn;
+    desk.begin(id, [turn, resume, link] {
+      --link->layout().kernels_awaiting_turn;
       turn->is_granted = true;
       resume(CL_SUCCESS);
     });

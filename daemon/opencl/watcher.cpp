@@ -129,8 +129,8 @@ void Watcher::pay_signalled() {
 
 void Watcher::fire(const Key& key, cl_int status) {
   if (key.sequence != 0) pay_through(key.sequence, status);
-  // A command can fail while those before it in its lane still run.
-  pay(key, status);
+  // A command can fail while those before it still run. One that has succeeded waits until the driver shows them done.
+  if (key.lane == 0 || status < CL_COMPLETE) pay(key, status);
 }
 
 void Watcher::pay_through(uint64_t sequence, std::optional<cl_int> its_status) {

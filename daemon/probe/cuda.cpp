@@ -31,7 +31,7 @@ constexpr const char* kFillPtx = R"(.version 6.3
 }
 )";
 
-int run_cuda_kernel(void* library, CUdevice device) {
+Bench set_up_cuda(void* library, CUdevice device) {
   CUcontext context = nullptr;
   CALRUN_CHECKED(cuDevicePrimaryCtxRetain, &context, device);
   CALRUN_CHECKED(cuCtxSetCurrent, context);
@@ -39,15 +39,21 @@ int run_cuda_kernel(void* library, CUdevice device) {
   CALRUN_CHECKED(cuModuleLoadData, &module, kFillPtx);
   CUfunction kernel = nullptr;
   CALRUN_CHECKED(cuModuleGetFunction, &kernel, module, "fill");
-  int result = 0;
   CUdeviceptr memory = 0;
-  CALRUN_CHECKED(cuMemAlloc_v2, &memory, sizeof result);
-  int value = kAnswer;
-  int count = 1;
-  std::array<void*, 3> arguments = {&memory, &value, &count};
-  CALRUN_CHECKED(cuLaunchKernel, kernel, 1, 1, 1, 1, 1, 1, 0, nullptr, arguments.data(), nullptr);
-  CALRUN_CHECKED(cuMemcpyDtoH_v2, &result, memory, sizeof result);
-  return result;
+  CALRUN_CHECKED(cuMemAlloc_v2, &memory, kTestInts * sizeof(int));
+  return {[=](std::span<const int> data) { CALRUN_CHECKED(cuMemcpyHtoD_v2, memory, data.data(), data.size_bytes()); },
+          [=](std::span<int> data) { CALRUN_CHECKED(cuMemcpyDtoH_v2, data.data(), memory, data.size_bytes()); },
+          [=]() mutable {
+            int value = kAnswer;
+            int count = 1;
+            std::array<void*, 3> arguments = {&memory, &value, &count};
+            CALRUN_CHECKED(cuLaunchKernel, kernel, 1, 1, 1, 1, 1, 1, 0, nullptr, arguments.data(), nullptr);
+          },
+          [=] { CALRUN_CHECKED(cuStreamSynchronize, nullptr); },
+          [=](std::atomic<bool>& flag) {
+            const auto set = [](void* given) { *static_cast<std::atomic<bool>*>(given) = true; };
+            CALRUN_CHECKED(cuLaunchHostFunc, nullptr, set, &flag);
+          }};
 }
 
 // Nothing while another process has the device to itself. The context lasts only for the question.
@@ -111,7 +117,7 @@ std::vector<FoundDevice> find_cuda_devices(void* library) {
                              : "";
     found.push_back({text("{}, GPU, {}, compute mode {}{}", name.data(), describe_bytes(memory),
                           cuda::name_of_compute_mode(mode), advice),
-                     true, [library, device] { return run_cuda_kernel(library, device); }});
+                     true, ordinal == 0, [library, device] { return set_up_cuda(library, device); }});
   }
   return found;
 }

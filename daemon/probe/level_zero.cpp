@@ -36,7 +36,7 @@ Structure described_as(ze_structure_type_t type) {
   return structure;
 }
 
-int run_level_zero_kernel(void* library, ze_driver_handle_t driver, ze_device_handle_t device) {
+Bench set_up_level_zero(void* library, ze_driver_handle_t driver, ze_device_handle_t device) {
   const auto plain_context = described_as<ze_context_desc_t>(ZE_STRUCTURE_TYPE_CONTEXT_DESC);
   ze_context_handle_t context = nullptr;
   CALRUN_CHECKED(zeContextCreate, driver, &plain_context, &context);
@@ -52,22 +52,42 @@ int run_level_zero_kernel(void* library, ze_driver_handle_t driver, ze_device_ha
   const ze_kernel_desc_t named{ZE_STRUCTURE_TYPE_KERNEL_DESC, nullptr, 0, "fill"};
   ze_kernel_handle_t kernel = nullptr;
   CALRUN_CHECKED(zeKernelCreate, module, &named, &kernel);
-  const auto plain_memory = described_as<ze_host_mem_alloc_desc_t>(ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC);
+  const auto plain_memory = described_as<ze_device_mem_alloc_desc_t>(ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC);
   void* memory = nullptr;
-  CALRUN_CHECKED(zeMemAllocHost, context, &plain_memory, sizeof(int), 0, &memory);
-  *static_cast<int*>(memory) = 0;
+  CALRUN_CHECKED(zeMemAllocDevice, context, &plain_memory, kTestInts * sizeof(int), 0, device, &memory);
   CALRUN_CHECKED(zeKernelSetArgumentValue, kernel, 0, sizeof memory, &memory);
   CALRUN_CHECKED(zeKernelSetGroupSize, kernel, 1, 1, 1);
-  auto queue = described_as<ze_command_queue_desc_t>(ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC);
-  queue.mode = ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS;
+  const auto queue = described_as<ze_command_queue_desc_t>(ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC);
   ze_command_list_handle_t list = nullptr;
   CALRUN_CHECKED(zeCommandListCreateImmediate, context, device, &queue, &list);
-  const ze_group_count_t groups{1, 1, 1};
-  CALRUN_CHECKED(zeCommandListAppendLaunchKernel, list, kernel, &groups, nullptr, 0, nullptr);
-  return *static_cast<int*>(memory);
+  const ze_event_pool_desc_t one{ZE_STRUCTURE_TYPE_EVENT_POOL_DESC, nullptr, ZE_EVENT_POOL_FLAG_HOST_VISIBLE, 1};
+  ze_event_pool_handle_t pool = nullptr;
+  CALRUN_CHECKED(zeEventPoolCreate, context, &one, 0, nullptr, &pool);
+  const ze_event_desc_t for_host{ZE_STRUCTURE_TYPE_EVENT_DESC, nullptr, 0, ZE_EVENT_SCOPE_FLAG_HOST,
+                                 ZE_EVENT_SCOPE_FLAG_HOST};
+  ze_event_handle_t event = nullptr;
+  CALRUN_CHECKED(zeEventCreate, pool, &for_host, &event);
+  const auto wait = [=] {
+    CALRUN_CHECKED(zeCommandListAppendBarrier, list, event, 0, nullptr);
+    CALRUN_CHECKED(zeEventHostSynchronize, event, UINT64_MAX);
+    CALRUN_CHECKED(zeEventHostReset, event);
+  };
+  const auto copy = [=](void* to, const void* from, size_t size) {
+    CALRUN_CHECKED(zeCommandListAppendBarrier, list, nullptr, 0, nullptr);
+    CALRUN_CHECKED(zeCommandListAppendMemoryCopy, list, to, from, size, nullptr, 0, nullptr);
+    wait();
+  };
+  return {[=](std::span<const int> data) { copy(memory, data.data(), data.size_bytes()); },
+          [=](std::span<int> data) { copy(data.data(), memory, data.size_bytes()); },
+          [=] {
+            const ze_group_count_t groups{1, 1, 1};
+            CALRUN_CHECKED(zeCommandListAppendLaunchKernel, list, kernel, &groups, nullptr, 0, nullptr);
+          },
+          wait, nullptr};
 }
 
-FoundDevice describe_level_zero_device(void* library, ze_driver_handle_t driver, ze_device_handle_t device) {
+FoundDevice describe_level_zero_device(void* library, ze_driver_handle_t driver, ze_device_handle_t device,
+                                       bool is_first) {
   auto properties = described_as<ze_device_properties_t>(ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES);
   CALRUN_CHECKED(zeDeviceGetProperties, device, &properties);
   std::vector memories(16, described_as<ze_device_memory_properties_t>(ZE_STRUCTURE_TYPE_DEVICE_MEMORY_PROPERTIES));
@@ -78,7 +98,7 @@ FoundDevice describe_level_zero_device(void* library, ze_driver_handle_t driver,
   const bool is_gpu = properties.type == ZE_DEVICE_TYPE_GPU;
   return {
       text("{}, {}, {}", static_cast<const char*>(properties.name), is_gpu ? "GPU" : "no GPU", describe_bytes(total)),
-      is_gpu, [=] { return run_level_zero_kernel(library, driver, device); }};
+      is_gpu, is_first, [=] { return set_up_level_zero(library, driver, device); }};
 }
 
 }  // namespace
@@ -97,7 +117,8 @@ std::vector<FoundDevice> find_level_zero_devices(void* library) {
     CALRUN_CHECKED(zeDeviceGet, driver, &(count = 0), nullptr);
     std::vector<ze_device_handle_t> devices(count);
     CALRUN_CHECKED(zeDeviceGet, driver, &count, devices.data());
-    for (ze_device_handle_t device : devices) found.push_back(describe_level_zero_device(library, driver, device));
+    for (ze_device_handle_t device : devices)
+      found.push_back(describe_level_zero_device(library, driver, device, device == devices.front()));
   }
   return found;
 }

@@ -1,4 +1,5 @@
 // calrun-probe API run|find-gpu [LIBRARY]: an ordinary program of that API, which calrun runs bare and forwarded.
+// calrun-probe API self-test: run by the supervisor, as a shared client.
 // calrun-probe cuda report|report-room LIBRARY: run by the supervisor, for a direct client.
 
 #include <unistd.h>
@@ -27,8 +28,8 @@ Verdict run_kernels(const std::vector<FoundDevice>& devices) {
   for (size_t index = 0; index < devices.size(); ++index) {
     puts(text("device {}: {}", index, devices[index].description).c_str());
     try {
-      if (const int result = devices[index].run_kernel(); result != kAnswer)
-        throw Error(text("the kernel gives {} for {}", result, kAnswer));
+      run_steps(devices[index].set_up(),
+                [&](const char* step) { puts(text("device {}: trying {}", index, step).c_str()); });
     } catch (const Error& error) {
       puts(text("device {}: {}", index, error.what()).c_str());
       verdict = Verdict::kFails;
@@ -49,6 +50,9 @@ Verdict examine(std::string_view api, std::string_view task, const char* path) {
     return Verdict::kWorks;
   }
 #endif
+  if (library != nullptr && task == "self-test") {
+    run_self_test([&] { return find_devices(api, library); });
+  }
   if (library == nullptr) {
     puts(dlerror());
     return Verdict::kNoLibrary;

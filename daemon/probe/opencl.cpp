@@ -13,7 +13,7 @@ std::string words_about(Query* query, Subject subject, cl_uint what) {
   return words.data();
 }
 
-int run_opencl_kernel(void* library, cl_device_id device) {
+Bench set_up_opencl(void* library, cl_device_id device) {
   cl_int status = CL_SUCCESS;
   const auto made = [&](auto* object) {
     require_zero(status, "making an object");
@@ -25,14 +25,32 @@ int run_opencl_kernel(void* library, cl_device_id device) {
   cl_program program = made(CALRUN_FUNCTION(clCreateProgramWithSource)(context, 1, &source, nullptr, &status));
   CALRUN_CHECKED(clBuildProgram, program, 0, nullptr, nullptr, nullptr, nullptr);
   cl_kernel kernel = made(CALRUN_FUNCTION(clCreateKernel)(program, "fill", &status));
-  int result = 0;
-  cl_mem buffer = made(CALRUN_FUNCTION(clCreateBuffer)(context, CL_MEM_READ_WRITE, sizeof result, nullptr, &status));
+  cl_mem buffer =
+      made(CALRUN_FUNCTION(clCreateBuffer)(context, CL_MEM_READ_WRITE, kTestInts * sizeof(int), nullptr, &status));
   CALRUN_CHECKED(clSetKernelArg, kernel, 0, sizeof(void*), &buffer);
   CALRUN_CHECKED(clSetKernelArg, kernel, 1, sizeof kAnswer, &kAnswer);
-  const size_t items = 1;
-  CALRUN_CHECKED(clEnqueueNDRangeKernel, queue, kernel, 1, nullptr, &items, nullptr, 0, nullptr, nullptr);
-  CALRUN_CHECKED(clEnqueueReadBuffer, queue, buffer, CL_TRUE, 0, sizeof result, &result, 0, nullptr, nullptr);
-  return result;
+  return {[=](std::span<const int> data) {
+            CALRUN_CHECKED(clEnqueueWriteBuffer, queue, buffer, CL_TRUE, 0, data.size_bytes(), data.data(), 0, nullptr,
+                           nullptr);
+          },
+          [=](std::span<int> data) {
+            CALRUN_CHECKED(clEnqueueReadBuffer, queue, buffer, CL_TRUE, 0, data.size_bytes(), data.data(), 0, nullptr,
+                           nullptr);
+          },
+          [=] {
+            const size_t items = 1;
+            CALRUN_CHECKED(clEnqueueNDRangeKernel, queue, kernel, 1, nullptr, &items, nullptr, 0, nullptr, nullptr);
+          },
+          [=] { CALRUN_CHECKED(clFinish, queue); },
+          [=](std::atomic<bool>& flag) {
+            cl_event marker = nullptr;
+            CALRUN_CHECKED(clEnqueueMarkerWithWaitList, queue, 0, nullptr, &marker);
+            const auto set = [](cl_event /*event*/, cl_int /*status*/, void* given) {
+              *static_cast<std::atomic<bool>*>(given) = true;
+            };
+            CALRUN_CHECKED(clSetEventCallback, marker, CL_COMPLETE, set, &flag);
+            CALRUN_CHECKED(clFlush, queue);
+          }};
 }
 
 }  // namespace
@@ -57,7 +75,8 @@ std::vector<FoundDevice> find_opencl_devices(void* library) {
       const bool is_gpu = (type & CL_DEVICE_TYPE_GPU) != 0;
       found.push_back({text("{}, {}, {}", words_about(ask_device, *device, CL_DEVICE_NAME), is_gpu ? "GPU" : "no GPU",
                             describe_bytes(memory)),
-                       is_gpu, [library, chosen = *device] { return run_opencl_kernel(library, chosen); }});
+                       is_gpu, device == devices.data(),
+                       [library, chosen = *device] { return set_up_opencl(library, chosen); }});
     }
   }
   return found;

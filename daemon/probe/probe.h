@@ -5,24 +5,26 @@
 #include <functional>
 #include <vector>
 
+#include "daemon/probe/steps.h"
 #include "protocol/error.h"
 #include "protocol/text.h"
 
 namespace calrun::probe {
 
-inline constexpr int kAnswer = 42;
-
 struct FoundDevice {
   std::string description;
   bool is_gpu;
-  // Has a kernel store kAnswer, and returns what it then reads back. Throws Error.
-  std::function<int()> run_kernel;
+  bool is_first_of_driver;
+  // Throws Error.
+  std::function<Bench()> set_up;
 };
 
 // These print a line for each driver. They throw Error if there is none that works.
 std::vector<FoundDevice> find_opencl_devices(void* library);
 std::vector<FoundDevice> find_cuda_devices(void* library);
 std::vector<FoundDevice> find_level_zero_devices(void* library);
+// Sends the supervisor at the inherited socket what failed, or an empty text, or nothing if it could not begin.
+[[noreturn]] void run_self_test(const std::function<std::vector<FoundDevice>()>& find_devices);
 // Answers the direct client at the inherited socket, which must choose its devices before it starts its driver.
 void report_cuda_devices(void* library, bool waits_for_room);
 

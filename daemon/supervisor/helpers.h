@@ -1,6 +1,6 @@
 #pragma once
 
-// Programs that the supervisor runs for direct clients, which must have no child that they did not make.
+// Programs that the supervisor runs for clients, which must have no child that they did not make.
 
 #include <map>
 #include <optional>

@@ -163,6 +163,8 @@ void Service::answer(PeerPosition peer, const Message& request) {
       return dismiss(peer);
     case MessageKind::kProbe:
       return probe(peer, Reader(request.payload));
+    case MessageKind::kSelfTest:
+      return self_tests_.ask(socket, Reader(request.payload));
     default:
       throw ProtocolError("unknown request");
   }

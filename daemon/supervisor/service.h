@@ -5,6 +5,7 @@
 
 #include "daemon/supervisor/holders.h"
 #include "daemon/supervisor/peer.h"
+#include "daemon/supervisor/self_tests.h"
 #include "daemon/supervisor/workers.h"
 
 namespace calrun::supervisor {
@@ -65,6 +66,7 @@ class Service {
   std::optional<Holders> holders_;
   Slots slots_;
   Helpers helpers_;
+  SelfTests self_tests_{loop_, helpers_, socket_path_};
   std::weak_ptr<MpsDaemon> mps_;
   // Before the workers, so that `calrun -q` sees its socket close only when they have gone.
   Peers peers_;

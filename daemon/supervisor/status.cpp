@@ -66,6 +66,12 @@ json describe_client(policy::Page& page, const Peer& peer, const policy::DeviceL
     if ((record.devices >> index % page.devices.size() & 1) != 0) devices.push_back(position);
     ++position;
   }
+  // Shared clients tell only of waits that are this long.
+  constexpr int64_t kLongMilliseconds = 250;
+  const int64_t since = record.waiting_since;
+  const int64_t waited = since != 0 ? policy::coarse_milliseconds() - since : 0;
+  const bool is_waiting = waited >= kLongMilliseconds;
+  const std::string awaited = text_in(record.awaited);
   return {{"pid", peer.pid},
           {"session", page.slot_of(record)},
           {"command", command_of(peer.pid)},
@@ -82,6 +88,8 @@ json describe_client(policy::Page& page, const Peer& peer, const policy::DeviceL
           {"launches", record.launches.get()},
           {"bytes_moved", record.bytes_moved.get()},
           {"waits", record.waits.get()},
+          {"waiting_for", is_waiting ? json(awaited.empty() ? "the device" : awaited) : json()},
+          {"waiting_seconds", is_waiting ? json(static_cast<double>(waited) / 1000) : json()},
           {"program_cache_hits", record.program_cache_hits.get()},
           {"memory_cache_hits", record.memory_cache_hits.get()}};
 }

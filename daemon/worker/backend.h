@@ -40,6 +40,8 @@ class ApiSession {
   virtual void poll() = 0;
   // Whether queued commands may be waiting for something that only a later command does.
   virtual bool may_hold_commands() const = 0;
+  // Its name and version, and its devices'. Empty if there is none that works.
+  virtual std::string describe_driver() { return ""; }
 
   Backlog backlog;
 };

@@ -76,6 +76,8 @@ bool Session::check_socket() {
       if (!message) {
         shutdown(socket_.get(), SHUT_RDWR);
         stop();
+      } else if (message->kind == MessageKind::kWaiting) {
+        note_wait(Reader(message->payload).get<WaitNotice>());
       } else if (message->kind != MessageKind::kSegment || arrived_segment_) {
         throw ProtocolError("it sent a message that nobody asked for");
       } else {
@@ -86,6 +88,19 @@ bool Session::check_socket() {
     drop(error.what());
   }
   return !stopped_;
+}
+
+void Session::note_wait(WaitNotice notice_untrusted) {
+  const auto [kind, op] = notice_untrusted.subject;
+  std::string awaited;
+  if (kind == WaitSubject::kRoomInRing) awaited = "the worker to take its commands";
+  if (kind == WaitSubject::kReply)
+    awaited = op < 0 ? "the worker" : text("the answer to {}", backend_.name_of_command(static_cast<uint16_t>(op)));
+  record_.awaited = {};
+  awaited.copy(record_.awaited.data(), record_.awaited.size());
+  const int64_t now = policy::coarse_milliseconds();
+  record_.waiting_since =
+      kind == WaitSubject::kNothing ? 0 : now - std::clamp<int64_t>(notice_untrusted.milliseconds, 0, now);
 }
 
 Descriptor Session::take_segment() {
@@ -199,6 +214,10 @@ int32_t Session::execute_core(CoreOp op, Request& request) {
       return 0;
     case CoreOp::kDetachSegment:
       segments_.detach(subject);
+      return 0;
+    case CoreOp::kDescribeDriver:
+      if (!api_) api_ = backend_.open(link_, *tenant_);
+      request.out.put_array(api_->describe_driver());
       return 0;
     case CoreOp::kFetchReply:
       std::exchange(request.reply, {}).send(0, link_->take_kept_reply(static_cast<uint32_t>(subject)));

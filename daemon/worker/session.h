@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "daemon/worker/backend.h"
+#include "protocol/control.h"
 #include "protocol/ring.h"
 
 namespace calrun::worker {
@@ -26,6 +27,7 @@ class Session {
   void serve();
   void stop();
   void drop(const std::string& reason);
+  void note_wait(WaitNotice notice_untrusted);
   void hold_back();
   Descriptor take_segment();
   void await_commands();

@@ -8,6 +8,7 @@
 // gone. A direct client can write anywhere in it, so whatever is used as an index is checked first.
 
 #include <algorithm>
+#include <ctime>
 #include <span>
 
 #include "protocol/limits.h"
@@ -15,6 +16,13 @@
 #include "protocol/terms.h"
 
 namespace calrun::policy {
+
+// The same in all processes, and cheap enough for every wait.
+inline int64_t coarse_milliseconds() {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return now.tv_sec * 1000 + now.tv_nsec / 1'000'000;
+}
 
 // A figure that others only read.
 class Tally {
@@ -60,6 +68,9 @@ struct alignas(kCacheLine) ClientRecord {
   Tally memory_limit;             // In bytes, once its devices are known.
   std::atomic<uint64_t> devices;  // A bit for each of the page's that it has used.
   std::array<std::atomic<uint64_t>, limits::kDevices> memory_on;
+
+  std::atomic<int64_t> waiting_since;  // By coarse_milliseconds(), or 0.
+  std::array<char, 64> awaited;        // Empty for the device.
 
   // For a direct client, which is its own worker.
   Tally contexts_created;

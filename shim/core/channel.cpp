@@ -5,6 +5,7 @@
 
 #include "protocol/control.h"
 #include "protocol/log.h"
+#include "shim/core/long_wait.h"
 
 namespace calrun::shim {
 namespace {
@@ -44,8 +45,11 @@ void Channel::push_under_lock(CommandHeader header, Bytes address, Bytes payload
     ring_.rewind();
     header.flags |= CommandHeader::kFollowsWait;
   }
-  while (!ring_.try_push(header, address, payload)) {
-    if (!ring_.wait_for_room(kLivenessPeriod)) check_alive();
+  LongWait wait(*this, {WaitSubject::kRoomInRing});
+  for (Timeout waited{}; !ring_.try_push(header, address, payload);) {
+    if (ring_.wait_for_room(kLivenessPeriod)) continue;
+    check_alive();
+    wait.note(waited += kLivenessPeriod);
   }
 }
 

@@ -27,6 +27,8 @@ class Channel {
   // The ring is likely to be empty at the next push.
   void note_wait() { has_waited_.store(true, std::memory_order_relaxed); }
   void send_segment(const Descriptor& file);
+  // By the socket, which is read also while the session's thread is busy.
+  void send_notice(const WaitNotice& notice) { send_message(socket_.get(), MessageKind::kWaiting, bytes_of(notice)); }
 
   // Throws Disconnected if the worker has gone. This one makes no system call, and the other asks the socket too.
   void check_lifeline() {
@@ -40,14 +42,14 @@ class Channel {
   void abandon(const std::string& reason);
   // The same without a word, for a process that goes direct after all.
   void leave();
-  bool is_abandoned() const { return is_abandoned_; }
-
- private:
-  [[gnu::noinline]] void push_under_lock(CommandHeader header, Bytes address, Bytes payload);
   bool is_lost() const {
     return lost_.load(std::memory_order_relaxed) ||
            (layout().lifeline.load(std::memory_order_relaxed) & SessionLayout::kCut) != 0;
   }
+  bool is_abandoned() const { return is_abandoned_; }
+
+ private:
+  [[gnu::noinline]] void push_under_lock(CommandHeader header, Bytes address, Bytes payload);
 
   Descriptor socket_;
   SharedMemory memory_;

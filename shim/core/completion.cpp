@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "protocol/text.h"
+#include "shim/core/long_wait.h"
 #include "shim/core/runtime_options.h"
 
 namespace calrun::shim {
@@ -15,7 +16,7 @@ Completion::~Completion() {
   if (index_ != 0) pool_->give_back(index_);
 }
 
-bool Completion::wait_for(Spinner& spinner, Timeout limit, bool (*help)()) const {
+bool Completion::wait_for(Spinner& spinner, Timeout limit, bool (*help)(), WaitSubject subject) const {
   using enum RuntimeOptions::Sync;
   const RuntimeOptions& options = runtime_options();
   pool_->channel_.note_wait();
@@ -30,12 +31,13 @@ bool Completion::wait_for(Spinner& spinner, Timeout limit, bool (*help)()) const
   // Pairs with the exchange in ClientLink::pay.
   if (options.sync != kPolling) state.compare_exchange_strong(pending, CompletionWord::kAwaited);
   pool_->channel_.check_lifeline();
+  LongWait wait(pool_->channel_, subject);
   const Clock::time_point start = Clock::now();
   for (Timeout waited{}, checked{}; !done(); waited = std::chrono::duration_cast<Timeout>(Clock::now() - start)) {
     if (waited >= limit) return false;
     if (waited - checked >= period) {
       pool_->channel_.check_alive();
-      checked = waited;
+      wait.note(checked = waited);
     }
     if (help != nullptr && help()) continue;
     const Timeout longest =

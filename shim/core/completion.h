@@ -28,12 +28,13 @@ class Completion {
 
   bool is_done() const { return word().state.load() == CompletionWord::kDone; }  // Pairs with ClientLink::pay.
   // Returns the status. Throws Disconnected. `spinner` remembers how long waits of this kind take.
-  int32_t wait(Spinner& spinner) const {
-    wait_for(spinner, kForever);
+  int32_t wait(Spinner& spinner, WaitSubject subject = {WaitSubject::kReply}) const {
+    wait_for(spinner, kForever, nullptr, subject);
     return status();
   }
   // False if the time ran out. `help` does some other work, and returns false if there was none.
-  bool wait_for(Spinner& spinner, Timeout limit, bool (*help)() = nullptr) const;
+  bool wait_for(Spinner& spinner, Timeout limit, bool (*help)() = nullptr,
+                WaitSubject subject = {WaitSubject::kDevice}) const;
   int32_t status() const { return word().status.load(std::memory_order_relaxed); }
   uint32_t reply_size() const { return word().reply_size.load(std::memory_order_relaxed); }
 

@@ -65,7 +65,7 @@ Completion Connection::round_trip(Api api, uint16_t op, Bytes payload, const Blo
   Completion answered(completions_);
   const ReplyAddress address{answered.ticket(), reply_block.ref()};
   channel_.push(api, op, staged ? bytes_of(staged.ref()) : payload, &address, static_cast<bool>(staged));
-  answered.wait(reply_spinner_);
+  answered.wait(reply_spinner_, {WaitSubject::kReply, api == Api::kCore ? -1 : op});
   return answered;
 }
 

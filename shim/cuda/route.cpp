@@ -113,18 +113,9 @@ class CudaRouter : public Router {
     return std::nullopt;
   }
 
-  std::optional<Sign> find_last_sign() override {
-    try {
-      std::optional<Sign> sign = sign_in(Client::connected().ask_for_driver(false));
-      if (sign) Client::connected().connection.channel().leave();
-      return sign;
-    } catch (const Disconnected&) {
-      return std::nullopt;
-    }
-  }
-
   // A driver's file has its version in its name, which is also the same inside a container.
-  std::optional<Sign> sign_in(const Client::WorkersDriver& workers) {
+  std::optional<Sign> find_sign_in_worker() override {
+    const Client::WorkersDriver workers = Client::connected().ask_for_driver(false);
     const auto is_workers = [&](const std::string& path) {
       return real_name_of(path) == std::filesystem::path(workers.path).filename();
     };
@@ -133,7 +124,7 @@ class CudaRouter : public Router {
     if (opened_vendor() == nullptr && workers.path.empty()) return std::nullopt;
     if (opened_vendor() != nullptr && !is_workers(path_of(opened_vendor())))
       return Sign{text("its driver, {}, is not the service's", path_of(opened_vendor()))};
-    if (workers.version >= kOldestSharedDriver || open_vendor() == nullptr) return std::nullopt;
+    if (workers.version >= kOldestSharedDriver) return std::nullopt;
     return Sign{text("its driver is for CUDA {}.{}, and sharing needs 12.4", workers.version / 1000,
                      workers.version % 1000 / 10)};
   }

@@ -81,6 +81,15 @@ class DirectClient {
     }
     record.running.store(1, std::memory_order_relaxed);
   }
+  // Runs a call that may wait for the device, so that the status can show it. Of several at once it shows the first.
+  template <class Result>
+  Result show_waiting(VendorCall<Result> call) {
+    const bool is_first = record.waiting_since.load(std::memory_order_relaxed) == 0;
+    if (is_first) record.waiting_since.store(policy::coarse_milliseconds(), std::memory_order_relaxed);
+    const Result result = call();
+    if (is_first) record.waiting_since.store(0, std::memory_order_relaxed);
+    return result;
+  }
   // Only the driver knows whether other queues are still busy, so any wait counts as the end of the client's work.
   void note_wait() {
     record.waits.add_from_any_thread();

@@ -7,9 +7,11 @@
 
 #include "protocol/log.h"
 #include "shim/core/call_scope.h"
+#include "shim/core/connection.h"
 #include "shim/core/first_time.h"
 #include "shim/direct/libraries.h"
 #include "shim/direct/loaded_objects.h"
+#include "shim/direct/self_test.h"
 
 namespace calrun::shim {
 namespace {
@@ -51,6 +53,18 @@ std::optional<Sign> Router::find_common_sign(std::string_view function) const {
     }
   }
   return std::nullopt;
+}
+
+std::optional<Sign> Router::find_last_sign() {
+  try {
+    std::optional<Sign> sign = find_sign_in_worker();
+    if (!sign) sign = sign_in_self_test(api);
+    if (!sign || open_vendor() == nullptr) return std::nullopt;
+    Connection::get(api).channel().leave();
+    return sign;
+  } catch (const Disconnected&) {
+    return std::nullopt;
+  }
 }
 
 void* Router::load_vendor(const char* name, const void* caller) {

@@ -61,10 +61,7 @@ class Router {
   void* open_vendor(const char* name = nullptr, const void* caller = nullptr);
   void* opened_vendor() const { return vendor_; }
   // What the program is to get when it opens that library itself: true for the front's functions ahead of its own.
-  virtual bool stands_in() {
-    const Route expected = expected_route();
-    return expected == Route::kDirect || (expected == Route::kAuto && (find_sign({}) || find_common_sign({})));
-  }
+  virtual bool stands_in() { return expected_route() != Route::kShared; }
 
   const EntryPoint* find(std::string_view name) const;
   void* vendors(const EntryPoint& entry) const { return slot(tables_.vendor, entry); }
@@ -76,8 +73,8 @@ class Router {
 
  protected:
   virtual std::optional<Sign> find_sign(std::string_view /*function*/) { return std::nullopt; }
-  // Asked only if there is no other, because it may use the service.
-  virtual std::optional<Sign> find_last_sign() { return std::nullopt; }
+  // Asked only if there is no other, because it may use the service. Throws Disconnected.
+  virtual std::optional<Sign> find_sign_in_worker() { return std::nullopt; }
   virtual void* load_vendor(const char* name, const void* caller);
   // Before any call goes that way.
   virtual void prepare_direct() {}
@@ -95,6 +92,7 @@ class Router {
     return *reinterpret_cast<void**>(reinterpret_cast<uintptr_t>(table) + entry.offset);
   }
   std::optional<Sign> find_common_sign(std::string_view function) const;
+  std::optional<Sign> find_last_sign();
   void commit(const std::optional<Sign>& sign);
 
   const Tables tables_;

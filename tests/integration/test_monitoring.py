@@ -1,6 +1,7 @@
 """What an operator can see: status, metrics, the live view, traces and the doctor."""
 
 import json
+import os
 import re
 import shutil
 import signal
@@ -9,9 +10,9 @@ from collections import Counter
 
 import pytest
 
-from support.apis import CUDA, OPENCL, on, on_every_api, status_of
+from support.apis import CUDA, LEVEL_ZERO, OPENCL, on, on_every_api, status_of
 from support.cuda import needs_cuda
-from support.harness import BUILD, PATIENCE, Service, eventually, joined, read_line
+from support.harness import BUILD, PATIENCE, Service, eventually, joined, read_line, suspend
 
 HOSTILE = b'a"\\\n\x1b]0;x\x07\xc2\x9b\xff} 1'
 LAUNCH = {"ocl": "clEnqueueNDRangeKernel", "cuda": "cuLaunchKernel", "l0": "zeCommandListAppendLaunchKernel"}
@@ -163,6 +164,7 @@ def section_of(report, api):
 @on_every_api
 def test_the_doctor_runs_a_kernel_through_each_api_that_is_present(shell, api):
     section = section_of(shell.output("calrun", "--doctor", env=api.forwarded), api)
+    assert section.count("trying large transfers") >= 2
     assert "driver: " in section and "device 0: " in section and "a kernel runs through the service" in section
     assert shell.run("calrun", "--has", api.name).returncode == 0
 
@@ -207,3 +209,42 @@ def test_a_worker_built_with_nvtx_names_a_range_for_each_command_by_client(shell
     assert all(line.startswith(f"begin client {client.process.pid} ") for line in lines[::2])
     assert set(lines[1::2]) == {"end"}
     assert any("Launch" in line for line in lines)
+
+
+@on_every_api
+def test_the_status_says_what_a_client_waits_for_and_for_how_long(shell, service, api, route):
+    os.mkfifo(shell.directory / "fifo")
+    client = api.started(shell).do("in_background(lambda release=hold(): (open('fifo').read(), release()))")
+    assert status_of(shell, client)["waiting_for"] is status_of(shell, client)["waiting_seconds"] is None
+    client.send("wait()")
+    eventually(lambda: (status_of(shell, client)["waiting_seconds"] or 0) > 0.5)
+    assert re.search(rf"process {client.process.pid} has waited \d+\.\d s for the device",
+                     shell.output("calrun", "--status"))
+    (shell.directory / "fifo").write_text("x")
+    assert client.answer() is None
+    eventually(lambda: status_of(shell, client)["waiting_for"] is None)
+    assert client.finish() == ("", "")
+
+
+@on(OPENCL)
+def test_a_wait_that_calrun_holds_up_is_said_once(shell, service, api):
+    source = b'kernel void k(volatile global int* flag) { while (*flag == 0) {} printf("x"); }'
+    holder, waiter = api.started(shell), api.started(shell)
+    holder.do(f"launcher('k', flag := on_host(), {source})()")
+    waiter.do("ctypes.memset(flag := on_host(), 1, 1)", f"launcher('k', flag, {source})()").send("wait()")
+    stalled = api.started(shell, {"CAL_GROUP": "stopped"})
+    [stopped] = [worker["pid"] for worker in shell.status()["workers"] if worker["group"]]
+    suspend(stopped)
+    stalled.send("wait()")
+    assert "has waited 5 s for another client's" in waiter.error_line()
+    assert "has taken no command" in stalled.error_line()
+    os.kill(stopped, signal.SIGCONT)
+    holder.do("ctypes.memset(flag, 1, 1)")
+    assert (waiter.answer(), stalled.answer(), waiter.finish(), stalled.finish()) == (None, None, ("x", ""), ("", ""))
+
+
+@on(OPENCL, LEVEL_ZERO)
+def test_probing_for_an_api_that_the_machine_lacks_prints_nothing(shell, service, api):
+    env = {"OCL_ICD_VENDORS": "/nonexistent", "ZE_ENABLE_ALT_DRIVERS": "/nonexistent", "CAL_ROUTE": None}
+    client = api.console(shell, env | dict.fromkeys(api.forwarded))
+    assert client("start()").startswith("error") and client.finish() == ("", "")

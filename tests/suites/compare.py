@@ -21,6 +21,7 @@ COLUMNS = ("Tests", "Pass bare", "Pass forwarded", "Differ")
 class Runner:
     calrun: str
     timeout: float
+    bare_timeout: float
     records: Path
 
     def record(self, test: Test, way: str) -> Path:
@@ -29,10 +30,11 @@ class Runner:
     def run(self, test: Test, way: str, prefix: list[str]) -> Outcomes:
         # A file, because a pipe would keep us waiting for whatever a hung test leaves behind.
         log = self.record(test, way).with_suffix(".log")
+        timeout = self.timeout if prefix else self.bare_timeout
         with log.open("wb") as output, log.with_suffix(".errors").open("wb") as errors:
             try:
                 status = subprocess.run([*prefix, *test.command], cwd=test.directory, stdin=subprocess.DEVNULL,
-                                        stdout=output, stderr=errors, timeout=self.timeout, check=False).returncode
+                                        stdout=output, stderr=errors, timeout=timeout, check=False).returncode
                 ending = "crash" if status < 0 else None
             except subprocess.TimeoutExpired:
                 status, ending = 1, "timeout"
@@ -42,7 +44,10 @@ class Runner:
         kept = self.record(test, "bare").with_suffix(".json")
         if not kept.exists():
             kept.write_text(json.dumps(self.run(test, "bare", [])))
-        return json.loads(kept.read_text()), self.run(test, "forwarded", [self.calrun])
+        bare = json.loads(kept.read_text())
+        if bare[""] == "timeout" and self.bare_timeout < self.timeout:
+            return bare, bare
+        return bare, self.run(test, "forwarded", [self.calrun])
 
 
 def compare(tests: list[Test], runner: Runner, jobs: int) -> int:
@@ -76,6 +81,8 @@ def main() -> int:
     parser.add_argument("--pyopencl", type=Path, metavar="DIR", help="the test directory of PyOpenCL's source")
     parser.add_argument("--only", default="", metavar="REGEX", help="matched against 'SUITE: TEST'")
     parser.add_argument("--timeout", type=float, default=600, metavar="SECONDS", help="for each run of a test")
+    parser.add_argument("--bare-timeout", type=float, metavar="SECONDS",
+                        help="for a driver that often hangs. A test that outlasts it is not run forwarded")
     parser.add_argument("--records", type=Path, metavar="DIR",
                         help="keep each test's output here, and reuse the bare outcomes that are there already")
     parser.add_argument("--jobs", type=int, default=2)
@@ -96,7 +103,8 @@ def main() -> int:
             parser.error("no test is chosen: name a suite, and check --only")
         records = options.records or scratch
         records.mkdir(parents=True, exist_ok=True)
-        return 1 if compare(tests, Runner(options.calrun, options.timeout, records), options.jobs) else 0
+        runner = Runner(options.calrun, options.timeout, options.bare_timeout or options.timeout, records)
+        return 1 if compare(tests, runner, options.jobs) else 0
 
 
 if __name__ == "__main__":

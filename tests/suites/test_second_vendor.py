@@ -5,27 +5,19 @@ import shutil
 
 import pytest
 
-from hardware.prerequisites import installed
-
-
-@pytest.fixture
-def intel():
-    root = installed("intel-opencl")
-    # It needs its own libstdc++.
-    return {"OCL_ICD_VENDORS": root / "etc/OpenCL/vendors", "LD_LIBRARY_PATH": root / "lib"}
+from support.opencl_drivers import intel, using
 
 
 @pytest.mark.parametrize(("prefix", "left_out"), [((), "-*Forwarded*"), (("calrun",), "")], ids=["bare", "forwarded"])
-def test_usm_svm_spirv_pipes_and_large_writes_work(shell, intel, prefix, left_out):
-    chosen = f"--gtest_filter=*Usm*:*Svm*:*Spirv*:*Pipes*:*Versions*:*TooLargeForTheCaches*{left_out}"
-    output = shell.output(*prefix, "api-tests", chosen, env=intel)
+def test_usm_svm_spirv_pipes_and_large_writes_work(shell, prefix, left_out):
+    chosen = f"--gtest_filter=*Usm*:*Svm*:*Spirv*:*Pipes*:*Typedef:*Suggested*:*ReportTheOptions*:*TooLargeForTheCaches*{left_out}"
+    output = shell.output(*prefix, "api-tests", chosen, env=using(shell, intel))
     assert "Usm.ABlockingFreeWaits" in output and "SKIPPED" not in output
 
 
-def test_two_platforms_each_have_their_own_devices_and_extensions_and_both_compute(shell, intel):
-    vendors = shutil.copytree(intel["OCL_ICD_VENDORS"], shell.directory / "vendors")
-    shutil.copy("/etc/OpenCL/vendors/pocl.icd", vendors)
-    env = intel | {"OCL_ICD_VENDORS": vendors}
+def test_two_platforms_each_have_their_own_devices_and_extensions_and_both_compute(shell):
+    env = using(shell, intel)
+    shutil.copy("/etc/OpenCL/vendors/pocl.icd", env["OCL_ICD_VENDORS"])
     job = ("/usr/bin/python3", "-c", """if True:
         import numpy, pyopencl, pyopencl.array
         for platform in pyopencl.get_platforms():
@@ -38,7 +30,7 @@ def test_two_platforms_each_have_their_own_devices_and_extensions_and_both_compu
     assert shell.output("calrun", *job, env=env) == bare
 
 
-def test_an_out_of_order_queue_can_be_released_as_its_last_kernel_ends(shell, intel):
+def test_an_out_of_order_queue_can_be_released_as_its_last_kernel_ends(shell):
     output = shell.output("calrun", "api-tests", "--gtest_filter=Usm.ManyCommandsOfAnOutOfOrderQueue*",
-                          "--gtest_repeat=100", env=intel)
+                          "--gtest_repeat=100", env=using(shell, intel))
     assert output.count("[  PASSED  ] 1 test.") == 100

@@ -35,8 +35,8 @@ CUresult hook::launch(Call call, CUstream stream) {
 
 CUresult hook::wait(Call call) {
   DirectProcess* process = DirectProcess::if_allowed();
-  const CUresult status = call();
-  if (process == nullptr) return status;
+  if (process == nullptr) return call();
+  const CUresult status = process->show_waiting(call);
   process->note_wait();
   // This is when pools give memory back.
   process->pools.refresh();

@@ -117,7 +117,7 @@ ze_result_t hook::execute(Call call, ze_command_queue_handle_t queue, uint32_t c
 
 ze_result_t hook::wait(Call call, uint64_t nanoseconds) {
   DirectProcess& process = DirectProcess::get();
-  const ze_result_t status = call();
+  const ze_result_t status = process.show_waiting(call);
   if (nanoseconds != 0 && status != ZE_RESULT_NOT_READY) process.note_wait();
   return status;
 }

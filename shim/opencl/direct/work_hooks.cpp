@@ -20,7 +20,7 @@ Fence fence_in(cl_command_queue queue) {
 template <class Size>
 cl_int count_copy(hook::Call call, cl_bool blocks, const Size& size) {
   DirectProcess& process = DirectProcess::get();
-  const cl_int status = call();
+  const cl_int status = blocks != CL_FALSE ? process.show_waiting(call) : call();
   if (status != CL_SUCCESS) return status;
   process.record.bytes_moved.add_from_any_thread(size());
   if (blocks != CL_FALSE) process.note_wait();
@@ -40,7 +40,7 @@ cl_int hook::launch(Call call, cl_command_queue queue) {
 
 cl_int hook::wait(Call call) {
   DirectProcess& process = DirectProcess::get();
-  const cl_int status = call();
+  const cl_int status = process.show_waiting(call);
   process.note_wait();
   return status;
 }

@@ -1,0 +1,61 @@
+#include "daemon/supervisor/self_tests.h"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+
+#include <array>
+
+#include "daemon/common/programs.h"
+#include "protocol/log.h"
+#include "protocol/self_test.h"
+
+namespace calrun::supervisor {
+
+void SelfTests::ask(int socket, Reader request) {
+  const std::string identity(request.get_text());
+  if (identity.empty() || identity.find_first_not_of("0123456789abcdef") != std::string::npos)
+    throw ProtocolError("that is no driver's identity");
+  Test& test = tests_[identity];
+  if (!test.failure && !test.probe) test.failure = recall_self_test(identity);
+  if (test.failure) {
+    send_text(socket, MessageKind::kAccepted, *test.failure);
+    return;
+  }
+  if (!test.probe) start(identity, test, request);
+  test.askers.emplace_back(fcntl(socket, F_DUPFD_CLOEXEC, 0));
+}
+
+void SelfTests::start(const std::string& identity, Test& test, Reader request) {
+  const auto api = request.get<Api>();
+  if (api == Api::kCore || api >= Api::kCount) throw ProtocolError("unknown API");
+  // The asker's own, so that the test uses its worker and its devices.
+  const Environment given = get_variables(request);
+  Environment environment = environment_for({api, {}, {}});
+  std::erase_if(environment, [](const auto& variable) { return variable.first.starts_with("CAL_"); });
+  for (const auto& [name, value] : given) environment[name] = value;
+  environment = with_shims(environment, program_directory(), {api});
+  environment.insert(
+      {{kRouteVariable, "shared"}, {"CAL_LISTENER_SOCKET_PATH", socket_path_}, {"CAL_MAX_VERBOSITY", "silent"}});
+
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) throw_errno("cannot test the driver");
+  Descriptor ours(ends[0]);
+  const Descriptor theirs(ends[1]);
+  helpers_.start({"calrun-probe", std::string(name_of(api)), "self-test"}, environment, theirs.get());
+  test.probe.emplace(loop_, std::move(ours));
+  test.probe->when_readable([identity, api, &test] {
+    // No verdict comes if the test could not begin, as on a device that is full. Clients then learn that themselves.
+    const std::optional<Message> verdict = receive_message(test.probe->get());
+    test.failure = verdict ? verdict->text() : "";
+    if (verdict) remember_self_test(identity, *test.failure);
+    log::info("the self-test of {} {}", title_of(api),
+              !verdict                ? "could not begin"
+              : test.failure->empty() ? "has passed"
+                                      : "has failed");
+    for (const Descriptor& asker : std::exchange(test.askers, {}))
+      send_text(asker.get(), MessageKind::kAccepted, *test.failure);
+    test.probe.reset();
+  });
+}
+
+}  // namespace calrun::supervisor
