@@ -48,7 +48,7 @@ void Client::finish_work() {
   auto events = ledger.all<ze_event_handle_t>();
   std::erase_if(events, [&](ze_event_handle_t event) { return ledger.state_of<PoolFacts>(event).is_shared; });
   for (const Clock::time_point start = Clock::now(); std::erase_if(queries, is_over), !queries.empty();) {
-    for (ze_command_list_handle_t handle : lists) list(handle)->open_gate();
+    for (ze_command_list_handle_t handle : lists) list(handle)->open_all_gates();
     for (ze_event_handle_t event : events) driver().zeEventHostSignal(event);
     std::this_thread::sleep_for(pause_before_poll(start, false));
   }

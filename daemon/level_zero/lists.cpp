@@ -30,26 +30,50 @@ void SpareEvents::give_back(ze_event_handle_t event) {
 
 List::~List() {
   has_passed(UINT64_MAX);
-  events_->give_back(reached_);
-  events_->give_back(gate_);
+  forget_steps();
+}
+
+void List::drop_first_step() {
+  events_->give_back(steps_.front().reached);
+  events_->give_back(steps_.front().gate);
+  steps_.pop_front();
+}
+
+void List::forget_steps() {
+  while (!steps_.empty()) drop_first_step();
+  to_reach_ = to_open_ = 0;
 }
 
 void List::append_host_step(uint32_t count, ze_event_handle_t* waits) {
-  if (reached_ == nullptr) reached_ = events_->take();
-  if (gate_ == nullptr) gate_ = events_->take();
-  check(driver().zeCommandListAppendBarrier(handle, reached_, count, waits));
-  check(driver().zeCommandListAppendBarrier(handle, nullptr, 1, &gate_));
-  check(driver().zeCommandListAppendEventReset(handle, gate_));
+  Step step{events_->take(), events_->take()};
+  if (const ze_result_t status = driver().zeCommandListAppendBarrier(handle, step.reached, count, waits)) {
+    events_->give_back(step.reached);
+    events_->give_back(step.gate);
+    throw Failure(status);
+  }
+  steps_.push_back(step);
+  check(driver().zeCommandListAppendBarrier(handle, nullptr, 1, &step.gate));
+  check(driver().zeCommandListAppendEventReset(handle, step.gate));
 }
 
 ze_result_t List::take_reached() {
-  if (reached_ == nullptr) return ZE_RESULT_NOT_READY;
-  const ze_result_t status = driver().zeEventQueryStatus(reached_);
-  return status == ZE_RESULT_SUCCESS ? driver().zeEventHostReset(reached_) : status;
+  if (to_reach_ >= steps_.size()) return ZE_RESULT_NOT_READY;
+  ze_event_handle_t reached = steps_[to_reach_].reached;
+  if (const ze_result_t status = driver().zeEventQueryStatus(reached)) return status;
+  // The list is past the gates of the earlier ones.
+  for (; is_immediate && to_reach_ != 0 && to_open_ != 0; --to_reach_, --to_open_) drop_first_step();
+  if (++to_reach_ == steps_.size() && !is_immediate) to_reach_ = 0;
+  return driver().zeEventHostReset(reached);
 }
 
-void List::open_gate() const {
-  if (gate_ != nullptr) driver().zeEventHostSignal(gate_);
+void List::open_gate() {
+  if (to_open_ >= steps_.size()) return;
+  driver().zeEventHostSignal(steps_[to_open_].gate);
+  if (++to_open_ == steps_.size() && !is_immediate) to_open_ = 0;
+}
+
+void List::open_all_gates() const {
+  for (const Step& step : steps_) driver().zeEventHostSignal(step.gate);
 }
 
 uint64_t List::mark() {

@@ -37,8 +37,8 @@ struct Context {
 // What the worker keeps about a command list.
 //
 // A host step lets the client act in the middle of a list, as on its own memory. The list signals `reached` and waits
-// for `gate`; the worker sees the first, pays a ticket, and signals the second when the client says so. The steps of a
-// list come one after another, so one pair of events serves them all, in every execution.
+// for `gate`; the worker sees the first, pays a ticket, and signals the second when the client says so. Each step has
+// its own pair: in an in-order list, Intel's driver lets an event follow only the latest append that signals it.
 class List {
  public:
   List(ze_command_list_handle_t its_handle, ze_context_handle_t its_context, std::shared_ptr<SpareEvents> events,
@@ -51,7 +51,11 @@ class List {
   void append_host_step(uint32_t count, ze_event_handle_t* waits);
   // Each success is for one step.
   ze_result_t take_reached();
-  void open_gate() const;
+  void open_gate();
+  void open_all_gates() const;
+  // For a regular list that has been reset.
+  void forget_steps();
+  size_t steps() const { return steps_.size(); }
 
   // For an immediate list. Returns what to give to has_passed.
   uint64_t mark();
@@ -68,16 +72,24 @@ class List {
   bool has_unmarked_commands = false;
   // In a regular list.
   size_t recorded = 0;
-  size_t steps = 0;
   uint64_t launches = 0;
   uint64_t bytes = 0;
   // One for each step that has been submitted and not reached.
   std::deque<Ticket> due;
 
  private:
+  struct Step {
+    ze_event_handle_t reached;
+    ze_event_handle_t gate;
+  };
+
+  void drop_first_step();
+
   std::shared_ptr<SpareEvents> events_;
-  ze_event_handle_t reached_ = nullptr;
-  ze_event_handle_t gate_ = nullptr;
+  std::deque<Step> steps_;
+  // Indices into that. A regular list goes round, once in each execution.
+  size_t to_reach_ = 0;
+  size_t to_open_ = 0;
   std::deque<ze_event_handle_t> marks_;
   uint64_t passed_ = 0;
 };

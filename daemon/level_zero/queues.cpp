@@ -98,7 +98,8 @@ ze_result_t served::zeCommandListCreateImmediate(Client& client, ze_context_hand
 ze_result_t served::zeCommandListReset(Client& client, ze_command_list_handle_t handle) {
   List& list = *client.list(handle);
   check(driver().zeCommandListReset(handle));
-  list.steps = list.recorded = list.launches = list.bytes = 0;
+  if (!list.is_immediate) list.forget_steps();
+  list.recorded = list.launches = list.bytes = 0;
   return ZE_RESULT_SUCCESS;
 }
 
@@ -129,11 +130,7 @@ int32_t handlers::on_host_step(Client& client, Request& request) {
   auto waits = all_for_driver(client, given_waits);
   client.note_command(handle);
   list->append_host_step(waits.size(), waits.empty() ? nullptr : waits.data());
-  if (list->is_immediate) {
-    owed.give_to(list, 1);
-  } else {
-    ++list->steps;
-  }
+  if (list->is_immediate) owed.give_to(list, 1);
   return ZE_RESULT_SUCCESS;
 }
 
@@ -162,7 +159,7 @@ int32_t handlers::on_execute(Client& client, Request& request) {
   check(driver().zeCommandQueueExecuteCommandLists(queue, lists.size(), lists.data(), for_driver(client, fence)));
   for (ze_command_list_handle_t handle : lists) {
     const auto list = client.list(handle);
-    owed.give_to(list, list->steps);
+    owed.give_to(list, list->steps());
     client.tenant.record.launches.add(list->launches);
     client.tenant.record.bytes_moved.add(list->bytes);
   }

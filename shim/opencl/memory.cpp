@@ -40,6 +40,14 @@ void check_host_pointer(cl_mem_flags flags, const void* host_ptr) {
   require((host_ptr != nullptr) == ((flags & (CL_MEM_USE_HOST_PTR | CL_MEM_COPY_HOST_PTR)) != 0), CL_INVALID_HOST_PTR);
 }
 
+// There the driver's own choice for CL_MEM_ALLOC_HOST_PTR is pinned memory, and a host pointer of ours would be
+// pageable.
+bool is_discrete(cl_context context) {
+  return std::none_of(context->devices.begin(), context->devices.end(), [](const auto& device) {
+    return info<cl_bool>(forward::clGetDeviceInfo, device.get(), CL_DEVICE_HOST_UNIFIED_MEMORY) != CL_FALSE;
+  });
+}
+
 // Memory that the host is meant to touch lives in a shadow, which the driver gets as its host pointer. A driver that
 // shares memory with the host then maps it without a copy.
 Ref<_cl_mem> create(const Recipe& recipe, void* host_ptr, size_t readable_bytes) {
@@ -47,7 +55,9 @@ Ref<_cl_mem> create(const Recipe& recipe, void* host_ptr, size_t readable_bytes)
   const bool uses_host = (recipe.flags & CL_MEM_USE_HOST_PTR) != 0;
   // Shared virtual memory needs none: it is the storage.
   const bool is_svm = uses_host && client.svm().contains(host_ptr, recipe.size);
-  const bool shadowed = uses_host ? !is_svm : !recipe.image && (recipe.flags & CL_MEM_ALLOC_HOST_PTR) != 0;
+  const bool shadowed =
+      uses_host ? !is_svm
+                : !recipe.image && (recipe.flags & CL_MEM_ALLOC_HOST_PTR) != 0 && !is_discrete(recipe.context);
   Block host;
   if (!is_svm && (shadowed || host_ptr != nullptr)) {
     if (recipe.size > kLargestUnprobed && !recipe.image) create_in_worker(recipe, recipe.flags & ~kHostMemoryFlags, {});

@@ -25,8 +25,10 @@ enum Trait : unsigned {
   kLateCallbacks = 16,
   // They come only within later calls.
   kCallbacksOnCaller = 32,
+  // It does not share memory with the host.
+  kDiscrete = 64,
   // This one is not allowed. It shows who makes user events.
-  kNoUserEvents = 64,
+  kNoUserEvents = 128,
 };
 
 struct Batch {
@@ -212,6 +214,12 @@ void install_layer(cl_icd_dispatch& own) {
   own.clReleaseEvent = [](cl_event event) { return enter(), below->clReleaseEvent(event); };
   own.clSetUserEventStatus = [](cl_event event, cl_int status) {
     return enter(), below->clSetUserEventStatus(event, status);
+  };
+  own.clGetDeviceInfo = [](cl_device_id device, cl_device_info query, size_t room, void* value, size_t* size) {
+    const cl_int status = below->clGetDeviceInfo(device, query, room, value, size);
+    if (status == CL_SUCCESS && value != nullptr && query == CL_DEVICE_HOST_UNIFIED_MEMORY && has(kDiscrete))
+      *static_cast<cl_bool*>(value) = CL_FALSE;
+    return status;
   };
   if (has(kNoUserEvents)) {
     own.clCreateUserEvent = [](cl_context /*context*/, cl_int* status) -> cl_event {

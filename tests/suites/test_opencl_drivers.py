@@ -10,8 +10,10 @@ from support.harness import BUILD, SOURCE
 from support.opencl_drivers import intel, oclgrind, pocl7, rusticl, using
 
 LAYER = BUILD / "tests/libawkward_layer.so"
-LAZY, BLOCKING_FLUSH, BY_BATCH, ONE_QUEUE, LATE_CALLBACKS, ON_CALLER, NO_USER_EVENTS = (1 << bit for bit in range(7))
-SEEDS = [LAZY | BY_BATCH | ONE_QUEUE | LATE_CALLBACKS, BLOCKING_FLUSH | ON_CALLER, ONE_QUEUE | ON_CALLER, 63]
+LAZY, BLOCKING_FLUSH, BY_BATCH, ONE_QUEUE, LATE_CALLBACKS, ON_CALLER, DISCRETE, NO_USER_EVENTS = (
+    1 << bit for bit in range(8))
+SEEDS = [LAZY | BY_BATCH | ONE_QUEUE | LATE_CALLBACKS, BLOCKING_FLUSH | ON_CALLER, ONE_QUEUE | ON_CALLER | DISCRETE,
+         127]
 
 
 def awkward(seed):
@@ -60,7 +62,7 @@ def test_random_calls_give_the_same_under_the_awkward_layer(shell, seed):
 
 
 def test_calrun_puts_no_user_event_of_its_own_into_a_queue(shell):
-    chosen = "--gtest_filter=BehindATransfer.*:*AWriteTakesWhatAnEarlierRead*:*ANativeOneRuns*"
+    chosen = "--gtest_filter=BehindATransfer.*:*AWriteTakesWhatAnEarlierRead*:Svm.AKernelSeesWhatEarlier*"
     assert shell.output("calrun", "api-tests", chosen, env=awkward(NO_USER_EVENTS)).count("[       OK ]") >= 7
 
 
