@@ -173,7 +173,7 @@ void Watcher::pay(const Key& key, cl_int status) {
     tell_client(*watch, status);
   }
   if (watch->terms.afterwards) watch->terms.afterwards(status);
-  Registry::get().take(overtaken_.exchange(key.id));
+  if (Registry::get().take(overtaken_.exchange(key.id)).second.id == 0) overtaken_since_ = Clock::now();
 }
 
 void Watcher::tell_client(const Watch& watch, cl_int status) {
@@ -210,10 +210,11 @@ void Watcher::run_on_session(std::function<void()> task) {
 Timeout Watcher::poll_period() {
   using namespace std::chrono_literals;
   if (is_idle() && !has_spent_) return kForever;
-  // One long kernel can keep a driver's only callback thread from every other event.
-  if (Registry::get().awaits(overtaken_) && cost_of_poll_ < 100us) return pause_before_poll(last_watch_, true);
-  return std::max<Timeout>(
-      {pause_before_poll(last_watch_, false), 1ms, std::chrono::duration_cast<Timeout>(10 * cost_of_poll_)});
+  // One long kernel can keep a driver's only callback thread from every other event. Otherwise polls only cost time.
+  const auto least = std::chrono::duration_cast<Timeout>(10 * cost_of_poll_);
+  if (!Registry::get().awaits(overtaken_)) return std::max<Timeout>(25ms, least);
+  const bool is_late = Clock::now() - overtaken_since_.load() > 5ms && cost_of_poll_ < 100us;
+  return is_late ? pause_before_poll(last_watch_, true) : std::max<Timeout>(5ms, least);
 }
 
 void Watcher::poll() {

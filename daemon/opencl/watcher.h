@@ -94,8 +94,10 @@ class Watcher : public std::enable_shared_from_this<Watcher> {
   // The watch whose callback is being set.
   uint64_t arming_ = 0;
   std::atomic<bool> has_spent_{false};
-  // The last watch that did not wait for its callback. While that is still to come, callbacks count as late.
+  // The last watch that did not wait for its callback. While that is still to come, callbacks may be late.
   std::atomic<uint64_t> overtaken_{0};
+  // Since when none has come in time.
+  std::atomic<Clock::time_point> overtaken_since_{};
   Clock::time_point last_watch_;
   Clock::time_point last_full_poll_;
   Clock::duration cost_of_poll_{};
