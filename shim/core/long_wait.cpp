@@ -19,7 +19,7 @@ struct LongWaits {
 
 LongWait::~LongWait() {
   if (!start_) return;
-  LongWaits& waits = per_process<LongWaits>();
+  auto& waits = per_process<LongWaits>();
   const std::lock_guard lock(waits.mutex);
   waits.all.erase(this);
   tell_service();
@@ -28,7 +28,7 @@ LongWait::~LongWait() {
 void LongWait::note(Timeout waited) {
   if (waited < kLivenessPeriod) return;
   if (!start_) {
-    LongWaits& waits = per_process<LongWaits>();
+    auto& waits = per_process<LongWaits>();
     const std::lock_guard lock(waits.mutex);
     start_ = Clock::now() - waited;
     waits.all.insert(this);

@@ -21,8 +21,8 @@ struct Variant {
 };
 
 // By base name, and the oldest first.
+// NOLINTNEXTLINE(modernize-avoid-c-arrays): too many for a deduced std::array
 constexpr Variant kVariants[] = {
-// NOLINT(modernize-avoid-c-arrays): too many for a deduced std::array
 #include "generated/cuda/variants.inc"
 };
 

@@ -123,7 +123,7 @@ class DirectClient {
 // variables again.
 class ScopedEnvironment {
  public:
-  explicit ScopedEnvironment(const Environment& wanted) : wanted_(wanted) { change_environment(before_, wanted_); }
+  explicit ScopedEnvironment(Environment wanted) : wanted_(std::move(wanted)) { change_environment(before_, wanted_); }
   ScopedEnvironment(const ScopedEnvironment&) = delete;
   ScopedEnvironment& operator=(const ScopedEnvironment&) = delete;
   ~ScopedEnvironment() { change_environment(wanted_, before_); }

@@ -126,7 +126,7 @@ CUresult DirectProcess::start(VendorCall<CUresult> start_driver) {
 
   devices.assign(ask(vendor.cuDeviceGetCount), nullptr);
   for (size_t ordinal = 0; ordinal < devices.size(); ++ordinal) {
-    const policy::DeviceFacts facts = facts_of(vendor, ask(vendor.cuDeviceGet, static_cast<int>(ordinal)));
+    policy::DeviceFacts facts = facts_of(vendor, ask(vendor.cuDeviceGet, static_cast<int>(ordinal)));
     devices[ordinal] = &registry.enrol(key_of(facts), [&] { return facts; });
   }
   if (!record.terms.chooses_by_room()) admit([&] { return devices; });

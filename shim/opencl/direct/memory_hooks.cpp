@@ -106,7 +106,7 @@ void* hook::find_extension(VendorCall<void*> call, const char* name) {
   // Another loader has taken the front for a driver.
   if (name != nullptr && std::string_view(name) == kDriversEntry) return nullptr;
   void* function = call();
-  if (function == nullptr) return nullptr;
+  if (function == nullptr || name == nullptr) return function;
   for (const auto& [hooked, own] : {std::pair(kDeviceAlloc, reinterpret_cast<void*>(allocate_unified<kDeviceAlloc>)),
                                     std::pair(kSharedAlloc, reinterpret_cast<void*>(allocate_unified<kSharedAlloc>)),
                                     std::pair(kFree, reinterpret_cast<void*>(free_unified<kFree>)),

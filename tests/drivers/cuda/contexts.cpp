@@ -192,7 +192,7 @@ void cuCtxAttach(CUcontext* handle, unsigned flags) {
 
 void cuCtxDetach(CUcontext handle) {
   Context& context = active_context(nullptr);
-  require(handle == context.handle(), CUDA_ERROR_INVALID_CONTEXT);
+  require(handle != nullptr && lookup<Context>(handle).get() == &context, CUDA_ERROR_INVALID_CONTEXT);
   if (context.state.attachments == 0) return test_driver::cuCtxDestroy_v2(handle);
   --context.state.attachments;
 }
