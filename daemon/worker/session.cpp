@@ -133,6 +133,10 @@ void Session::await_commands() {
   using enum ClientLink::EarlyCall;
   std::atomic<ClientLink::EarlyCall>& early_call = link_->early_call;
   const auto is_called = [&] { return early_call.load() == kMade; };
+  const auto poll = [&] {
+    api_->poll();
+    last_poll_ = Clock::now();
+  };
   bool has_spun = false;
   while (!ready()) {
     const Timeout period = api_ ? api_->poll_period() : kForever;
@@ -140,6 +144,9 @@ void Session::await_commands() {
       api_->poll();
       sched_yield();
       has_spun = false;
+    } else if (period != kForever && Clock::now() - last_poll_ > period) {
+      // Commands that trickle in would otherwise put it off for ever.
+      poll();
     } else if (!std::exchange(has_spun, true)) {
       // Only once: being woken for nothing, or by the timer, is no reason to spin again.
       early_call = !spinner_.spin(ready) && early_spinner_.worth_trying() ? kWanted : kUnwanted;
@@ -147,7 +154,7 @@ void Session::await_commands() {
       early_call = kUnwanted;
       early_spinner_.spin(ready);
     } else if (!sleep_on(link_->layout().ring.has_commands, period, [&] { return ready() || is_called(); }) && api_) {
-      api_->poll();
+      poll();
     }
   }
   early_call.store(kUnwanted, std::memory_order_relaxed);

@@ -46,6 +46,7 @@ class Session {
   Spinner spinner_;
   // For the spin after an early call.
   Spinner early_spinner_;
+  Clock::time_point last_poll_;
   std::optional<Tenant> tenant_;
   std::unique_ptr<ApiSession> api_;
   std::atomic<bool> stopped_{false};

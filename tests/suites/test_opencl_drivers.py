@@ -72,6 +72,13 @@ def test_a_long_kernel_keeps_the_only_callback_thread_and_no_other_client_waits(
     assert other("all(computes() for _ in range(200))") is True
 
 
+def test_a_trickle_of_commands_does_not_put_off_the_poll_for_a_late_callback(shell, service):
+    holder, other = (OPENCL.started(shell, awkward(LATE_CALLBACKS)) for _ in range(2))
+    holder.do("hold() and 0").send("wait()")
+    trickle = "[(cl('Flush', queue), threading.Event().wait(0.001)) for _ in iter(int, 1)]"
+    assert other.do(f"in_background(lambda: {trickle})")("all(computes() for _ in range(20))") is True
+
+
 def test_versions_are_the_drivers_own_and_each_platform_has_its_extensions(shell):
     def lines(*prefix):
         report = shell.output(*prefix, "clinfo", "--raw", env=using(shell, pocl7, intel))
