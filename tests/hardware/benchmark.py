@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
+import statistics
 import sys
 import time
 from dataclasses import dataclass, field, replace
@@ -21,6 +22,7 @@ from .trial import BARE, FORWARDED, Trial
 
 COLUMNS = {"Bare": (), "Shared": ("--route", "shared"), "Direct": ("--route", "direct"),
            "MPS": ("--route", "direct", "--mps")}
+ROUNDS = 5
 # The goal, the number of clients, the two columns, and the least ratio of their throughputs that meets it.
 GOALS = [("Shared, 8 clients get 3 times the bare throughput", 8, "Shared", "Bare", 3),
          ("Shared, 8 clients are ahead of MPS", 8, "Shared", "MPS", 1),
@@ -30,11 +32,15 @@ GOALS = [("Shared, 8 clients get 3 times the bare throughput", 8, "Shared", "Bar
 
 @dataclass
 class Column:
-    figures: dict[str, float] = field(default_factory=dict)
+    samples: dict[str, list[float]] = field(default_factory=dict)
     failure: Ended | None = None
     log: str = ""
 
-    def rate(self, count: int) -> float | None:
+    @property
+    def figures(self) -> dict[str, float]:
+        return {name: statistics.median(values) for name, values in self.samples.items()}
+
+def rate(self, count: int) -> float | None:
         """Launches a second, of all clients together."""
         each = self.figures.get(f"shared_{count}")
         return 1e6 / each if each else None
@@ -44,24 +50,18 @@ class Column:
         return self.failure.description if self.failure else "results are right"
 
 
-def measure(trial: Trial, api: Api, title: str, counts: Sequence[int], has_calls: bool) -> Column:
-    """Each count has a command of its own, so a failure keeps the figures before it."""
-    command = [sys.executable, measuring.__file__, trial.host.program(api.client)]
-    is_rehearsal = trial.host.is_rehearsal
-    parts = [["throughput", "--counts", str(count), "--seconds", "0.1" if is_rehearsal else "2"] for count in counts]
-    deadline = time.monotonic() + trial.seconds
-    column = Column()
-    for part in [*parts, ["calls"]] if has_calls and not is_rehearsal else parts:
-        ended = replace(trial, flags=COLUMNS[title]).run(FORWARDED if COLUMNS[title] else BARE, command + part,
-                                                         title.lower(), deadline - time.monotonic(), math.inf)
-        column.log += ended.output
-        if ended.status != 0:
-            column.failure = ended
-            break
-        column.figures.update(json.loads([line for line in ended.output.splitlines() if line.startswith("{")][-1]))
-        if "runs without MPS" in ended.output:
-            break
-    return column
+def measure(trial: Trial, api: Api, title: str, column: Column, part: list[str], deadline: float) -> None:
+    if column.failure or "runs without MPS" in column.log:
+        return
+    command = [sys.executable, measuring.__file__, trial.host.program(api.client), *part]
+    ended = replace(trial, flags=COLUMNS[title]).run(FORWARDED if COLUMNS[title] else BARE, command, title.lower(),
+                                                     deadline - time.monotonic(), math.inf)
+    column.log += ended.output
+    if ended.status != 0:
+        column.failure = ended
+        return
+    for name, value in json.loads([line for line in ended.output.splitlines() if line.startswith("{")][-1]).items():
+        column.samples.setdefault(name, []).append(value)
 
 
 def tables(api: Api, counts: Sequence[int], columns: dict[str, Column]) -> list[str]:
@@ -98,12 +98,20 @@ class Benchmark:
 
     def __call__(self, trial: Trial) -> Outcome:
         api = APIS[self.api]
-        columns = {}
-        for title in COLUMNS if self.api == "cuda" else ("Bare", "Shared", "Direct"):
-            # A GPU in an exclusive mode takes one context at a time.
-            is_alone = self.api == "cuda" and trial.host.is_exclusive and title in ("Bare", "Direct")
-            columns[title] = measure(trial, api, title, [1] if is_alone else self.counts, self.has_calls)
-        notes = []
+                columns = {title: Column() for title in (COLUMNS if self.api == "cuda" else ("Bare", "Shared", "Direct"))}
+        deadline = time.monotonic() + trial.seconds * len(columns)
+        is_rehearsal = trial.host.is_rehearsal
+        for count in self.counts:
+            # One process's rate depends on the core that it gets, so the columns are interleaved.
+            rounds = ROUNDS if count == 1 and not is_rehearsal else 1
+            part = ["throughput", "--counts", str(count), "--seconds", "0.1" if is_rehearsal else str(2 / rounds)]
+            for title in [*columns] * rounds:
+                # A GPU in an exclusive mode takes one context at a time.
+                if count == 1 or not (self.api == "cuda" and trial.host.is_exclusive and title in ("Bare", "Direct")):
+                    measure(trial, api, title, columns[title], part, deadline)
+        for title in columns if self.has_calls and not is_rehearsal else ():
+            measure(trial, api, title, columns[title], ["calls"], deadline)
+notes = []
         if reason := re.search("runs without MPS: (.*)", columns.get("MPS", Column()).log):
             del columns["MPS"]
             notes.append(f"MPS is skipped: {reason[1]}.")

@@ -61,16 +61,19 @@ def cublas(host: Host) -> dict[str, str]:
 
 def opencl(host: Host) -> dict[str, str]:
     """The tests take the first platform, so only one is shown. A rehearsal's is PoCL."""
+    # The CUDA toolkit's loader ignores OCL_ICD_VENDORS.
+    path = [str(host.root / "spare/libOpenCL.so.1"), *filter(None, [host.environment.get("LD_LIBRARY_PATH")])]
+    loader = {"LD_LIBRARY_PATH": ":".join(path)}
     if "OCL_ICD_VENDORS" in host.environment:
-        return {}
+        return loader
     has_nvidia = CUDA not in host.absent
     vendors = "nvidia|amd|intel" if has_nvidia else "amd|intel"
     for registration in sorted(Path("/etc/OpenCL/vendors").glob("*.icd"), key=lambda path: "nvidia" not in path.name):
         if re.search("pocl" if host.is_rehearsal else vendors, registration.name):
-            return {"OCL_ICD_VENDORS": str(registration)}
+            return {**loader, "OCL_ICD_VENDORS": str(registration)}
     # Containers often have the driver without its registration.
     if has_nvidia and (library := find_library(host, "nvidia-opencl")):
-        return {"OCL_ICD_VENDORS": library}
+        return {**loader, "OCL_ICD_VENDORS": library}
     raise Skip("no vendor's OpenCL driver was found")
 
 

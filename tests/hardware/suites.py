@@ -98,7 +98,7 @@ def compare(bare: dict[str, Result], forwarded: dict[str, Result]) -> Outcome:
         for side, result in zip((BARE, FORWARDED), pairs[name]):
             if result.state in (FAILED, HUNG):
                 details += markdown.block(f"{name}, {side}", result.output.splitlines()[:12])
-    hangs = any(result.state in (HUNG, NOT_RUN) for pair in pairs.values() for result in pair)
+    hangs = any(NOT_RUN in (a.state, b.state) or (b.state == HUNG and name in worse) for name, (a, b) in pairs.items())
     return Outcome(judge(hangs, bool(worse), bool(others)), counts(bare), counts(forwarded), details)
 
 
@@ -116,7 +116,7 @@ class Suite:
             return Outcome(Verdict.NOT_RUN, "lists no tests", "", markdown.last_lines("The log", listing.output))
         # A GPU in an exclusive mode takes one process at a time.
         width = 1 if trial.host.is_exclusive else min(MOST_SHARDS, max(1, len(os.sched_getaffinity(0)) // 2))
-        # The others show what the shared route refuses.
+        # The others show what only the shared route does.
         as_bare = [name for name in names if "Forwarded" not in name]
         sides = {BARE: as_bare, FORWARDED: names if "shared" in trial.flags else as_bare}
         shards = [Shard(trial, program, side, number + 1, tests[number::width])

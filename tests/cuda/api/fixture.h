@@ -2,7 +2,7 @@
 
 // These tests use only the CUDA Driver API, and assert only what NVIDIA's driver is documented or well known to do.
 // They run bare and forwarded, on the test driver and on a GPU. Suites named Forwarded* are left out of the bare run:
-// they show what calrun refuses.
+// they show what only the shared route does.
 
 #include <cuda.h>
 #include <gtest/gtest.h>

@@ -128,7 +128,9 @@ TEST_F(Streams, DestroyingOneReturnsAtOnceAndItsWorkStillRuns) {
   EXPECT_EQ(ints_at(out), Ints(kCount, 6));
 }
 
-TEST_F(Streams, OneThreadCanReleaseOthersFromEveryKindOfWait) {
+// NVIDIA's driver holds a launch up while another thread is in some of these.
+using ForwardedStreams = Streams;
+TEST_F(ForwardedStreams, OneThreadCanReleaseOthersFromEveryKindOfWait) {
   CUstream apart = make_stream(CU_STREAM_NON_BLOCKING);
   const std::vector<std::function<CUresult()>> waits = {
       [&] { return cuStreamSynchronize(stream); }, [&] { return cuEventSynchronize(done); }, cuCtxSynchronize,
