@@ -7,77 +7,34 @@ set(quick_to_compile -O0)
 add_library(inner_service STATIC support/inner_service.cpp)
 target_link_libraries(inner_service PUBLIC calrun_worker_core calrun_shim_core)
 add_executable(unit-tests unit/uncached_copy_test.cpp unit/posting_test.cpp unit/ring_test.cpp unit/session_test.cpp
-               unit/settings_test.cpp unit/spare_blocks_test.cpp unit/tenant_test.cpp unit/scheduler_test.cpp
+               unit/settings_test.cpp unit/tenant_test.cpp unit/scheduler_test.cpp
                unit/worker_test.cpp)
 target_link_libraries(unit-tests PRIVATE inner_service GTest::gtest_main)
 target_compile_options(unit-tests PRIVATE ${quick_to_compile})
 add_test(NAME unit COMMAND unit-tests)
 if(CALRUN_CUDA AND CALRUN_LEVEL_ZERO)
-  add_subdirectory(fuzz)
+  add_subdirectory(stress/fuzz fuzz)
 endif()
 if(CAL_COMPILE_SANITIZER)
   return()
 endif()
 
-add_executable(worker-malloc-tests unit/worker_malloc_test.cpp)
-target_link_libraries(worker-malloc-tests PRIVATE calrun_worker_malloc GTest::gtest_main)
-target_compile_options(worker-malloc-tests PRIVATE ${quick_to_compile})
-add_test(NAME unit.worker-malloc COMMAND worker-malloc-tests)
-
-add_library(foreign_malloc MODULE drivers/foreign_malloc.cpp)
-set_target_properties(foreign_malloc PROPERTIES CXX_VISIBILITY_PRESET default)
-target_compile_options(foreign_malloc PRIVATE -fno-builtin)
-
-add_executable(rogue clients/rogue.cpp)
-target_link_libraries(rogue PRIVATE calrun_shim_core calrun_protocol_opencl)
-target_compile_options(rogue PRIVATE ${quick_to_compile})
-
-foreach(layer failing_layer awkward_layer)
-  add_library(${layer} MODULE drivers/${layer}.cpp)
-  set_target_properties(${layer} PROPERTIES CXX_VISIBILITY_PRESET default)
-endforeach()
+add_subdirectory(opencl)
 if(CALRUN_CUDA)
-  add_library(nvtx_listener MODULE drivers/nvtx_listener.cpp)
+  add_library(nvtx_listener MODULE support/nvtx_listener.cpp)
   set_target_properties(nvtx_listener PROPERTIES CXX_VISIBILITY_PRESET default)
   # The worker as CAL_COMPILE_USE_NVTX makes it.
-  add_executable(worker-with-nvtx ${PROJECT_SOURCE_DIR}/daemon/worker_main.cpp)
+  add_executable(worker-with-nvtx ${PROJECT_SOURCE_DIR}/daemon/worker/main.cpp)
   target_link_libraries(worker-with-nvtx PRIVATE $<TARGET_PROPERTY:calrun-worker,LINK_LIBRARIES>)
   target_compile_definitions(worker-with-nvtx PRIVATE CALRUN_NVTX)
   target_compile_options(worker-with-nvtx PRIVATE ${quick_to_compile})
 endif()
 
-add_library(test_support STATIC support/compute.cpp)
-target_link_libraries(test_support PUBLIC ${OPENCL_LOADER} ${CMAKE_DL_LIBS} Threads::Threads)
-
-add_executable(vector-add clients/vector_add.cpp)
-add_executable(scenario clients/scenarios.cpp)
-add_executable(bench-client bench/client.cpp)
-foreach(client vector-add scenario bench-client)
-  target_link_libraries(${client} PRIVATE test_support)
-endforeach()
-
-add_executable(api-tests
-  api/contexts_test.cpp api/events_test.cpp api/extensions_test.cpp api/held_commands_test.cpp
-  api/images_test.cpp api/kernels_test.cpp api/maps_test.cpp api/pipes_test.cpp api/spirv_test.cpp api/svm_test.cpp
-  api/transfers_test.cpp api/usm_test.cpp)
-target_link_libraries(api-tests PRIVATE test_support GTest::gtest_main)
-target_compile_options(api-tests PRIVATE ${quick_to_compile})
-add_dependencies(api-tests generate_opencl)
-set(api_tests $<TARGET_FILE:api-tests>)
-add_test(NAME api.bare COMMAND ${api_tests} --gtest_filter=-*Forwarded*)
-add_test(NAME api.preloaded COMMAND calrun --route shared ${api_tests})
-add_test(NAME api.direct COMMAND calrun --route direct --memory-limit 100% ${api_tests} --gtest_filter=-*Forwarded*)
-add_test(NAME api.through-loader COMMAND calrun env -u LD_PRELOAD ${api_tests})
-add_test(NAME api.every-call-waits COMMAND calrun --route shared env CAL_ASYNC_CALLS=0 ${api_tests})
-# Freed memory is overwritten, so that the worker's use of it shows.
-add_test(NAME api.sub-devices COMMAND env MALLOC_PERTURB_=165 $<TARGET_FILE:calrun> --route shared ${api_tests}
-         --gtest_filter=Forwarded*SubDevice* --gtest_repeat=60 --gtest_break_on_failure)
-
 # Both must be of the LLVM that PoCL was built with.
 find_program(SPIR_CLANG clang-15)
 find_program(SPIRV_TRANSLATOR llvm-spirv-15)
 if(CALRUN_LEVEL_ZERO AND SPIR_CLANG AND SPIRV_TRANSLATOR)
-  add_subdirectory(drivers/level_zero)
+  add_subdirectory(level_zero/driver drivers/level_zero)
   add_subdirectory(level_zero)
 elseif(CAL_COMPILE_ALL_APIS)
   message(FATAL_ERROR "Level Zero's tests need clang-15 and llvm-spirv-15")
@@ -85,11 +42,11 @@ elseif(CALRUN_LEVEL_ZERO)
   message(NOTICE "Level Zero's tests are left out: they need clang-15 and llvm-spirv-15")
 endif()
 if(CALRUN_CUDA)
-  add_subdirectory(drivers/cuda)
+  add_subdirectory(cuda/driver drivers/cuda)
   add_subdirectory(cuda)
   add_subdirectory(hardware)
 endif()
-add_subdirectory(property)
+add_subdirectory(stress/property property)
 
 # A directory's client for each API that is built, as NAME-client, cuda-NAME-client and ze-NAME-client, and the target
 # NAME_programs for all that they need.
@@ -108,18 +65,18 @@ function(calrun_add_clients name)
     endif()
   endforeach()
 endfunction()
-add_subdirectory(soak)
-add_subdirectory(scale)
+add_subdirectory(stress/soak soak)
+add_subdirectory(stress/scale scale)
 
 # The system's Python, because that is where the pytest and PyOpenCL packages are.
-file(GLOB python_tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.py)
+file(GLOB python_tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.py */*/test_*.py)
 foreach(file IN LISTS python_tests)
-  string(REGEX REPLACE "/test_(.*)\\.py" ".\\1" name ${file})
+  string(REGEX REPLACE "^(.*/)?(.+)/test_(.*)\\.py" "\\2.\\3" name ${file})
   add_test(NAME ${name} COMMAND /usr/bin/python3 -B -m pytest -q -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/${file})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "CALRUN_BUILD=${PROJECT_BINARY_DIR}")
 endforeach()
 
-add_test(NAME suites.piglit COMMAND ${CALRUN_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/suites/compare.py
+add_test(NAME suites.piglit COMMAND ${CALRUN_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/system/suites/compare.py
          --calrun $<TARGET_FILE:calrun> --piglit --only "^piglit: (api|custom)@" --timeout 120)
 
 # The checks are about PoCL, also on a machine that has a GPU.

@@ -3,7 +3,7 @@
 #include <deque>
 
 #include "daemon/cuda/context.h"
-#include "daemon/cuda/ranges.h"
+#include "daemon/worker/object_table.h"
 
 namespace calrun::worker::cuda {
 
@@ -12,8 +12,9 @@ namespace calrun::worker::cuda {
 class AwaitedValues {
  public:
   void add(CUdeviceptr address, uint64_t value, unsigned flags, bool is_wide);
+  void add(std::span<const CUstreamBatchMemOpParams> operations);
   // Meets each wait in turn, unless another client has its memory too, and would take the write for a result.
-  void meet_all(Context& context, Ranges& ranges) const;
+  void meet_all(Context& context, ObjectTable& objects) const;
 
  private:
   struct Write {

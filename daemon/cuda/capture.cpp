@@ -1,6 +1,6 @@
 // Every real capture is relaxed, so that one client's restricts no other. The shim keeps the modes' rules for its own.
 
-#include "daemon/cuda/forms.h"
+#include "daemon/cuda/marshallers.h"
 
 namespace calrun::worker::cuda {
 namespace {
@@ -41,16 +41,16 @@ CUresult Client::end_capture(const Stream& origin, CUgraph* graph) {
   const CUresult status = driver().cuStreamEndCapture(origin.real, graph);
   const auto capture = origin.context.captures.find(&origin);
   if (capture == origin.context.captures.end() || origin.is_capturing()) return status;
-  const Ledger::Key key = Ledger::key_of<CUgraph>(capture->second);
+  const ObjectKey key = key_of<CUgraph>(capture->second);
   origin.context.captures.erase(capture);
   // Unless the client brought the graph, it could only borrow it so far.
-  Ledger::Entry* entry = ledger.find(key);
+  Object* entry = objects.find(key);
   if (entry != nullptr && entry->release) return status;
   if (status != CUDA_SUCCESS) {
-    ledger.forget(key);
+    objects.forget(key);
   } else if (graph != nullptr) {
-    ledger.borrow(key, {});
-    ledger.get(key).release = [made = *graph] { return driver().cuGraphDestroy(made); };
+    objects.borrow(key);
+    objects.get(key).release = [made = *graph] { return driver().cuGraphDestroy(made); };
   }
   return status;
 }
@@ -62,13 +62,13 @@ void Client::abandon_capture(const Stream& origin) {
   origin.context.captures.erase(&origin);
 }
 
-CUresult served::cuStreamBeginCapture_v2(Client& client, CUstream stream, CUstreamCaptureMode mode) {
+CUresult custom::cuStreamBeginCapture_v2(Client& client, CUstream stream, CUstreamCaptureMode mode) {
   return begin_capture(client, stream, mode, [](CUstream real) {
     return driver().cuStreamBeginCapture_v2(real, CU_STREAM_CAPTURE_MODE_RELAXED);
   });
 }
 
-CUresult served::cuStreamBeginCaptureToGraph(Client& client, CUstream stream, CUgraph graph, const CUgraphNode* nodes,
+CUresult custom::cuStreamBeginCaptureToGraph(Client& client, CUstream stream, CUgraph graph, const CUgraphNode* nodes,
                                              const CUgraphEdgeData* edges, size_t count, CUstreamCaptureMode mode) {
   to_driver<CUgraph>(client, graph);
   if (nodes != nullptr) all_for_driver<CUgraphNode>(client, {nodes, count});
@@ -77,42 +77,42 @@ CUresult served::cuStreamBeginCaptureToGraph(Client& client, CUstream stream, CU
   });
 }
 
-CUresult served::cuStreamEndCapture(Client& client, CUstream stream, CUgraph* graph) {
+CUresult custom::cuStreamEndCapture(Client& client, CUstream stream, CUgraph* graph) {
   return client.end_capture(*client.stream(stream), graph);
 }
 
-CUresult served::cuStreamIsCapturing(Client& client, CUstream stream, CUstreamCaptureStatus* status) {
+CUresult custom::cuStreamIsCapturing(Client& client, CUstream stream, CUstreamCaptureStatus* status) {
   return driver().cuStreamIsCapturing(stream_to_ask_about(client, stream).real, status);
 }
 
-int32_t handlers::on_capture_info(Client& client, Request& request) {
+int32_t handlers::CaptureInfo(Client& client, Request& request) {
   CaptureState capture(stream_to_ask_about(client, request.in.get<CUstream>()));
   if (capture.status != CU_STREAM_CAPTURE_STATUS_ACTIVE) {
     capture.graph = nullptr;
     capture.count = 0;
   }
-  const Ledger::Key graph = Ledger::key_of<CUgraph>(capture.graph);
-  client.ledger.borrow(graph, {});
+  const ObjectKey graph = key_of<CUgraph>(capture.graph);
+  client.objects.borrow(graph);
   const std::span nodes(capture.nodes, capture.count);
-  for (CUgraphNode node : nodes) client.ledger.borrow(Ledger::key_of<CUgraphNode>(node), graph);
+  for (CUgraphNode node : nodes) client.objects.borrow(key_of<CUgraphNode>(node), graph);
   std::vector<CUgraphEdgeData> edges(capture.count);
   if (capture.edges != nullptr) std::copy_n(capture.edges, capture.count, edges.begin());
   put(request.out, capture.status, capture.id, capture.graph, nodes, edges);
   return CUDA_SUCCESS;
 }
 
-int32_t handlers::on_open_board(Client& client, Request& request) {
+int32_t handlers::OpenBoard(Client& client, Request& request) {
   const auto address = request.in.get<CUdeviceptr>();
-  const Range* range = client.ranges.find(address);
+  const Range* range = client.objects.range_at(address);
   if (client.board || range == nullptr || range->kind != Range::kPinned || address % alignof(HostCallBoard) != 0) {
     throw ProtocolError("a board must come once, in pinned memory");
   }
-  client.ranges.check(address, sizeof(HostCallBoard));
-  client.board.emplace(*reinterpret_cast<HostCallBoard*>(address), range->hold);
+  client.objects.check_range(address, sizeof(HostCallBoard));
+  client.board.emplace(*reinterpret_cast<HostCallBoard*>(address), range->state);
   return CUDA_SUCCESS;
 }
 
-int32_t handlers::on_host_call(Client& client, Request& request) {
+int32_t handlers::HostCall(Client& client, Request& request) {
   const Stream& stream = client.enqueue_on(request.in.get<CUstream>());
   const auto gate = request.in.get<uint32_t>();
   if (!stream.is_capturing()) {

@@ -4,81 +4,96 @@
 
 #include "generated/cuda/handlers.h"
 #include "generated/cuda/ops.h"
-#include "protocol/log.h"
+#include "protocol/base/log.h"
 
 namespace calrun::worker::cuda {
 
-Client::Client(Machine& its_machine, std::shared_ptr<ClientLink> its_link, Tenant& its_tenant)
-    : machine(its_machine), link(std::move(its_link)), tenant(its_tenant) {}
+namespace {
+
+int32_t code_for_unknown(ObjectKey key) {
+  if (key.kind == kKindOf<CUcontext>) return CUDA_ERROR_INVALID_CONTEXT;
+  // The newer parts of the API have no code of their own for this.
+  return key.kind < kKindOf<Texture> ? CUDA_ERROR_INVALID_HANDLE : CUDA_ERROR_INVALID_VALUE;
+}
+
+}  // namespace
+
+Client::Client(DriverState& its_driver_state, std::shared_ptr<ClientLink> its_link, Tenant& its_tenant)
+    : ApiSession(kBuiltApi, {code_for_unknown, CUDA_ERROR_INVALID_VALUE, CUDA_ERROR_OUT_OF_MEMORY}, std::move(its_link),
+                 its_tenant),
+      driver_state(its_driver_state) {}
 
 Client::~Client() {
-  if (board) board->abandon();
-  machine.print_desk.leave(this);
+  current_ = nullptr;
+  reader_of_log = nullptr;
   // Kernels of one context may use the memory of another.
-  for (const auto& context : contexts_) finish_work(*context, true);
+  for (const auto& context : contexts_) watch_all_work(*context);
+  wait_until([&] {
+    if (!poller->is_idle()) unblock();
+    return poller->is_idle();
+  });
   if (!contexts_.empty()) make_current(contexts_.front()->real.get());
-  for (const auto& [start, mapping] : mappings) driver().cuMemUnmap(start, mapping.size);
-  const bool had_memory_of_graphs = free_memory_of_graphs();
-  ranges.clear();
-  ledger.clear();
+  const bool had_memory_of_graphs = has_memory_of_graphs();
+  objects.clear();
   for (const auto& context : contexts_) {
     if (had_memory_of_graphs)
-      machine.release_later(context->real,
-                            [device = context->device.handle] { driver().cuDeviceGraphMemTrim(device); });
+      driver_state.release_later(context->real,
+                                 [device = context->device.handle] { driver().cuDeviceGraphMemTrim(device); });
   }
   board.reset();
   make_current(nullptr);
 }
 
-// The driver keeps what a graph has allocated also when the graph is gone. Freeing what is not allocated just fails.
-bool Client::free_memory_of_graphs() {
-  bool any = false;
-  ranges.for_each([&](const Range& range) {
-    if (range.kind != Range::kOfGraph || contexts_.empty()) return;
-    any = true;
-    machine.release_later(contexts_.front()->real, [start = range.start] { driver().cuMemFree_v2(start); });
-  });
-  return any;
+void Client::unblock() {
+  if (Clock::now() < next_unblocking_) return;
+  if (board) board->abandon();
+  // Not the first time: most work ends by itself.
+  const bool is_overdue =
+      std::exchange(next_unblocking_, Clock::now() + std::chrono::milliseconds(100)) != Clock::time_point();
+  try {
+    for (const auto& context : contexts_) {
+      if (is_overdue) awaited_values.meet_all(*context, objects);
+    }
+  } catch (const Failure& failure) {
+    note(failure.status);
+  }
 }
 
-int32_t Client::execute(uint16_t op, Request& request) {
-  current_handle_ = request.in.get<CUcontext>();
-  const auto named = context_names_.find(current_handle_);
-  current_ = named == context_names_.end() ? nullptr : named->second;
+int32_t Client::execute(Request& request) {
+  auto* handle_of_context = request.in.get<CUcontext>();
+  const auto found = context_handles_.find(handle_of_context);
+  current_ = found != context_handles_.end() ? found->second : nullptr;
+  const bool is_destroyed = handle_of_context != nullptr && current_ == nullptr;
   make_current(current_ != nullptr ? current_->real.get() : nullptr);
+  reader_of_log = keeps_driver_log ? link.get() : nullptr;
+  trailer_ = {};
 
   int32_t status = CUDA_SUCCESS;
   try {
-    if (const auto refusal =
-            check_object_limit(ledger.size() + ranges.size(), op < kOpNames.size() ? kOpNames[op] : ""))
-      throw Explained(CUDA_ERROR_OUT_OF_MEMORY, *refusal);
-    status = handle(op, *this, request);
+    status = handle(*this, request);
   } catch (const Failure& failure) {
-    if (const auto* explained = dynamic_cast<const Explained*>(&failure)) text.remark(explained->explanation);
+    if (const auto* explained = dynamic_cast<const Explained*>(&failure)) link->remark(explained->explanation);
     status = failure.status;
     request.out.clear();
   }
+  request.out.put(trailer_);
   // Programs ask for the version to learn whether a context is still there, and look for the first code.
-  if (status == CUDA_ERROR_INVALID_CONTEXT && current_handle_ != nullptr && current_ == nullptr &&
-      static_cast<Op>(op) != Op::cuCtxGetApiVersion) {
-    status = CUDA_ERROR_CONTEXT_IS_DESTROYED;
-  }
-  note(status);
-  if (status == CUDA_ERROR_OUT_OF_MEMORY && tenant.site.cache.release_all()) is_memory_on_its_way_ = true;
-  // One thread's flood of commands must not keep another's wait from ending.
-  constexpr uint32_t kCommandsBetweenPolls = 32;
-  if (++commands_ % kCommandsBetweenPolls == 0) watcher.poll();
-
-  Trailer trailer = ranges.take_newest();
-  trailer.has_text = text.any() ? 1 : 0;
-  trailer.is_worth_retrying = std::exchange(is_memory_on_its_way_, false) && status == CUDA_ERROR_OUT_OF_MEMORY ? 1 : 0;
-  request.out.put(trailer);
-  return status;
+  const bool asks_for_version = static_cast<Op>(request.op) == Op::cuCtxGetApiVersion;
+  return status == CUDA_ERROR_INVALID_CONTEXT && is_destroyed && !asks_for_version ? CUDA_ERROR_CONTEXT_IS_DESTROYED
+                                                                                   : status;
 }
 
-void Client::note(int32_t status) {
-  if (!is_sticky(status) || std::exchange(knows_of_fault_, true)) return;
-  const std::string suspects = tenant.site.note_fault();
+bool Client::reclaim_memory_after(int32_t status) {
+  using namespace std::chrono_literals;
+  if (status != CUDA_ERROR_OUT_OF_MEMORY) return false;
+  tenant.worker.cache.release_all();
+  // The reaper may be waiting for a later command of this client's.
+  if (!driver_state.reaper.drain(5ms) && !Request::current->is_posted())
+    blocking([&] { return driver_state.reaper.drain(1min); });
+  return true;
+}
+
+std::string Client::describe_fault(int32_t status) {
   bool may_have_asserted = false;
   for (const auto& context : contexts_) {
     for (const auto& stream : context->streams()) {
@@ -89,13 +104,29 @@ void Client::note(int32_t status) {
         driver().cuStreamSynchronize(stream->real);
     }
   }
-  if (may_have_asserted) text.add_failed_assertions();
+  if (may_have_asserted) link->add_text(kKernelErrors, failed_assertions());
   const char* name = "an error";
   driver().cuGetErrorName(static_cast<CUresult>(status), &name);
-  text.remark(
-      calrun::text("the shared CUDA context of worker {} has ended with {}{}; new processes get a fresh one, and "
-                   "CAL_GROUP keeps clients apart",
-                   getpid(), name, suspects));
+  return text("the shared CUDA context of worker {} has ended with {}", getpid(), name);
+}
+
+Range& Client::add_range(std::shared_ptr<Range> range, ObjectKey parent) {
+  Range& added = objects.add_range(std::move(range), parent);
+  trailer_ = {added.start, added.size};
+  if (added.kind != Range::kOfGraph) return added;
+  // The driver keeps what a graph has allocated also when the graph is gone. Freeing what is not allocated just fails.
+  added.release = [this, start = added.start] {
+    if (!contexts_.empty())
+      driver_state.release_later(contexts_.front()->real, [start] { driver().cuMemFree_v2(start); });
+    return CUDA_SUCCESS;
+  };
+  return added;
+}
+
+bool Client::has_memory_of_graphs() const {
+  return std::ranges::any_of(objects.all(ObjectKey::kRange), [](const Object* range) {
+    return static_cast<const Range*>(range)->kind == Range::kOfGraph;
+  });
 }
 
 Device& Client::device(CUdevice ordinal_untrusted) const {
@@ -111,55 +142,55 @@ CUdevice Client::ordinal_of(CUdevice real) const {
 }
 
 void Client::open_context(CUcontext handle, Device& device) {
-  if (handle == nullptr || context_names_.contains(handle)) throw ProtocolError("a new context's handle is taken");
+  if (handle == nullptr || context_handles_.contains(handle)) throw ProtocolError("a new context's handle is taken");
+  // The first client of a device waits for its context to be made.
+  const RealContext real = device.has_context() ? nullptr : blocking([&] { return device.hold_context(); });
   Context& made = *contexts_.emplace_back(std::make_unique<Context>(handle, device, link, contexts_));
   tenant.use(device.shared());
-  context_names_[handle] = &made;
-  ledger.add(key_of(made), {});
+  context_handles_[handle] = &made;
+  objects.own(key_of_context(made), {});
 }
 
 void Client::rename_context(CUcontext handle, CUcontext new_handle) {
   Context& renamed = context(handle);
-  context_names_[new_handle] = &renamed;
+  context_handles_[new_handle] = &renamed;
   renamed.handle = new_handle;
 }
 
-void Client::finish_work(Context& context, bool has_gone) {
+void Client::watch_all_work(Context& context) {
   const Current current(context.real.get());
   while (!context.captures.empty()) abandon_capture(*context.captures.begin()->first);
-  const std::vector<std::shared_ptr<Stream>> streams = context.streams();
-  for (const auto& stream : streams) {
+  for (const auto& stream : std::vector(context.streams())) {
     try {
-      after(stream, false, [](CUresult /*status*/) {});
+      after(stream, false, [](int32_t /*status*/) {});
     } catch (const Failure& failure) {
       note(failure.status);
     }
   }
-  Clock::time_point last_try = Clock::now();
-  for (const auto& stream : streams) {
-    for (watcher.poll(); watcher.is_watching(stream.get()); watcher.poll()) {
-      std::this_thread::sleep_for(watcher.poll_period());
-      if (!has_gone || Clock::now() - last_try < std::chrono::milliseconds(100)) continue;
-      last_try = Clock::now();
-      try {
-        awaited_values.meet_all(context, ranges);
-      } catch (const Failure& failure) {
-        note(failure.status);
-      }
-    }
-  }
+}
+
+bool Client::has_watched_work(const Context& context) const {
+  return std::ranges::any_of(context.streams(),
+                             [&](const auto& stream) { return poller->is_watching(number_of(stream.get())); });
 }
 
 void Client::close_context(CUcontext handle) {
   Context& closing = context(handle);
-  finish_work(closing);
-  make_current(closing.real.get());
-  ranges.erase_owned_by(key_of(closing));
-  ledger.forget(key_of(closing));
   make_current(nullptr);
-  current_ = nullptr;
-  current_handle_ = nullptr;
-  std::erase_if(context_names_, [&](const auto& name) { return name.second == &closing; });
+  BlockingCalls::require_own_thread();
+  std::erase_if(context_handles_, [&](const auto& each) { return each.second == &closing; });
+  ++closing_contexts_;
+  // Any other blocking call may be using the context.
+  const auto is_unused = [&] { return !has_watched_work(closing) && blocking_calls.size() == closing_contexts_; };
+  watch_all_work(closing);
+  wait_until(is_unused);
+  make_current(closing.real.get());
+  objects.erase(key_of_context(closing));
+  BlockingCalls::unpin();
+  // A stream that another thread has used meanwhile has yet to retire.
+  wait_until(is_unused);
+  --closing_contexts_;
+  make_current(nullptr);
   std::erase_if(contexts_, [&](const auto& context) { return context.get() == &closing; });
 }
 
@@ -168,8 +199,8 @@ Context& Client::context(CUcontext handle_untrusted) const {
     require(current_ != nullptr, CUDA_ERROR_INVALID_CONTEXT);
     return *current_;
   }
-  const auto named = context_names_.find(handle_untrusted);
-  require(named != context_names_.end(), CUDA_ERROR_INVALID_CONTEXT);
+  const auto named = context_handles_.find(handle_untrusted);
+  require(named != context_handles_.end(), CUDA_ERROR_INVALID_CONTEXT);
   return *named->second;
 }
 

@@ -2,20 +2,10 @@
 
 #include <set>
 
-#include "protocol/wire.h"
+#include "daemon/worker/object_table.h"
+#include "protocol/ipc/wire.h"
 
 namespace calrun::worker::cuda {
-
-// What a module's kernels may do besides computing.
-struct CodeTraits {
-  bool may_print = false;
-  bool may_assert = false;
-
-  void include(const CodeTraits& other) {
-    may_print = may_print || other.may_print;
-    may_assert = may_assert || other.may_assert;
-  }
-};
 
 // By the functions that an image names. Of a fat binary, it reads only the code for these major architectures, or the
 // PTX if there is none. What it cannot read may do anything.

@@ -6,7 +6,7 @@
 #include <map>
 #include <set>
 
-#include "daemon/cuda/machine.h"
+#include "daemon/cuda/driver_state.h"
 #include "daemon/worker/activity.h"
 
 namespace calrun::worker::cuda {

@@ -1,6 +1,6 @@
 #include "daemon/cuda/context_calls.h"
 
-#include "daemon/cuda/forms.h"
+#include "daemon/cuda/marshallers.h"
 
 namespace calrun::worker::cuda {
 
@@ -10,58 +10,58 @@ CUresult reach_peer(const Context& context, CUcontext real_peer, unsigned flags)
   return status == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED ? CUDA_SUCCESS : status;
 }
 
-int32_t handlers::on_open_context(Client& client, Request& request) {
+int32_t handlers::OpenContext(Client& client, Request& request) {
   auto* handle = request.in.get<CUcontext>();
   client.open_context(handle, client.device(request.in.get<CUdevice>()));
   return CUDA_SUCCESS;
 }
 
-int32_t handlers::on_close_context(Client& client, Request& request) {
+int32_t handlers::CloseContext(Client& client, Request& request) {
   client.close_context(request.in.get<CUcontext>());
   return CUDA_SUCCESS;
 }
 
-int32_t handlers::on_rename_context(Client& client, Request& request) {
+int32_t handlers::RenameContext(Client& client, Request& request) {
   auto* handle = request.in.get<CUcontext>();
   client.rename_context(handle, request.in.get<CUcontext>());
   return CUDA_SUCCESS;
 }
 
-CUresult served::cuCtxGetApiVersion(Client& client, CUcontext ctx, unsigned* version) {
+CUresult custom::cuCtxGetApiVersion(Client& client, CUcontext ctx, unsigned* version) {
   return driver().cuCtxGetApiVersion(client.context(ctx).real.get(), version);
 }
 
-CUresult served::cuCtxGetId(Client& client, CUcontext ctx, unsigned long long* id) {
+CUresult custom::cuCtxGetId(Client& client, CUcontext ctx, unsigned long long* id) {
   given(id) = client.context(ctx).id;
   return CUDA_SUCCESS;
 }
 
-CUresult served::cuCtxGetLimit(Client& client, size_t* pvalue, CUlimit limit) {
+CUresult custom::cuCtxGetLimit(Client& client, size_t* pvalue, CUlimit limit) {
   Context& context = client.context();
   given(pvalue) = context.limits.contains(limit) ? context.limits[limit] : context.device.first_limit(limit);
   return CUDA_SUCCESS;
 }
 
-CUresult served::cuCtxSetLimit(Client& client, CUlimit limit, size_t value) {
+CUresult custom::cuCtxSetLimit(Client& client, CUlimit limit, size_t value) {
   Context& context = client.context();
-  const size_t granted = context.device.raise_limit(limit, value);
+  const size_t granted = blocking([&] { return context.device.raise_limit(limit, value); });
   context.limits[limit] = granted;
   return CUDA_SUCCESS;
 }
 
 // The API makes this a preference, which a driver may ignore. The shared context's stays as it is.
-CUresult served::cuCtxSetCacheConfig(Client& client, CUfunc_cache config) {
+CUresult custom::cuCtxSetCacheConfig(Client& client, CUfunc_cache config) {
   require(config <= CU_FUNC_CACHE_PREFER_EQUAL);
   client.context().cache_preference = config;
   return CUDA_SUCCESS;
 }
 
-CUresult served::cuCtxGetCacheConfig(Client& client, CUfunc_cache* pconfig) {
+CUresult custom::cuCtxGetCacheConfig(Client& client, CUfunc_cache* pconfig) {
   given(pconfig) = client.context().cache_preference;
   return CUDA_SUCCESS;
 }
 
-CUresult served::cuCtxEnablePeerAccess(Client& client, CUcontext peer_context, unsigned flags) {
+CUresult custom::cuCtxEnablePeerAccess(Client& client, CUcontext peer_context, unsigned flags) {
   require(peer_context != nullptr, CUDA_ERROR_INVALID_CONTEXT);
   Context& context = client.context();
   const Context& peer = client.context(peer_context);
@@ -69,18 +69,18 @@ CUresult served::cuCtxEnablePeerAccess(Client& client, CUcontext peer_context, u
   return context.peers.insert(peer.id).second ? CUDA_SUCCESS : CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
 }
 
-CUresult served::cuCtxDisablePeerAccess(Client& client, CUcontext peer_context) {
+CUresult custom::cuCtxDisablePeerAccess(Client& client, CUcontext peer_context) {
   require(peer_context != nullptr, CUDA_ERROR_INVALID_CONTEXT);
   const uint64_t peer = client.context(peer_context).id;
   return client.context().peers.erase(peer) != 0 ? CUDA_SUCCESS : CUDA_ERROR_PEER_ACCESS_NOT_ENABLED;
 }
 
-CUresult served::cuCtxRecordEvent(Client& client, CUcontext context, CUevent event) {
+CUresult custom::cuCtxRecordEvent(Client& client, CUcontext context, CUevent event) {
   client.context(context).record_after_all(for_driver<CUevent>(client, event));
   return CUDA_SUCCESS;
 }
 
-CUresult served::cuCtxWaitEvent(Client& client, CUcontext context, CUevent event) {
+CUresult custom::cuCtxWaitEvent(Client& client, CUcontext context, CUevent event) {
   client.context(context).make_all_wait_for(for_driver<CUevent>(client, event));
   return CUDA_SUCCESS;
 }

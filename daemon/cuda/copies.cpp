@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "daemon/cuda/forms.h"
+#include "daemon/cuda/marshallers.h"
 
 namespace calrun::worker::cuda {
 namespace {
@@ -17,11 +17,11 @@ CUresult copy_on_dedicated_stream(const LinearCopy& copy, Stream& clients) {
 
 }  // namespace
 
-int32_t handlers::on_copy(Client& client, Request& request) {
+int32_t handlers::Copy(Client& client, Request& request) {
   const auto copy = request.in.get<LinearCopy>();
   const Bytes inline_source = request.in.get_array();
-  client.ranges.check(copy.to, std::max(copy.size, copy.reach_to));
-  if (inline_source.data() == nullptr) client.ranges.check(copy.from, std::max(copy.size, copy.reach_from));
+  client.objects.check_range(copy.to, std::max(copy.size, copy.reach_to));
+  if (inline_source.data() == nullptr) client.objects.check_range(copy.from, std::max(copy.size, copy.reach_from));
   Stream& stream = client.enqueue_on(copy.stream);
   client.tenant.record.bytes_moved.add(copy.size);
   if (inline_source.data() == nullptr && copy.lane != LinearCopy::kClients && !stream.is_capturing())
@@ -33,7 +33,7 @@ int32_t handlers::on_copy(Client& client, Request& request) {
   return driver().cuMemcpyHtoDAsync_v2(copy.to, inline_source.data(), copy.size, stream.real);
 }
 
-int32_t handlers::on_copy_box(Client& client, Request& request) {
+int32_t handlers::CopyBox(Client& client, Request& request) {
   const auto copy = request.in.get<BoxCopy>();
   CUDA_MEMCPY3D_PEER box = copy.box;
   if (copy.form != BoxCopy::k3DPeer) require(box.srcContext == nullptr && box.dstContext == nullptr);

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "daemon/cuda/driver.h"
-#include "protocol/text.h"
+#include "protocol/base/text.h"
 
 namespace calrun::worker::cuda {
 namespace {

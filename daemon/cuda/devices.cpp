@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "daemon/cuda/forms.h"
+#include "daemon/cuda/marshallers.h"
 
 namespace calrun::worker::cuda {
 namespace {
@@ -46,19 +46,19 @@ std::string Client::describe_driver() {
   return library().path.empty() ? "" : calrun::text("{} {}", library().path, ask(driver().cuDriverGetVersion));
 }
 
-int32_t handlers::on_get_driver(Client& /*client*/, Request& request) {
+int32_t handlers::GetDriver(Client& /*client*/, Request& request) {
   const bool is_missing = library().path.empty();
   if (request.in.get<uint8_t>() != 0 && is_missing) throw Explained(CUDA_ERROR_NO_DEVICE, library().problem);
   put(request.out, is_missing ? 0 : ask(driver().cuDriverGetVersion), library().path);
   return CUDA_SUCCESS;
 }
 
-int32_t handlers::on_init(Client& client, Request& request) {
+int32_t handlers::Init(Client& client, Request& request) {
   const char* mask = request.in.get_string();
-  std::vector<Device*> visible = client.machine.devices_for(mask, request.in.get_string());
+  std::vector<Device*> visible = client.driver_state.devices_for(mask, request.in.get_string());
   std::vector<SharedDevice*> given;
   given.reserve(visible.size());
-  for (Device* device : visible) given.push_back(&device->enrol_in(client.tenant.site));
+  for (Device* device : visible) given.push_back(&device->enrol_in(client.tenant.worker));
   try {
     apply_mps_limits(client.tenant, given, request.in.get_text());
   } catch (const ProtocolError&) {
@@ -72,28 +72,20 @@ int32_t handlers::on_init(Client& client, Request& request) {
   });
   require(!visible.empty(), CUDA_ERROR_NO_DEVICE);
   client.devices = std::move(visible);
-  if (request.in.get<uint8_t>() != 0) client.text.keep_driver_log();
-  // The client's threads all come through this one, so no client's capture may restrict it.
-  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-  check(driver().cuThreadExchangeStreamCaptureMode(&mode));
+  client.keeps_driver_log = request.in.get<uint8_t>() != 0;
   put(request.out, static_cast<int>(client.devices.size()), hidden);
   return CUDA_SUCCESS;
 }
 
-int32_t handlers::on_describe_error(Client& /*client*/, Request& request) {
+int32_t handlers::DescribeError(Client& /*client*/, Request& request) {
   const char* description = nullptr;
   check(driver().cuGetErrorString(request.in.get<CUresult>(), &description));
   request.out.put_string(description);
   return CUDA_SUCCESS;
 }
 
-int32_t handlers::on_take_text(Client& client, Request& request) {
-  client.text.take(request.out);
-  return CUDA_SUCCESS;
-}
-
-int32_t handlers::on_destroy(Client& client, Request& request) {
-  Ledger::Key key{request.in.get<uint32_t>(), request.in.get<uint64_t>()};
+int32_t handlers::Destroy(Client& client, Request& request) {
+  ObjectKey key{request.in.get<uint32_t>(), request.in.get<uint64_t>()};
   if (key.kind == kKindOf<Texture>) key = key_for<Texture>(client, key.value);
   if (key.kind == kKindOf<Surface>) key = key_for<Surface>(client, key.value);
   if (key.kind == kKindOf<CUmemoryPool>) {
@@ -102,28 +94,36 @@ int32_t handlers::on_destroy(Client& client, Request& request) {
       if (number_of(pools.chosen) == key.value) pools.chosen = nullptr;
     }
   }
-  return client.ledger.destroy(key);
+  if (key.kind == kKindOf<CUgraphNode>) {
+    client.objects.destroy(key, [&] { return driver().cuGraphDestroyNode(reinterpret_cast<CUgraphNode>(key.value)); });
+  } else {
+    require(key.kind < Kinds::kCount);
+    require(client.objects.get(key).release != nullptr,
+            key.kind == kKindOf<CUmodule> ? CUDA_ERROR_NOT_PERMITTED : CUDA_ERROR_INVALID_VALUE);
+    client.objects.destroy(key);
+  }
+  return CUDA_SUCCESS;
 }
 
-CUresult served::cuDeviceGet(Client& client, CUdevice* device, int ordinal) {
+CUresult custom::cuDeviceGet(Client& client, CUdevice* device, int ordinal) {
   client.device(ordinal);
   given(device) = ordinal;
   return CUDA_SUCCESS;
 }
 
-CUresult served::cuDeviceTotalMem_v2(Client& client, size_t* bytes, CUdevice dev) {
+CUresult custom::cuDeviceTotalMem_v2(Client& client, size_t* bytes, CUdevice dev) {
   check(driver().cuDeviceTotalMem_v2(bytes, client.device(dev).handle));
   *bytes = client.tenant.total_within_limit(*bytes, &client.device(dev).shared());
   return CUDA_SUCCESS;
 }
 
-CUresult served::cuDeviceGetAttribute(Client& client, int* pi, CUdevice_attribute attrib, CUdevice dev) {
+CUresult custom::cuDeviceGetAttribute(Client& client, int* pi, CUdevice_attribute attrib, CUdevice dev) {
   check(driver().cuDeviceGetAttribute(pi, attrib, client.device(dev).handle));
   if (std::find(kWithheldAttributes.begin(), kWithheldAttributes.end(), attrib) != kWithheldAttributes.end()) *pi = 0;
   return CUDA_SUCCESS;
 }
 
-CUresult served::cuDeviceGetExecAffinitySupport(Client& client, int* pi, CUexecAffinityType /*type*/, CUdevice dev) {
+CUresult custom::cuDeviceGetExecAffinitySupport(Client& client, int* pi, CUexecAffinityType /*type*/, CUdevice dev) {
   client.device(dev);
   given(pi) = 0;
   return CUDA_SUCCESS;

@@ -3,8 +3,8 @@
 #include <filesystem>
 
 #include "daemon/worker/driver_library.h"
-#include "protocol/settings.h"
-#include "protocol/text.h"
+#include "protocol/base/text.h"
+#include "protocol/config/settings.h"
 
 namespace calrun::worker::cuda {
 namespace {
@@ -12,8 +12,8 @@ namespace {
 Library load_library() {
   Library loaded;
   const std::string chosen = read_settings(current_environment()).cuda_driver;
-  move_mappings_out_of_the_way();
-  void* handle = dlopen(chosen.empty() ? "libcuda.so.1" : chosen.c_str(), RTLD_NOW | RTLD_LOCAL);
+
+  void* handle = dlopen(chosen.empty() ? kDescriptor.library : chosen.c_str(), RTLD_NOW | RTLD_LOCAL);
   Dl_info file{};
   if (handle == nullptr || dladdr(dlsym(handle, "cuInit"), &file) == 0) {
     const char* cause = dlerror();
@@ -38,6 +38,9 @@ const Library& library() {
 CUcontext make_current(CUcontext context) {
   thread_local CUcontext current = nullptr;
   if (context == current || driver().cuCtxSetCurrent(context) != CUDA_SUCCESS) return current;
+  // A thread of the worker's acts for many of the clients', so no capture may restrict it.
+  thread_local CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  [[maybe_unused]] thread_local const CUresult is_relaxed = driver().cuThreadExchangeStreamCaptureMode(&mode);
   return std::exchange(current, context);
 }
 

@@ -4,17 +4,12 @@
 #include <utility>
 
 #include "generated/cuda/driver.h"
+#include "protocol/cuda/descriptor.h"
 #include "protocol/cuda/messages.h"
 
 namespace calrun::worker::cuda {
 
 using namespace calrun::cuda;
-
-// A failure whose code alone would not tell the user what to do.
-struct Explained : Failure {
-  Explained(CUresult code, std::string why) : Failure(code), explanation(std::move(why)) {}
-  std::string explanation;
-};
 
 [[noreturn]] void refuse(std::string_view what);
 

@@ -4,15 +4,15 @@
 
 #include <fstream>
 
-#include "daemon/cuda/forms.h"
-#include "protocol/descriptor.h"
-#include "protocol/text.h"
+#include "daemon/cuda/marshallers.h"
+#include "protocol/base/descriptor.h"
+#include "protocol/base/text.h"
 
 namespace calrun::worker::cuda {
 namespace {
 
 void borrow_node(Client& client, CUgraphNode node, CUgraph graph) {
-  client.ledger.borrow(Ledger::key_of<CUgraphNode>(node), Ledger::key_of<CUgraph>(graph));
+  client.objects.borrow(key_of<CUgraphNode>(node), key_of<CUgraph>(graph));
 }
 
 CUresult list_nodes(NodeList list, uint64_t handle, CUgraphNode* nodes, CUgraphNode* ends, CUgraphEdgeData* edges,
@@ -34,33 +34,36 @@ CUresult list_nodes(NodeList list, uint64_t handle, CUgraphNode* nodes, CUgraphN
   throw ProtocolError("unknown list of nodes");
 }
 
-// The ledger's state for a user object is how many references the client has. Graphs may have more.
+// The object table's state for a user object is how many references the client has. Graphs may have more.
 unsigned& references_to(Client& client, CUuserObject object) {
-  return client.ledger.get(Ledger::key_of<CUuserObject>(object)).as<unsigned>();
+  return client.objects.get(key_of<CUuserObject>(object)).as<unsigned>();
 }
 
 }  // namespace
 
-int32_t handlers::on_list_nodes(Client& client, Request& request) {
+int32_t handlers::ListNodes(Client& client, Request& request) {
   const auto list = request.in.get<NodeList>();
-  const Ledger::Key subject{list < NodeList::kDependencies ? kKindOf<CUgraph> : kKindOf<CUgraphNode>,
-                            request.in.get<uint64_t>()};
-  client.ledger.get(subject);
+  ObjectKey subject{list < NodeList::kDependencies ? kKindOf<CUgraph> : kKindOf<CUgraphNode>,
+                    request.in.get<uint64_t>()};
+  client.objects.get(subject);
   size_t count = 0;
   check(list_nodes(list, subject.value, nullptr, nullptr, nullptr, &count));
   std::vector<CUgraphNode> nodes(count);
   std::vector<CUgraphNode> ends(count);
   std::vector<CUgraphEdgeData> edges(count);
   if (count != 0) check(list_nodes(list, subject.value, nodes.data(), ends.data(), edges.data(), &count));
+  // A node's neighbours belong to its graph.
+  if (const auto& graph = client.objects.get(subject).parent; subject.kind == kKindOf<CUgraphNode> && graph)
+    subject = graph->key;
   for (const auto* found : {&nodes, &ends}) {
-    for (CUgraphNode node : *found) client.ledger.borrow(Ledger::key_of<CUgraphNode>(node), subject);
+    for (CUgraphNode node : *found) client.objects.borrow(key_of<CUgraphNode>(node), subject);
   }
   put(request.out, nodes, ends, edges);
   return CUDA_SUCCESS;
 }
 
 // The client writes the file, so that its directory, mask and descriptors apply.
-int32_t handlers::on_print_graph(Client& client, Request& request) {
+int32_t handlers::PrintGraph(Client& client, Request& request) {
   auto* graph = for_driver<CUgraph>(client, request.in.get<CUgraph>());
   const Descriptor file(memfd_create("calrun-graph", MFD_CLOEXEC));
   const std::string path = text("/proc/self/fd/{}", file.get());
@@ -70,18 +73,20 @@ int32_t handlers::on_print_graph(Client& client, Request& request) {
   return CUDA_SUCCESS;
 }
 
-CUresult served::cuGraphInstantiateWithParams(Client& client, CUgraphExec* made, CUgraph graph,
+CUresult custom::cuGraphInstantiateWithParams(Client& client, CUgraphExec* made, CUgraph graph,
                                               CUDA_GRAPH_INSTANTIATE_PARAMS* params) {
+  BlockingCalls::require_own_thread();
   const bool uploads = (given(params).flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD) != 0;
   params->hUploadStream = uploads ? client.enqueue_on(params->hUploadStream).real : nullptr;
   params->hErrNode_out = nullptr;
-  const CUresult status = driver().cuGraphInstantiateWithParams(made, for_driver<CUgraph>(client, graph), params);
+  to_driver<CUgraph>(client, graph);
+  const CUresult status = blocking([&] { return driver().cuGraphInstantiateWithParams(made, graph, params); });
   if (status == CUDA_SUCCESS) own<CUgraphExec>(client, *made);
   borrow_node(client, params->hErrNode_out, graph);
   return status;
 }
 
-CUresult served::cuGraphExecUpdate_v2(Client& client, CUgraphExec target, CUgraph graph,
+CUresult custom::cuGraphExecUpdate_v2(Client& client, CUgraphExec target, CUgraph graph,
                                       CUgraphExecUpdateResultInfo* result) {
   given(result) = {};
   const CUresult status = driver().cuGraphExecUpdate_v2(for_driver<CUgraphExec>(client, target),
@@ -92,42 +97,40 @@ CUresult served::cuGraphExecUpdate_v2(Client& client, CUgraphExec target, CUgrap
 }
 
 // The driver counts all clients together, so only one that has allocated in a graph is told its figures.
-CUresult served::cuDeviceGetGraphMemAttribute(Client& client, CUdevice device, CUgraphMem_attribute attribute,
+CUresult custom::cuDeviceGetGraphMemAttribute(Client& client, CUdevice device, CUgraphMem_attribute attribute,
                                               void* value) {
   check(driver().cuDeviceGetGraphMemAttribute(client.device(device).handle, attribute, value));
-  bool has_any = false;
-  client.ranges.for_each([&](const Range& range) { has_any = has_any || range.kind == Range::kOfGraph; });
-  if (!has_any) *static_cast<cuuint64_t*>(value) = 0;
+  if (!client.has_memory_of_graphs()) *static_cast<cuuint64_t*>(value) = 0;
   return CUDA_SUCCESS;
 }
 
-CUresult served::cuGraphNodeFindInClone(Client& client, CUgraphNode* found, CUgraphNode original, CUgraph clone) {
+CUresult custom::cuGraphNodeFindInClone(Client& client, CUgraphNode* found, CUgraphNode original, CUgraph clone) {
   check(driver().cuGraphNodeFindInClone(found, for_driver<CUgraphNode>(client, original),
                                         for_driver<CUgraph>(client, clone)));
   borrow_node(client, *found, clone);
   return CUDA_SUCCESS;
 }
 
-int32_t handlers::on_create_user_object(Client& client, Request& request) {
+int32_t handlers::CreateUserObject(Client& client, Request& request) {
   const auto gate = request.in.get<uint32_t>();
   const auto references = std::make_shared<unsigned>(request.in.get<unsigned>());
   CUuserObject object = client.host_calls().make_user_object(gate, *references, request.in.get<unsigned>());
   const auto release = [object, references] {
     return *references != 0 ? driver().cuUserObjectRelease(object, *references) : CUDA_SUCCESS;
   };
-  client.ledger.add(Ledger::key_of<CUuserObject>(object), {{}, release, references});
+  client.objects.own(key_of<CUuserObject>(object), release, references);
   put(request.out, object);
   return CUDA_SUCCESS;
 }
 
-CUresult served::cuUserObjectRetain(Client& client, CUuserObject object, unsigned count) {
+CUresult custom::cuUserObjectRetain(Client& client, CUuserObject object, unsigned count) {
   unsigned& references = references_to(client, object);
   check(driver().cuUserObjectRetain(object, count));
   references += count;
   return CUDA_SUCCESS;
 }
 
-CUresult served::cuUserObjectRelease(Client& client, CUuserObject object, unsigned count) {
+CUresult custom::cuUserObjectRelease(Client& client, CUuserObject object, unsigned count) {
   unsigned& references = references_to(client, object);
   require(count <= references);
   check(driver().cuUserObjectRelease(object, count));
@@ -135,7 +138,7 @@ CUresult served::cuUserObjectRelease(Client& client, CUuserObject object, unsign
   return CUDA_SUCCESS;
 }
 
-CUresult served::cuGraphRetainUserObject(Client& client, CUgraph graph, CUuserObject object, unsigned count,
+CUresult custom::cuGraphRetainUserObject(Client& client, CUgraph graph, CUuserObject object, unsigned count,
                                          unsigned flags) {
   unsigned& references = references_to(client, object);
   const unsigned moved = (flags & CU_GRAPH_USER_OBJECT_MOVE) != 0 ? count : 0;

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "protocol/waiting.h"
+#include "protocol/ipc/waiting.h"
 
 namespace calrun::worker::cuda {
 namespace {

@@ -1,6 +1,6 @@
 #include "daemon/cuda/jit_options.h"
 
-#include "protocol/text.h"
+#include "protocol/base/text.h"
 
 namespace calrun::worker::cuda {
 namespace {

@@ -1,6 +1,6 @@
 #include "daemon/cuda/kernel_arguments.h"
 
-#include "daemon/cuda/forms.h"
+#include "daemon/cuda/marshallers.h"
 
 namespace calrun::worker::cuda {
 namespace {
@@ -14,12 +14,19 @@ std::vector<void*>& pointers_of_thread() {
 }  // namespace
 
 const std::vector<Parameter>& parameters_of(Client& client, CUfunction function_untrusted) {
-  const Ledger::Key key = key_of_function(client, function_untrusted);
-  Ledger::Entry& entry = client.ledger.get(key);
+  const ObjectKey key = key_of_function(client, function_untrusted);
+  Object& entry = client.objects.get(key);
+  if (entry.state) return entry.as<std::vector<Parameter>>();
+  // The first use of a library's kernel loads its code.
+  if (key.kind == kKindOf<CUkernel> && Client::has_current_context() && !Request::current->is_posted())
+    blocking([&] {
+      CUfunction loaded = nullptr;
+      return driver().cuKernelGetFunction(&loaded, reinterpret_cast<CUkernel>(key.value));
+    });
   if (entry.state) return entry.as<std::vector<Parameter>>();
   const auto parameters = std::make_shared<std::vector<Parameter>>();
   // The driver tells how many there are only by failing.
-  const ClientText::Unlogged unlogged;
+  const Unlogged unlogged;
   for (Parameter next{};; parameters->push_back(next)) {
     const CUresult status =
         key.kind == kKindOf<CUkernel>
@@ -49,7 +56,7 @@ KernelArguments::KernelArguments(Client& client, CUfunction function_untrusted, 
   }
 }
 
-int32_t handlers::on_get_parameters(Client& client, Request& request) {
+int32_t handlers::GetParameters(Client& client, Request& request) {
   put(request.out, parameters_of(client, request.in.get<CUfunction>()));
   return CUDA_SUCCESS;
 }

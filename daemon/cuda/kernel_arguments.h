@@ -4,7 +4,7 @@
 
 namespace calrun::worker::cuda {
 
-// Of a function or kernel in the ledger. The driver is asked once.
+// Of a function or kernel in the objects. The driver is asked once.
 const std::vector<Parameter>& parameters_of(Client& client, CUfunction function_untrusted);
 
 // A launch's arguments, in the form in which the application gave them. They point into the request.

@@ -1,52 +1,37 @@
 // Launches of kernels and graphs, and how their text finds its client.
 
-#include "daemon/cuda/forms.h"
 #include "daemon/cuda/kernel_arguments.h"
+#include "daemon/cuda/marshallers.h"
 
 namespace calrun::worker::cuda {
 namespace {
 
-bool take_turn_to_print(Client& client) {
-  PrintDesk& desk = client.machine.print_desk;
-  if (!client.waits_for_turns_to_print) return desk.try_begin(&client);
-  client.waits_for_turns_to_print = desk.await_turn(&client, [&] { client.watcher.poll(); });
-  if (!client.waits_for_turns_to_print) client.text.remark(PrintDesk::kGaveUp);
-  return client.waits_for_turns_to_print;
-}
-
-void collect_output_after(Client& client, const std::shared_ptr<Stream>& stream, bool has_turn) {
+void collect_output_after(Client& client, const std::shared_ptr<Stream>& stream, const OutputRouter::Lease& lease) {
   const Event done = stream->mark();
-  client.watcher.watch(stream.get(), done, false, [&client, stream, done, has_turn](CUresult /*status*/) {
-    PrintDesk& desk = client.machine.print_desk;
-    if (!has_turn && !desk.try_begin(&client)) return;
+  client.watch(stream.get(), done, false, [&client, stream, done, lease = lease](int32_t /*status*/) mutable {
+    if (!lease) lease = client.tenant.worker.output_router.try_lease(client.link);
     // The driver writes the output when it synchronises.
-    driver().cuEventSynchronize(done.get());
-    client.text.add_output(desk.collect(&client));
-    desk.end(&client);
+    if (lease) driver().cuEventSynchronize(done.get());
+    lease = nullptr;
   });
 }
 
 template <class Launch>
 CUresult run_kernels(Client& client, CUstream handle, CodeTraits traits, const Launch& launch) {
   const std::shared_ptr<Stream> stream = client.stream(handle);
-  if (stream->is_capturing()) {
-    client.traits_of_graphs.include(std::exchange(traits, {}));
-  } else {
+  const bool is_captured = stream->is_capturing();
+  if (is_captured) client.traits_of_graphs.include(std::exchange(traits, {}));
+  const OutputRouter::Lease lease = traits.may_print ? client.lease_output() : nullptr;
+  if (!is_captured) {
     client.tenant.record.launches.add();
     client.tenant.scheduler.before_launch(stream->context.device.shared().contention,
                                           [&] { return client.fence(stream); });
   }
-  const bool has_turn = traits.may_print && take_turn_to_print(client);
-  try {
-    client.enqueue_on(handle);
-    if (!stream->is_capturing()) stream->activity.launch(stream->submitted);
-    check(launch(stream->real));
-    if (traits.may_assert) stream->last_that_may_assert = stream->submitted;
-    if (traits.may_print) collect_output_after(client, stream, has_turn);
-  } catch (const Failure&) {
-    if (has_turn) client.machine.print_desk.end(&client);
-    throw;
-  }
+  client.enqueue_on(stream);
+  if (!is_captured) stream->activity.launch(stream->submitted);
+  check(client.with_all_memory([&] { return launch(stream->real); }));
+  if (traits.may_assert) stream->last_that_may_assert = stream->submitted;
+  if (traits.may_print) collect_output_after(client, stream, lease);
   return CUDA_SUCCESS;
 }
 
@@ -71,9 +56,9 @@ size_t look_up_shared_size(int block_size) {
 
 }  // namespace
 
-int32_t handlers::on_launch(Client& client, Request& request) {
+int32_t handlers::Launch(Client& client, Request& request) {
   auto* function = request.in.get<CUfunction>();
-  const CodeTraits traits = client.ledger.get(key_of_function(client, function)).traits;
+  const CodeTraits traits = client.objects.get(key_of_function(client, function)).traits;
   Configuration launch(client, request.in);
   KernelArguments arguments(client, function, request.in);
   return run_kernels(client, launch.config.hStream, traits, [&](CUstream real) {
@@ -82,13 +67,13 @@ int32_t handlers::on_launch(Client& client, Request& request) {
   });
 }
 
-CUresult served::cuGraphLaunch(Client& client, CUgraphExec graph, CUstream stream) {
+CUresult custom::cuGraphLaunch(Client& client, CUgraphExec graph, CUstream stream) {
   to_driver<CUgraphExec>(client, graph);
   return run_kernels(client, stream, client.traits_of_graphs,
                      [&](CUstream real) { return driver().cuGraphLaunch(graph, real); });
 }
 
-int32_t handlers::on_cluster_occupancy(Client& client, Request& request) {
+int32_t handlers::ClusterOccupancy(Client& client, Request& request) {
   auto* function = for_driver<CUfunction>(client, request.in.get<CUfunction>());
   Configuration launch(client, request.in);
   launch.config.hStream = client.stream(launch.config.hStream)->real;
@@ -99,7 +84,7 @@ int32_t handlers::on_cluster_occupancy(Client& client, Request& request) {
   return CUDA_SUCCESS;
 }
 
-int32_t handlers::on_block_occupancy(Client& client, Request& request) {
+int32_t handlers::BlockOccupancy(Client& client, Request& request) {
   auto* function = for_driver<CUfunction>(client, request.in.get<CUfunction>());
   const auto shared_size = request.in.get<size_t>();
   const auto limit = request.in.get<int>();

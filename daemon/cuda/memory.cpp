@@ -2,21 +2,23 @@
 
 #include "daemon/cuda/memory.h"
 
-#include "daemon/cuda/forms.h"
+#include "daemon/cuda/marshallers.h"
 
 namespace calrun::worker::cuda {
 namespace {
 
-Range allocated_range(Client& client, CUdeviceptr start, size_t size, std::shared_ptr<void> hold = nullptr) {
-  Context& context = client.context();
-  if (!hold) hold = released_later(client.machine, context.real, [start] { driver().cuMemFree_v2(start); });
-  return {Range::kAllocated, start, size, hold, Client::key_of(context), &context.device};
+Range& add_allocation(Client& client, CUdeviceptr start, size_t size, std::shared_ptr<void> hold = nullptr) {
+  const Context& context = client.context();
+  if (!hold) hold = released_later(client.driver_state, context.real, [start] { driver().cuMemFree_v2(start); });
+  Range& range = client.add_range(std::make_shared<Range>(Range::kAllocated, start, size, std::move(hold)),
+                                  key_of_context(context));
+  range.place = &context.device;
+  return range;
 }
 
 bool clear_memory(const RealContext& context, CUdeviceptr start, size_t size) {
   const Current current(context.get());
-  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-  check(driver().cuThreadExchangeStreamCaptureMode(&mode));
+
   CUstream stream = ask(driver().cuStreamCreateWithPriority, CU_STREAM_NON_BLOCKING, 0);
   const bool is_clear = driver().cuMemsetD8Async(start, 0, size, stream) == CUDA_SUCCESS &&
                         driver().cuStreamSynchronize(stream) == CUDA_SUCCESS;
@@ -24,17 +26,11 @@ bool clear_memory(const RealContext& context, CUdeviceptr start, size_t size) {
   return is_clear;
 }
 
-void offer_to_cache(Client& client, const Range& range) {
-  bool is_idle = range.is_reusable && client.tenant.site.cache.wants(range.size);
-  client.for_each_context([&](const Context& context) {
-    for (const auto& stream : context.streams()) is_idle = is_idle && !stream->is_busy();
-  });
-  // A piece keeps the context, and so would keep other processes off such a device.
-  if (!is_idle || range.device->is_exclusive()) return;
-  const auto clear = [context = range.device->hold_context(), start = range.start, size = range.size] {
-    return clear_memory(context, start, size);
-  };
-  client.tenant.cache({&range.device->shared(), range.size}, {range.start, range.hold, clear, nullptr, range.uses});
+bool is_idle(const Client& client) {
+  bool is_busy = false;
+  client.for_each_context(
+      [&](const Context& context) { is_busy = is_busy || std::ranges::any_of(context.streams(), &Stream::is_busy); });
+  return !is_busy;
 }
 
 // Memory from a pool, which is freed without a wait. It outlives the context in which it was allocated.
@@ -77,7 +73,7 @@ void translate_attribute(Client& client, const Range& range, CUpointer_attribute
     auto* context = reinterpret_cast<CUcontext>(value[0]);
     translate_out(client, context);
     client.for_each_context([&](const Context& own) {
-      if (Client::key_of(own) == range.owner) context = own.handle;
+      if (range.parent && key_of_context(own) == range.parent->key) context = own.handle;
     });
     value[0] = number_of(context);
   }
@@ -85,15 +81,15 @@ void translate_attribute(Client& client, const Range& range, CUpointer_attribute
 
 }  // namespace
 
-std::shared_ptr<void> released_later(Machine& machine, RealContext context, std::function<void()> release) {
-  return {&machine, [context = std::move(context), release = std::move(release)](Machine* owner) mutable {
+std::shared_ptr<void> released_later(DriverState& driver_state, RealContext context, std::function<void()> release) {
+  return {&driver_state, [context = std::move(context), release = std::move(release)](DriverState* owner) mutable {
             // Moved, because a weak pointer can keep this deleter for long.
             owner->release_later(std::move(context), std::exchange(release, nullptr));
           }};
 }
 
-CUresult served::cuMemAlloc_v2(Client& client, CUdeviceptr* start, size_t size) {
-  if (start == nullptr || size == 0 || !client.has_current_context()) return driver().cuMemAlloc_v2(start, size);
+CUresult custom::cuMemAlloc_v2(Client& client, CUdeviceptr* start, size_t size) {
+  if (start == nullptr || size == 0 || !Client::has_current_context()) return driver().cuMemAlloc_v2(start, size);
   const Device& device = client.context().device;
   Tenant::Charge charge = client.charge(device, size);
   const std::optional<MemoryCache::Piece> piece = client.tenant.take_cached({&device.shared(), size});
@@ -103,95 +99,100 @@ CUresult served::cuMemAlloc_v2(Client& client, CUdeviceptr* start, size_t size) 
   } else {
     check(client.with_all_memory([&] { return driver().cuMemAlloc_v2(start, size); }));
   }
-  Range range = allocated_range(client, *start, size, piece ? piece->hold : nullptr);
+  Range& range = add_allocation(client, *start, size, piece ? piece->hold : nullptr);
   range.charge = std::move(charge);
-  range.is_reusable = true;
   range.uses = piece ? piece->uses : 0;
-  client.ranges.add(std::move(range));
+  // A piece keeps the context, and so would keep other processes off a device in exclusive mode.
+  if (client.tenant.worker.cache.wants(size) && !device.is_exclusive()) {
+    range.reusable_as = {&device.shared(), size};
+    range.clear = [context = client.context().real, at = *start, size] { return clear_memory(context, at, size); };
+  }
   return CUDA_SUCCESS;
 }
 
-CUresult served::cuMemAllocPitch_v2(Client& client, CUdeviceptr* start, size_t* pitch, size_t width, size_t height,
+CUresult custom::cuMemAllocPitch_v2(Client& client, CUdeviceptr* start, size_t* pitch, size_t width, size_t height,
                                     unsigned element) {
   check(client.with_all_memory([&] { return driver().cuMemAllocPitch_v2(start, pitch, width, height, element); }));
   if (*start == 0) return CUDA_SUCCESS;
-  Range range = allocated_range(client, *start, *pitch * height);
-  range.charge = client.charge(*range.device, range.size);
-  client.ranges.add(std::move(range));
+  const auto hold =
+      released_later(client.driver_state, client.context().real, [at = *start] { driver().cuMemFree_v2(at); });
+  Tenant::Charge charge = client.charge(client.context().device, *pitch * height);
+  add_allocation(client, *start, *pitch * height, hold).charge = std::move(charge);
   return CUDA_SUCCESS;
 }
 
-CUresult served::cuMemFree_v2(Client& client, CUdeviceptr start) {
+CUresult custom::cuMemFree_v2(Client& client, CUdeviceptr start) {
   if (start == 0) return driver().cuMemFree_v2(0);
-  const Range& range = client.ranges.starting_at(start, {Range::kAllocated, Range::kPooled, Range::kOfGraph});
+  const Range& range = client.objects.range_from(start, {Range::kAllocated, Range::kPooled, Range::kOfGraph});
   // The addresses stay the graph's, for its next launch.
   if (range.kind == Range::kOfGraph) return driver().cuMemFree_v2(start);
-  offer_to_cache(client, range);
-  client.ranges.erase(start);
+  if (range.reusable_as && is_idle(client)) client.offer_to_cache(range);
+  client.objects.erase({ObjectKey::kRange, start});
   return CUDA_SUCCESS;
 }
 
-CUresult served::cuMemGetInfo_v2(Client& client, size_t* free, size_t* total) {
+CUresult custom::cuMemGetInfo_v2(Client& client, size_t* free, size_t* total) {
   // What was freed counts once the reaper is through with it, unless a neighbour's long kernel holds that up.
-  client.machine.reaper.drain(std::chrono::milliseconds(100));
+  Reaper& reaper = client.driver_state.reaper;
+  if (!reaper.drain({})) blocking([&] { return reaper.drain(std::chrono::milliseconds(100)); });
   size_t bytes_free = 0;
   size_t bytes_in_all = 0;
   check(driver().cuMemGetInfo_v2(free != nullptr ? &bytes_free : nullptr, total != nullptr ? &bytes_in_all : nullptr));
   const SharedDevice& device = client.context().device.shared();
-  set_if_given(free, client.tenant.free_within_limit(bytes_free + client.tenant.site.cache.bytes_on(device), &device));
+  set_if_given(free,
+               client.tenant.free_within_limit(bytes_free + client.tenant.worker.cache.bytes_on(device), &device));
   set_if_given(total, client.tenant.total_within_limit(bytes_in_all, &device));
   return CUDA_SUCCESS;
 }
 
-CUresult served::cuMemAllocFromPoolAsync(Client& client, CUdeviceptr* start, size_t size, CUmemoryPool pool,
+CUresult custom::cuMemAllocFromPoolAsync(Client& client, CUdeviceptr* start, size_t size, CUmemoryPool pool,
                                          CUstream handle) {
   to_driver<CUmemoryPool>(client, pool);
   const Stream& stream = client.enqueue_on(handle);
-  Range range{.kind = stream.is_capturing() ? Range::kOfGraph : Range::kPooled,
-              .start = 0,
-              .size = size,
-              .charge = client.charge(stream.context.device, size)};
+  Tenant::Charge charge = client.charge(stream.context.device, size);
   check(client.with_all_memory([&] { return driver().cuMemAllocFromPoolAsync(start, size, pool, stream.real); }));
-  range.start = *start;
-  if (range.kind == Range::kPooled) range.hold = std::make_shared<PooledMemory>(stream.context.real, *start);
-  client.ranges.add(std::move(range));
+  client.has_used_pools = true;
+  if (*start == 0) return CUDA_SUCCESS;
+  const auto hold = stream.is_capturing() ? nullptr : std::make_shared<PooledMemory>(stream.context.real, *start);
+  client.add_range(std::make_shared<Range>(hold ? Range::kPooled : Range::kOfGraph, *start, size, hold)).charge =
+      std::move(charge);
   return CUDA_SUCCESS;
 }
 
-CUresult served::cuMemAllocAsync(Client& client, CUdeviceptr* start, size_t size, CUstream stream) {
+CUresult custom::cuMemAllocAsync(Client& client, CUdeviceptr* start, size_t size, CUstream stream) {
   CUmemoryPool pool = current_pool(client, client.stream(stream)->context.device);
-  return served::cuMemAllocFromPoolAsync(client, start, size, pool, stream);
+  return custom::cuMemAllocFromPoolAsync(client, start, size, pool, stream);
 }
 
-CUresult served::cuMemFreeAsync(Client& client, CUdeviceptr start, CUstream handle) {
+CUresult custom::cuMemFreeAsync(Client& client, CUdeviceptr start, CUstream handle) {
   const Stream& stream = client.enqueue_on(handle);
   if (start == 0) return driver().cuMemFreeAsync(0, stream.real);
-  const Range& range = client.ranges.starting_at(start, {Range::kAllocated, Range::kPooled, Range::kOfGraph});
+  const Range& range = client.objects.range_from(start, {Range::kAllocated, Range::kPooled, Range::kOfGraph});
   if (range.kind == Range::kOfGraph) return driver().cuMemFreeAsync(start, stream.real);
   require(!stream.is_capturing());
   if (range.kind == Range::kPooled) {
     check(driver().cuMemFreeAsync(start, stream.real));
-    static_cast<PooledMemory*>(range.hold.get())->start = 0;
+    range.as<PooledMemory>().start = 0;
   } else {
-    client.after(client.stream(handle), false, [hold = range.hold](CUresult /*status*/) {});
+    client.after(client.stream(handle), false, [hold = range.state](int32_t /*status*/) {});
   }
-  client.ranges.erase(start);
+  client.objects.erase({ObjectKey::kRange, start});
   return CUDA_SUCCESS;
 }
 
-CUresult served::cuDeviceGetDefaultMemPool(Client& client, CUmemoryPool* pool, CUdevice device) {
+CUresult custom::cuDeviceGetDefaultMemPool(Client& client, CUmemoryPool* pool, CUdevice device) {
   given(pool) = default_pool(client, client.device(device));
   return CUDA_SUCCESS;
 }
 
-CUresult served::cuDeviceGetMemPool(Client& client, CUmemoryPool* pool, CUdevice device) {
+CUresult custom::cuDeviceGetMemPool(Client& client, CUmemoryPool* pool, CUdevice device) {
   given(pool) = current_pool(client, client.device(device));
   return CUDA_SUCCESS;
 }
 
-CUresult served::cuDeviceSetMemPool(Client& client, CUdevice ordinal, CUmemoryPool pool) {
+CUresult custom::cuDeviceSetMemPool(Client& client, CUdevice ordinal, CUmemoryPool pool) {
   const Device& device = client.device(ordinal);
-  require(client.ledger.get(Ledger::key_of<CUmemoryPool>(pool)).release != nullptr);
+  require(client.objects.get(key_of<CUmemoryPool>(pool)).release != nullptr);
   // A pool's own device is one that can always write to it.
   CUmemLocation location{CU_MEM_LOCATION_TYPE_DEVICE, device.handle};
   require(ask(driver().cuMemPoolGetAccess, pool, &location) == CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
@@ -199,33 +200,40 @@ CUresult served::cuDeviceSetMemPool(Client& client, CUdevice ordinal, CUmemoryPo
   return CUDA_SUCCESS;
 }
 
-int32_t handlers::on_pin(Client& client, Request& request) {
+// The attribute would stay with the memory.
+void before::cuPointerSetAttribute(Client& client, CUdeviceptr address) {
+  if (Range* range = client.objects.range_at(address)) range->reusable_as.reset();
+}
+
+int32_t handlers::Pin(Client& client, Request& request) {
   const Block whole = request.segments.resolve(request.in.get<BlockRef>());
   void* start = whole.bytes.data();
-  const RealContext& context = client.context().real;
+  const RealContext context = client.context().real;
   // Portable, because the segment outlives the client's context and serves all its devices.
-  check(driver().cuMemHostRegister_v2(start, whole.bytes.size(),
-                                      CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP));
+  check(blocking([&] {
+    return driver().cuMemHostRegister_v2(start, whole.bytes.size(),
+                                         CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+  }));
   const auto hold =
-      released_later(client.machine, context, [whole] { driver().cuMemHostUnregister(whole.bytes.data()); });
+      released_later(client.driver_state, context, [whole] { driver().cuMemHostUnregister(whole.bytes.data()); });
   if (ask(driver().cuMemHostGetDevicePointer_v2, start, 0) != number_of(start)) {
     refuse("pinned memory, on a device that has other addresses for it than the host");
   }
-  client.ranges.add({Range::kPinned, number_of(start), whole.bytes.size(), hold});
+  client.add_range(std::make_shared<Range>(Range::kPinned, number_of(start), whole.bytes.size(), hold));
   put(request.out, start);
   return CUDA_SUCCESS;
 }
 
-int32_t handlers::on_unpin(Client& client, Request& request) {
-  client.ranges.erase(client.ranges.starting_at(request.in.get<CUdeviceptr>(), {Range::kPinned}).start);
+int32_t handlers::Unpin(Client& client, Request& request) {
+  client.objects.erase(client.objects.range_from(request.in.get<CUdeviceptr>(), {Range::kPinned}).key);
   return CUDA_SUCCESS;
 }
 
-int32_t handlers::on_pointer_attributes(Client& client, Request& request) {
+int32_t handlers::PointerAttributes(Client& client, Request& request) {
   auto address = request.in.get<CUdeviceptr>();
   const auto given = request.in.get_array<CUpointer_attribute>();
   std::vector<CUpointer_attribute> attributes(given.begin(), given.end());
-  const Range* range = client.ranges.find(address);
+  const Range* range = client.objects.range_at(address);
   // The shim answers for allocated pinned memory. For the rest, the driver answers as for memory that it does not know.
   if (range != nullptr && range->kind == Range::kPinned) range = nullptr;
   if (range == nullptr) address = 1;

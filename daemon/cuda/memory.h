@@ -5,6 +5,6 @@
 namespace calrun::worker::cuda {
 
 // A hold whose end has the reaper call `release`.
-std::shared_ptr<void> released_later(Machine& machine, RealContext context, std::function<void()> release);
+std::shared_ptr<void> released_later(DriverState& driver_state, RealContext context, std::function<void()> release);
 
 }  // namespace calrun::worker::cuda

@@ -1,7 +1,7 @@
 // Modules, libraries and the linker. Code is never shared between clients, because it holds their variables.
 
-#include "daemon/cuda/forms.h"
 #include "daemon/cuda/jit_options.h"
+#include "daemon/cuda/marshallers.h"
 #include "protocol/cuda/image.h"
 
 namespace calrun::worker::cuda {
@@ -39,51 +39,54 @@ class Image {
 
 template <class Handle>
 void own_code(Client& client, Handle handle, CodeTraits traits, CUresult (*unload)(Handle), const Context* context) {
-  const Ledger::Key key = Ledger::key_of<Handle>(handle);
-  const auto release = [&client, key, handle, unload, real = context != nullptr ? context->real : nullptr] {
-    client.ranges.erase_owned_by(key);
-    client.machine.release_later(real, [handle, unload] { unload(handle); });
+  const auto release = [&client, handle, unload, real = context != nullptr ? context->real : nullptr] {
+    client.driver_state.release_later(real, [handle, unload] { unload(handle); });
     return CUDA_SUCCESS;
   };
-  client.ledger.add(key, {context != nullptr ? Client::key_of(*context) : Ledger::Key(), release, nullptr, traits});
+  client.objects
+      .own(key_of<Handle>(handle), release, nullptr, context != nullptr ? key_of_context(*context) : ObjectKey())
+      .traits = traits;
+  if (traits.may_print) client.tenant.worker.output_router.enrol(client.link);
 }
 
 template <class Handle>
 CUresult get_global(Client& client, CUresult (*get)(CUdeviceptr*, size_t*, Handle, const char*), CUdeviceptr* start,
                     size_t* size, Handle code, const char* name) {
   require(start != nullptr || size != nullptr);
-  Range global{Range::kGlobal, 0, 0, nullptr, Ledger::key_of<Handle>(code)};
-  check(get(&global.start, &global.size, for_driver<Handle>(client, code), name));
+  to_driver<Handle>(client, code);
+  CUdeviceptr found = 0;
+  size_t found_size = 0;
+  check(blocking([&] { return get(&found, &found_size, code, name); }));
   unsigned is_managed = 0;
-  driver().cuPointerGetAttribute(&is_managed, CU_POINTER_ATTRIBUTE_IS_MANAGED, global.start);
+  driver().cuPointerGetAttribute(&is_managed, CU_POINTER_ATTRIBUTE_IS_MANAGED, found);
   if (is_managed != 0) refuse("the host's use of a __managed__ variable");
   // A library's module has its variables for as long as the library does.
-  const Ledger::Entry& entry = client.ledger.get(global.owner);
-  if (!entry.release) global.owner = entry.parent;
-  if (start != nullptr) *start = global.start;
-  if (size != nullptr) *size = global.size;
-  client.ranges.add(std::move(global));
+  const Object& owner = client.objects.get(key_of<Handle>(code));
+  client.add_range(std::make_shared<Range>(Range::kGlobal, found, found_size),
+                   owner.release || !owner.parent ? owner.key : owner.parent->key);
+  set_if_given(start, found);
+  set_if_given(size, found_size);
   return CUDA_SUCCESS;
 }
 
-Ledger::Entry& link_entry(Client& client, CUlinkState link) {
-  return client.ledger.get(Ledger::key_of<CUlinkState>(link));
-}
+Object& link_entry(Client& client, CUlinkState link) { return client.objects.get(key_of<CUlinkState>(link)); }
 
 }  // namespace
 
-int32_t handlers::on_load(Client& client, Request& request) {
+int32_t handlers::Load(Client& client, Request& request) {
+  BlockingCalls::require_own_thread();
   const bool is_library = request.in.get<uint8_t>() != 0;
   JitOptions jit(request.in);
   const Image image(client, request.in);
   CUlibrary library = nullptr;
   CUmodule module = nullptr;
-  const CUresult status = client.with_all_memory([&] {
+  const auto load = [&] {
     // Without the option that says the binary is preserved, the driver keeps a copy.
     return is_library ? driver().cuLibraryLoadData(&library, image.get(), jit.options(), jit.values(), jit.count(),
                                                    nullptr, nullptr, 0)
                       : driver().cuModuleLoadDataEx(&module, image.get(), jit.count(), jit.options(), jit.values());
-  });
+  };
+  const CUresult status = client.with_all_memory([&] { return blocking(load); });
   if (status == CUDA_SUCCESS && is_library) own_code(client, library, image.traits, driver().cuLibraryUnload, nullptr);
   if (status == CUDA_SUCCESS && !is_library)
     own_code(client, module, image.traits, driver().cuModuleUnload, &client.context());
@@ -92,38 +95,38 @@ int32_t handlers::on_load(Client& client, Request& request) {
   return status;
 }
 
-CUresult served::cuModuleGetGlobal_v2(Client& client, CUdeviceptr* start, size_t* size, CUmodule module,
+CUresult custom::cuModuleGetGlobal_v2(Client& client, CUdeviceptr* start, size_t* size, CUmodule module,
                                       const char* name) {
   return get_global(client, driver().cuModuleGetGlobal_v2, start, size, module, name);
 }
 
-CUresult served::cuLibraryGetGlobal(Client& client, CUdeviceptr* start, size_t* size, CUlibrary library,
+CUresult custom::cuLibraryGetGlobal(Client& client, CUdeviceptr* start, size_t* size, CUlibrary library,
                                     const char* name) {
   return get_global(client, driver().cuLibraryGetGlobal, start, size, library, name);
 }
 
-int32_t handlers::on_get_name(Client& client, Request& request) {
-  const Ledger::Key key = key_of_function(client, request.in.get<CUfunction>());
-  client.ledger.get(key);
+int32_t handlers::GetName(Client& client, Request& request) {
+  const ObjectKey key = key_of_function(client, request.in.get<CUfunction>());
+  client.objects.get(key);
   request.out.put_string(key.kind == kKindOf<CUkernel>
                              ? ask(driver().cuKernelGetName, reinterpret_cast<CUkernel>(key.value))
                              : ask(driver().cuFuncGetName, reinterpret_cast<CUfunction>(key.value)));
   return CUDA_SUCCESS;
 }
 
-int32_t handlers::on_link_create(Client& client, Request& request) {
+int32_t handlers::LinkCreate(Client& client, Request& request) {
   const Context& context = client.context();
   // The driver writes to a link's options for as long as it lives.
   const auto jit = std::make_shared<JitOptions>(request.in);
   CUlinkState link = nullptr;
   check(driver().cuLinkCreate_v2(jit->count(), jit->options(), jit->values(), &link));
-  client.ledger.add(Ledger::key_of<CUlinkState>(link),
-                    {Client::key_of(context), [link] { return driver().cuLinkDestroy(link); }, jit});
+  client.objects.own(
+      key_of<CUlinkState>(link), [link] { return driver().cuLinkDestroy(link); }, jit, key_of_context(context));
   put(request.out, link);
   return CUDA_SUCCESS;
 }
 
-int32_t handlers::on_link_add(Client& client, Request& request) {
+int32_t handlers::LinkAdd(Client& client, Request& request) {
   auto* link = request.in.get<CUlinkState>();
   const auto& of_link = link_entry(client, link).as<JitOptions>();
   const auto type = request.in.get<CUjitInputType>();
@@ -134,19 +137,21 @@ int32_t handlers::on_link_add(Client& client, Request& request) {
   std::vector<std::byte> data(given.begin(), given.end());
   data.emplace_back();
   require(image_size(data.data(), data.size()).has_value(), CUDA_ERROR_INVALID_IMAGE);
-  const CUresult status =
-      driver().cuLinkAddData_v2(link, type, data.data(), given.size(), name, jit.count(), jit.options(), jit.values());
+  const CUresult status = blocking([&] {
+    return driver().cuLinkAddData_v2(link, type, data.data(), given.size(), name, jit.count(), jit.options(),
+                                     jit.values());
+  });
   jit.report(request.out);
   of_link.report(request.out);
   return status;
 }
 
-int32_t handlers::on_link_complete(Client& client, Request& request) {
+int32_t handlers::LinkComplete(Client& client, Request& request) {
   auto* link = request.in.get<CUlinkState>();
   const auto& jit = link_entry(client, link).as<JitOptions>();
   void* cubin = nullptr;
   size_t size = 0;
-  const CUresult status = driver().cuLinkComplete(link, &cubin, &size);
+  const CUresult status = blocking([&] { return driver().cuLinkComplete(link, &cubin, &size); });
   jit.report(request.out);
   request.out.put_array(static_cast<const std::byte*>(cubin), status == CUDA_SUCCESS ? size : 0);
   return status;

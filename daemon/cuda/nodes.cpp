@@ -3,8 +3,8 @@
 #include <bit>
 #include <optional>
 
-#include "daemon/cuda/forms.h"
 #include "daemon/cuda/kernel_arguments.h"
+#include "daemon/cuda/marshallers.h"
 
 namespace calrun::worker::cuda {
 namespace {
@@ -46,6 +46,7 @@ class Node {
       case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP:
         translate_in(client, params.memOp.ctx);
         operations_ = all_for_driver<CUstreamBatchMemOpParams>(client, in.get_array<CUstreamBatchMemOpParams>());
+        client.awaited_values.add(operations_);
         params.memOp.paramArray = operations_.data();
         params.memOp.count = operations_.size();
         break;
@@ -65,7 +66,7 @@ class Node {
   CUcontext context_of_gate() const {
     CUcontext any = nullptr;
     client_.for_each_context([&](const Context& context) { any = context.real.get(); });
-    return client_.has_current_context() || any == nullptr ? client_.context().real.get() : any;
+    return Client::has_current_context() || any == nullptr ? client_.context().real.get() : any;
   }
   std::shared_ptr<CUgraph_st> host_call() const { return client_.host_calls().make_graph(*gate, context_of_gate()); }
 
@@ -78,7 +79,7 @@ class Node {
     if (kernel.func != nullptr) kernel.kern = nullptr;
     CUfunction function = kernel.func != nullptr ? kernel.func : reinterpret_cast<CUfunction>(kernel.kern);
     require(function != nullptr);
-    client_.traits_of_graphs.include(client_.ledger.get(key_of_function(client_, function)).traits);
+    client_.traits_of_graphs.include(client_.objects.get(key_of_function(client_, function)).traits);
     translate_in(client_, kernel.ctx);
     arguments_.emplace(client_, function, in);
     kernel.kernelParams = arguments_->one_by_one();
@@ -114,11 +115,10 @@ CUresult set_in_graph(CUgraphNode node, CUgraphNodeParams& params) {
 void report_kernel(Client& client, CUgraphNode node, Writer& out) {
   CUDA_KERNEL_NODE_PARAMS kernel{};
   check(driver().cuGraphKernelNodeGetParams_v2(node, &kernel));
-  const Ledger::Key of_library = Ledger::key_of<CUkernel>(kernel.kern);
-  if (client.ledger.find(key_of_function(client, kernel.func)) == nullptr) {
-    const bool is_of_library = client.ledger.find(of_library) != nullptr;
-    client.ledger.borrow(Ledger::key_of<CUfunction>(kernel.func),
-                         is_of_library ? of_library : Ledger::key_of<CUgraphNode>(node));
+  const ObjectKey of_library = key_of<CUkernel>(kernel.kern);
+  if (client.objects.find(key_of_function(client, kernel.func)) == nullptr) {
+    const bool is_of_library = client.objects.find(of_library) != nullptr;
+    client.objects.borrow(key_of<CUfunction>(kernel.func), is_of_library ? of_library : key_of<CUgraphNode>(node));
   }
   translate_out(client, kernel.ctx);
   const auto& parameters =
@@ -136,7 +136,7 @@ void report_kernel(Client& client, CUgraphNode node, Writer& out) {
 
 }  // namespace
 
-int32_t handlers::on_add_node(Client& client, Request& request) {
+int32_t handlers::AddNode(Client& client, Request& request) {
   auto* graph = for_driver<CUgraph>(client, request.in.get<CUgraph>());
   const auto before = all_for_driver<CUgraphNode>(client, request.in.get_array<CUgraphNode>());
   const auto* edges = request.in.get_array<CUgraphEdgeData>(before.size());
@@ -156,25 +156,26 @@ int32_t handlers::on_add_node(Client& client, Request& request) {
     charge = client.charge(client.device(client.ordinal_of(params.alloc.poolProps.location.id)), params.alloc.bytesize);
   CUgraphNode made = ask(driver().cuGraphAddNode_v2, graph, before.data(), edges, before.size(), &params);
 
-  const Ledger::Key key = Ledger::key_of<CUgraphNode>(made);
-  client.ledger.add(key, {Ledger::key_of<CUgraph>(graph)});
+  const ObjectKey key = key_of<CUgraphNode>(made);
+  client.objects.own(key, {}, {}, key_of<CUgraph>(graph));
   put(request.out, made);
   if (takes_child) {
-    client.ledger.get(Ledger::key_of<CUgraph>(params.graph.graph)).release = nullptr;
-    client.ledger.set_parent(Ledger::key_of<CUgraph>(params.graph.graph), key);
+    Object& child = client.objects.get(key_of<CUgraph>(params.graph.graph));
+    child.release = nullptr;
+    client.objects.set_parent(child, key);
   } else if (params.type == CU_GRAPH_NODE_TYPE_MEM_ALLOC) {
-    client.ranges.add(
-        {.kind = Range::kOfGraph, .start = params.alloc.dptr, .size = params.alloc.bytesize, .charge = charge});
+    client.add_range(std::make_shared<Range>(Range::kOfGraph, params.alloc.dptr, params.alloc.bytesize)).charge =
+        charge;
     put(request.out, params.alloc.dptr);
   } else if (params.type == CU_GRAPH_NODE_TYPE_CONDITIONAL) {
     const std::span bodies(params.conditional.phGraph_out, params.conditional.size);
-    for (CUgraph body : bodies) client.ledger.borrow(Ledger::key_of<CUgraph>(body), key);
+    for (CUgraph body : bodies) client.objects.borrow(key_of<CUgraph>(body), key);
     put(request.out, bodies);
   }
   return CUDA_SUCCESS;
 }
 
-int32_t handlers::on_set_node(Client& client, Request& request) {
+int32_t handlers::SetNode(Client& client, Request& request) {
   const bool is_in_executable = request.in.get<uint8_t>() != 0;
   auto* executable = for_driver<CUgraphExec>(client, request.in.get<CUgraphExec>());
   auto* handle = for_driver<CUgraphNode>(client, request.in.get<CUgraphNode>());
@@ -190,7 +191,7 @@ int32_t handlers::on_set_node(Client& client, Request& request) {
   return CUDA_SUCCESS;
 }
 
-int32_t handlers::on_get_node(Client& client, Request& request) {
+int32_t handlers::GetNode(Client& client, Request& request) {
   auto* node = for_driver<CUgraphNode>(client, request.in.get<CUgraphNode>());
   const auto type = request.in.get<CUgraphNodeType>();
   if (type == CU_GRAPH_NODE_TYPE_KERNEL) {
@@ -215,13 +216,13 @@ int32_t handlers::on_get_node(Client& client, Request& request) {
   return CUDA_SUCCESS;
 }
 
-CUresult served::cuGraphNodeGetType(Client& client, CUgraphNode node, CUgraphNodeType* type) {
+CUresult custom::cuGraphNodeGetType(Client& client, CUgraphNode node, CUgraphNodeType* type) {
   check(driver().cuGraphNodeGetType(for_driver<CUgraphNode>(client, node), type));
   if (HostCalls::behind(node)) *type = CU_GRAPH_NODE_TYPE_HOST;
   return CUDA_SUCCESS;
 }
 
-CUresult served::cuGraphKernelNodeSetAttribute(Client& client, CUgraphNode node, CUkernelNodeAttrID id,
+CUresult custom::cuGraphKernelNodeSetAttribute(Client& client, CUgraphNode node, CUkernelNodeAttrID id,
                                                const CUkernelNodeAttrValue* value) {
   const CUlaunchAttribute attribute = for_driver<CUlaunchAttribute>(client, {id, {}, given(value)});
   return driver().cuGraphKernelNodeSetAttribute(for_driver<CUgraphNode>(client, node), id, &attribute.value);

@@ -1,7 +1,7 @@
 #include "daemon/cuda/reaper.h"
 
 #include "daemon/cuda/driver.h"
-#include "daemon/worker/backend.h"
+#include "daemon/worker/api_session.h"
 
 namespace calrun::worker::cuda {
 
@@ -27,8 +27,7 @@ void Reaper::work() {
     std::function<void()> release = std::move(releases_.front());
     releases_.pop_front();
     lock.unlock();
-    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    driver().cuThreadExchangeStreamCaptureMode(&mode);
+
     std::exchange(release, nullptr)();
     lock.lock();
     ++released_;

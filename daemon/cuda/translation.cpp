@@ -34,14 +34,14 @@ void check_side(Client& client, const CUDA_MEMCPY3D_PEER& box, const Side& side)
   size_t end = side.x;
   advance(end, box.WidthInBytes, 1);
   advance(end, last_row, side.pitch);
-  client.ranges.check(side.address, end);
+  client.objects.check_range(side.address, end);
 }
 
 }  // namespace
 
-Ledger::Key key_of_function(Client& client, CUfunction function_untrusted) {
-  const Ledger::Key key = Ledger::key_of<CUfunction>(function_untrusted);
-  return client.ledger.find(key) != nullptr ? key : Ledger::Key{kKindOf<CUkernel>, key.value};
+ObjectKey key_of_function(Client& client, CUfunction function_untrusted) {
+  const ObjectKey key = key_of<CUfunction>(function_untrusted);
+  return client.objects.find(key) != nullptr ? key : ObjectKey{kKindOf<CUkernel>, key.value};
 }
 
 void translate_in(Client& client, CUcontext& context) {
@@ -51,7 +51,7 @@ void translate_in(Client& client, CUcontext& context) {
 void translate_in(Client& client, CUstream& stream) { stream = client.stream(stream)->real; }
 
 void translate_in(Client& client, CUfunction& function) {
-  if (function != nullptr) client.ledger.get(key_of_function(client, function));
+  if (function != nullptr) client.objects.get(key_of_function(client, function));
 }
 
 void translate_in(Client& client, CUmemLocation& location) {
@@ -87,11 +87,6 @@ void translate_in(Client& client, CUstreamBatchMemOpParams& operation) {
   if (operation.operation == CU_STREAM_MEM_OP_BARRIER || operation.operation == CU_STREAM_MEM_OP_FLUSH_REMOTE_WRITES)
     return;
   to_driver<Address>(client, operation.waitValue.address);
-  const auto& wait = operation.waitValue;
-  if (wait.operation == CU_STREAM_MEM_OP_WAIT_VALUE_32)
-    client.awaited_values.add(wait.address, wait.value, wait.flags, false);
-  if (wait.operation == CU_STREAM_MEM_OP_WAIT_VALUE_64)
-    client.awaited_values.add(wait.address, wait.value64, wait.flags, true);
 }
 
 void translate_in(Client& client, CUDA_MEMCPY3D_PEER& box) {

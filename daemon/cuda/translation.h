@@ -1,17 +1,18 @@
 #pragma once
 
 // Turns what a client says into what the driver takes, and back. A handle or address that is not the client's is
-// refused on the way in, and one that a query gives is entered in the ledger on the way out.
+// refused on the way in, and one that a query gives is entered in the object table on the way out.
 
 #include "daemon/cuda/client.h"
+#include "daemon/cuda/memory.h"
 #include "protocol/cuda/device_facts.h"
 
 namespace calrun::worker::cuda {
 
 // Texture and surface objects are small numbers, which each device gives out for itself.
 template <class Kind>
-Ledger::Key key_for(const Client& client, Raw<Kind> handle) {
-  Ledger::Key key = Ledger::key_of<Kind>(handle);
+ObjectKey key_for(const Client& client, Raw<Kind> handle) {
+  ObjectKey key = key_of<Kind>(handle);
   if constexpr (std::is_same_v<Kind, Texture> || std::is_same_v<Kind, Surface>) {
     key.value ^= static_cast<uint64_t>(client.context().device.handle) << 56;
   }
@@ -19,7 +20,7 @@ Ledger::Key key_for(const Client& client, Raw<Kind> handle) {
 }
 
 // A CUkernel will do for a CUfunction.
-Ledger::Key key_of_function(Client& client, CUfunction function_untrusted);
+ObjectKey key_of_function(Client& client, CUfunction function_untrusted);
 
 // The overloads for types that need it. Null handles and addresses go through, for the driver to judge.
 void translate_in(Client& client, CUcontext& context);
@@ -41,11 +42,11 @@ void to_driver(Client& client, Raw<Type>& value) {
   if constexpr (std::is_same_v<Type, Ordinal>) {
     value = client.device(value).handle;
   } else if constexpr (std::is_same_v<Type, Address>) {
-    if (value != 0) client.ranges.check(value, 1);
+    if (value != 0) client.objects.check_range(value, 1);
   } else if constexpr (requires { translate_in(client, value); }) {
     translate_in(client, value);
   } else if constexpr (IsHandle<Type>) {
-    if (value) client.ledger.get(key_for<Type>(client, value));
+    if (value) client.objects.get(key_for<Type>(client, value));
   } else {
     static_assert(!std::is_pointer_v<Type>, "a pointer from a client must be checked");
   }
@@ -67,35 +68,32 @@ std::vector<Raw<Type>> all_for_driver(Client& client, std::span<const Raw<Type>>
 
 // Makes a handle that the driver has just created the client's own.
 template <class Kind>
-void own(Client& client, Raw<Kind> handle, Tenant::Charge charge = nullptr) {
-  Ledger::Entry entry;
-  entry.state = std::move(charge);
+Object& own(Client& client, Raw<Kind> handle) {
+  const ObjectKey key = key_for<Kind>(client, handle);
   if constexpr (std::is_same_v<Kind, CUarray> || std::is_same_v<Kind, CUmipmappedArray>) {
-    entry.release = [&machine = client.machine, context = client.context().real, handle] {
-      machine.release_later(context, [handle] {
-        if constexpr (std::is_same_v<Kind, CUarray>) {
-          driver().cuArrayDestroy(handle);
-        } else {
-          driver().cuMipmappedArrayDestroy(handle);
-        }
-      });
-      return CUDA_SUCCESS;
+    const auto destroy = [handle] {
+      if constexpr (std::is_same_v<Kind, CUarray>) {
+        driver().cuArrayDestroy(handle);
+      } else {
+        driver().cuMipmappedArrayDestroy(handle);
+      }
     };
-    entry.parent = Client::key_of(client.context());
+    const auto hold = released_later(client.driver_state, client.context().real, destroy);
+    return client.objects.own(
+        key, [] { return CUDA_SUCCESS; }, hold, key_of_context(client.context()));
   } else if constexpr (std::is_same_v<Kind, Texture> || std::is_same_v<Kind, Surface>) {
-    entry.release = [context = client.context().real, handle] {
+    const auto release = [context = client.context().real, handle] {
       const Current current(context.get());
       return (std::is_same_v<Kind, Texture> ? driver().cuTexObjectDestroy : driver().cuSurfObjectDestroy)(handle);
     };
-    entry.parent = Client::key_of(client.context());
+    return client.objects.own(key, release, {}, key_of_context(client.context()));
   } else if constexpr (std::is_same_v<Kind, CUgraph>) {
-    entry.release = [handle] { return driver().cuGraphDestroy(handle); };
+    return client.objects.own(key, [handle] { return driver().cuGraphDestroy(handle); });
   } else if constexpr (std::is_same_v<Kind, CUgraphExec>) {
-    entry.release = [handle] { return driver().cuGraphExecDestroy(handle); };
+    return client.objects.own(key, [handle] { return driver().cuGraphExecDestroy(handle); });
   } else {
-    entry.release = [handle] { return driver().cuMemPoolDestroy(handle); };
+    return client.objects.own(key, [handle] { return driver().cuMemPoolDestroy(handle); });
   }
-  client.ledger.add(key_for<Kind>(client, handle), std::move(entry));
 }
 
 }  // namespace calrun::worker::cuda

@@ -1,56 +1,47 @@
-#include "daemon/cuda/forms.h"
+#include "daemon/cuda/marshallers.h"
 
 namespace calrun::worker::cuda {
 namespace {
 
-// The ledger's state for a physical allocation.
-struct References {
-  size_t count;
-  Tenant::Charge charge;
-};
-
+// The state of a physical allocation is how many references the client has.
 void own_reference(Client& client, CUmemGenericAllocationHandle handle, Tenant::Charge charge) {
-  const Ledger::Key key = Ledger::key_of<Physical>(handle);
-  if (const Ledger::Entry* known = client.ledger.find(key)) {
-    ++known->as<References>().count;
+  const ObjectKey key = key_of<Physical>(handle);
+  if (const Object* known = client.objects.find(key)) {
+    ++known->as<size_t>();
     return;
   }
-  const auto references = std::make_shared<References>(References{1, std::move(charge)});
+  const auto references = std::make_shared<size_t>(1);
   const auto release = [handle, references] {
-    for (; references->count != 0; --references->count) driver().cuMemRelease(handle);
+    for (; *references != 0; --*references) driver().cuMemRelease(handle);
     return CUDA_SUCCESS;
   };
-  client.ledger.add(key, {{}, release, references});
+  client.objects.own(key, release, references).charge = std::move(charge);
 }
 
 void require_reserved(Client& client, CUdeviceptr start, size_t size) {
-  const Range* range = client.ranges.find(start);
+  const Range* range = client.objects.range_at(start);
   require(range != nullptr && range->kind == Range::kReserved);
-  client.ranges.check(start, size);
+  client.objects.check_range(start, size);
 }
 
 }  // namespace
 
-CUresult served::cuMemAddressReserve(Client& client, CUdeviceptr* start, size_t size, size_t alignment,
+CUresult custom::cuMemAddressReserve(Client& client, CUdeviceptr* start, size_t size, size_t alignment,
                                      CUdeviceptr wish, unsigned long long flags) {
   check(driver().cuMemAddressReserve(start, size, alignment, wish, flags));
-  const std::shared_ptr<bool> hold(new bool(true), [at = *start, size](const bool* is_reserved) {
-    if (*is_reserved) driver().cuMemAddressFree(at, size);
-    delete is_reserved;
-  });
-  client.ranges.add({Range::kReserved, *start, size, hold});
+  const auto range = std::make_shared<Range>(Range::kReserved, *start, size);
+  range->release = [at = *start, size] { return driver().cuMemAddressFree(at, size); };
+  client.add_range(range);
   return CUDA_SUCCESS;
 }
 
-CUresult served::cuMemAddressFree(Client& client, CUdeviceptr start, size_t size) {
-  const Range& range = client.ranges.starting_at(start, {Range::kReserved});
-  check(driver().cuMemAddressFree(start, size));
-  *static_cast<bool*>(range.hold.get()) = false;
-  client.ranges.erase(start);
+CUresult custom::cuMemAddressFree(Client& client, CUdeviceptr start, size_t size) {
+  client.objects.destroy(client.objects.range_from(start, {Range::kReserved}).key,
+                         [&] { return driver().cuMemAddressFree(start, size); });
   return CUDA_SUCCESS;
 }
 
-CUresult served::cuMemCreate(Client& client, CUmemGenericAllocationHandle* handle, size_t size,
+CUresult custom::cuMemCreate(Client& client, CUmemGenericAllocationHandle* handle, size_t size,
                              const CUmemAllocationProp* wanted, unsigned long long flags) {
   const auto properties = for_driver<CUmemAllocationProp>(client, given(wanted));
   const bool is_on_device = wanted->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
@@ -60,38 +51,42 @@ CUresult served::cuMemCreate(Client& client, CUmemGenericAllocationHandle* handl
   return CUDA_SUCCESS;
 }
 
-CUresult served::cuMemRelease(Client& client, CUmemGenericAllocationHandle handle) {
-  const Ledger::Key key = Ledger::key_of<Physical>(handle);
-  auto& references = client.ledger.get(key).as<References>().count;
+CUresult custom::cuMemRelease(Client& client, CUmemGenericAllocationHandle handle) {
+  const ObjectKey key = key_of<Physical>(handle);
+  auto& references = client.objects.get(key).as<size_t>();
   check(driver().cuMemRelease(handle));
-  if (--references == 0) client.ledger.forget(key);
+  if (--references == 0) client.objects.forget(key);
   return CUDA_SUCCESS;
 }
 
-CUresult served::cuMemRetainAllocationHandle(Client& client, CUmemGenericAllocationHandle* handle, void* address) {
+CUresult custom::cuMemRetainAllocationHandle(Client& client, CUmemGenericAllocationHandle* handle, void* address) {
   require_reserved(client, number_of(address), 1);
   check(driver().cuMemRetainAllocationHandle(handle, address));
-  const auto above = client.mappings.upper_bound(number_of(address));
-  own_reference(client, *handle, above != client.mappings.begin() ? std::prev(above)->second.charge : nullptr);
+  const Range* mapping = client.objects.mapping_at(number_of(address));
+  own_reference(client, *handle, mapping != nullptr ? mapping->charge : nullptr);
   return CUDA_SUCCESS;
 }
 
-CUresult served::cuMemMap(Client& client, CUdeviceptr start, size_t size, size_t offset,
+CUresult custom::cuMemMap(Client& client, CUdeviceptr start, size_t size, size_t offset,
                           CUmemGenericAllocationHandle handle, unsigned long long flags) {
   require_reserved(client, start, size);
   check(driver().cuMemMap(start, size, offset, for_driver<Physical>(client, handle), flags));
-  client.mappings[start] = {size, client.ledger.get(Ledger::key_of<Physical>(handle)).as<References>().charge};
+  const auto mapping = std::make_shared<Range>(Range::kMapped, start, size);
+  mapping->release = [start, size] { return driver().cuMemUnmap(start, size); };
+  // The memory lasts as long as it is mapped.
+  mapping->charge = client.objects.get(key_of<Physical>(handle)).charge;
+  client.objects.add_range(mapping);
   return CUDA_SUCCESS;
 }
 
-CUresult served::cuMemUnmap(Client& client, CUdeviceptr start, size_t size) {
+CUresult custom::cuMemUnmap(Client& client, CUdeviceptr start, size_t size) {
   require_reserved(client, start, size);
-  check(driver().cuMemUnmap(start, size));
-  client.mappings.erase(client.mappings.lower_bound(start), client.mappings.lower_bound(start + size));
+  check(blocking([&] { return driver().cuMemUnmap(start, size); }));
+  client.objects.forget_mappings(start, size);
   return CUDA_SUCCESS;
 }
 
-CUresult served::cuMemGetAllocationPropertiesFromHandle(Client& client, CUmemAllocationProp* properties,
+CUresult custom::cuMemGetAllocationPropertiesFromHandle(Client& client, CUmemAllocationProp* properties,
                                                         CUmemGenericAllocationHandle handle) {
   check(driver().cuMemGetAllocationPropertiesFromHandle(properties, for_driver<Physical>(client, handle)));
   translate_out(client, properties->location);

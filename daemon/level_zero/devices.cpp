@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "daemon/level_zero/forms.h"
+#include "daemon/level_zero/marshallers.h"
 #include "protocol/level_zero/device_facts.h"
 
 namespace calrun::worker::level_zero {
@@ -10,7 +10,7 @@ namespace {
 
 template <class Handle>
 ze_result_t give(Client& client, const std::vector<Handle>& all, uint32_t* count, Handle* room) {
-  for (Handle handle : all) client.ledger.borrow(handle);
+  for (Handle handle : all) client.borrow(handle);
   if (*count == 0 || room == nullptr) {
     *count = all.size();
   } else {
@@ -20,7 +20,7 @@ ze_result_t give(Client& client, const std::vector<Handle>& all, uint32_t* count
   return ZE_RESULT_SUCCESS;
 }
 
-void apply_terms(Client& client, View& view) {
+void apply_policy(Client& client, View& view) {
   std::vector<SharedDevice*> given;
   for (const View::Root& root : view.roots) given.push_back(&client.shared_device(root.handle));
   given = client.tenant.admit(given);
@@ -54,7 +54,7 @@ SharedDevice& Client::shared_device(ze_device_handle_t device) {
 
 std::string Client::describe_driver() {
   std::string description;
-  for (const View::Root& root : machine.view_for(0, nullptr, "COMPOSITE", nullptr).roots) {
+  for (const View::Root& root : driver_state.view_for(0, nullptr, "COMPOSITE", nullptr).roots) {
     auto software = tagged<ze_driver_properties_t>(ZE_STRUCTURE_TYPE_DRIVER_PROPERTIES);
     auto hardware = tagged<ze_device_properties_t>(ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES);
     check(driver().zeDriverGetProperties(root.driver, &software));
@@ -64,15 +64,15 @@ std::string Client::describe_driver() {
   return description;
 }
 
-int32_t handlers::on_init(Client& client, Request& request) {
+int32_t handlers::Init(Client& client, Request& request) {
   const auto flags = request.in.get<uint32_t>();
   if (request.in.get<uint8_t>() != 0) return start_sysman(flags);
   client.settings = request.in.get<ClientSettings>();
   const char* mask = request.in.get_string();
   const char* hierarchy = request.in.get_string();
   try {
-    View view = client.machine.view_for(flags, mask, hierarchy, request.in.get_string());
-    apply_terms(client, view);
+    View view = client.driver_state.view_for(flags, mask, hierarchy, request.in.get_string());
+    apply_policy(client, view);
     require(!view.roots.empty(), ZE_RESULT_ERROR_UNINITIALIZED);
     // A later call may ask for other kinds of driver as well.
     for (const View::Root& root : view.roots) {
@@ -82,7 +82,7 @@ int32_t handlers::on_init(Client& client, Request& request) {
   } catch (const Failure&) {
     // Programs probe for every API, so a missing one is an error only if the user has named its driver.
     const std::string named = read_settings(current_environment()).level_zero_driver;
-    if (!named.empty() && driver().zeInit(0) != ZE_RESULT_SUCCESS && getenv("ZE_AFFINITY_MASK") == nullptr) {
+    if (!named.empty() && driver().zeInit(0) != ZE_RESULT_SUCCESS && getenv(kMaskVariable) == nullptr) {
       request.out.put_string(
           text("the service found no Level Zero loader, or no device with the driver {}", named).c_str());
     }
@@ -91,10 +91,10 @@ int32_t handlers::on_init(Client& client, Request& request) {
   return ZE_RESULT_SUCCESS;
 }
 
-int32_t handlers::on_get_last_error([[maybe_unused]] Client& client, [[maybe_unused]] Request& request) {
+int32_t handlers::GetLastError([[maybe_unused]] Client& client, [[maybe_unused]] Request& request) {
 #ifdef CALRUN_HAS_zeDriverGetLastErrorDescription
   auto* asked = request.in.get<ze_driver_handle_t>();
-  client.ledger.get(asked);
+  client.get(asked);
   request.out.put_string(ask<const char*>(driver().zeDriverGetLastErrorDescription, asked));
   return ZE_RESULT_SUCCESS;
 #else
@@ -102,7 +102,7 @@ int32_t handlers::on_get_last_error([[maybe_unused]] Client& client, [[maybe_unu
 #endif
 }
 
-ze_result_t served::zeDriverGet(Client& client, uint32_t* count, ze_driver_handle_t* drivers) {
+ze_result_t custom::zeDriverGet(Client& client, uint32_t* count, ze_driver_handle_t* drivers) {
   std::vector<ze_driver_handle_t> all;
   for (const View::Root& root : client.view.roots) {
     if (std::find(all.begin(), all.end(), root.driver) == all.end()) all.push_back(root.driver);
@@ -111,7 +111,7 @@ ze_result_t served::zeDriverGet(Client& client, uint32_t* count, ze_driver_handl
   return give(client, all, count, drivers);
 }
 
-ze_result_t served::zeDeviceGet(Client& client, ze_driver_handle_t of_driver, uint32_t* count,
+ze_result_t custom::zeDeviceGet(Client& client, ze_driver_handle_t of_driver, uint32_t* count,
                                 ze_device_handle_t* devices) {
   std::vector<ze_device_handle_t> all;
   for (const View::Root& root : client.view.roots) {
@@ -120,7 +120,7 @@ ze_result_t served::zeDeviceGet(Client& client, ze_driver_handle_t of_driver, ui
   return give(client, all, count, devices);
 }
 
-ze_result_t served::zeDeviceGetSubDevices(Client& client, ze_device_handle_t device, uint32_t* count,
+ze_result_t custom::zeDeviceGetSubDevices(Client& client, ze_device_handle_t device, uint32_t* count,
                                           ze_device_handle_t* tiles) {
   auto all = ask_all(ze_device_handle_t(), driver().zeDeviceGetSubDevices, for_driver(client, device));
   // A card that the client reached from one of its tiles has only the tiles that the mask shows.
@@ -132,25 +132,25 @@ ze_result_t served::zeDeviceGetSubDevices(Client& client, ze_device_handle_t dev
 }
 
 #ifdef CALRUN_HAS_zeDeviceGetRootDevice
-ze_result_t served::zeDeviceGetRootDevice(Client& client, ze_device_handle_t device, ze_device_handle_t* card) {
+ze_result_t custom::zeDeviceGetRootDevice(Client& client, ze_device_handle_t device, ze_device_handle_t* card) {
   if (const View::Root* root = client.view.find(for_driver(client, device))) {
     *card = client.view.is_combined ? root->card : nullptr;
   } else {
     check(driver().zeDeviceGetRootDevice(device, card));
   }
-  client.ledger.borrow(*card);
+  client.borrow(*card);
   return ZE_RESULT_SUCCESS;
 }
 #endif
 
-ze_result_t served::zeDeviceGetProperties(Client& client, ze_device_handle_t device,
+ze_result_t custom::zeDeviceGetProperties(Client& client, ze_device_handle_t device,
                                           ze_device_properties_t* properties) {
   check(driver().zeDeviceGetProperties(for_driver(client, device), properties));
   present(client, device, *properties);
   return ZE_RESULT_SUCCESS;
 }
 
-ze_result_t served::zeDeviceGetMemoryProperties(Client& client, ze_device_handle_t device, uint32_t* count,
+ze_result_t custom::zeDeviceGetMemoryProperties(Client& client, ze_device_handle_t device, uint32_t* count,
                                                 ze_device_memory_properties_t* memories) {
   const uint32_t room = memories != nullptr ? *count : 0;
   check(driver().zeDeviceGetMemoryProperties(for_driver(client, device), count, memories));
@@ -158,16 +158,16 @@ ze_result_t served::zeDeviceGetMemoryProperties(Client& client, ze_device_handle
   return ZE_RESULT_SUCCESS;
 }
 
-ze_result_t served::zesMemoryGetState(Client& client, zes_mem_handle_t memory, zes_mem_state_t* state) {
+ze_result_t custom::zesMemoryGetState(Client& client, zes_mem_handle_t memory, zes_mem_state_t* state) {
   // Its figure is to include what has been freed.
-  client.tenant.site.cache.release_all();
+  client.tenant.worker.cache.release_all();
   check(driver().zesMemoryGetState(for_driver(client, memory), state));
   state->free = client.tenant.free_within_limit(state->free);
   state->size = client.tenant.total_within_limit(state->size);
   return ZE_RESULT_SUCCESS;
 }
 
-ze_result_t served::zesDeviceGetProperties(Client& client, zes_device_handle_t device,
+ze_result_t custom::zesDeviceGetProperties(Client& client, zes_device_handle_t device,
                                            zes_device_properties_t* properties) {
   properties->core.pNext = nullptr;
   check(driver().zesDeviceGetProperties(for_driver(client, device), properties));
@@ -175,17 +175,17 @@ ze_result_t served::zesDeviceGetProperties(Client& client, zes_device_handle_t d
   return ZE_RESULT_SUCCESS;
 }
 
-ze_result_t served::zeContextCreateEx(Client& client, ze_driver_handle_t of_driver,
+ze_result_t custom::zeContextCreateEx(Client& client, ze_driver_handle_t of_driver,
                                       const ze_context_desc_t* description, uint32_t count, ze_device_handle_t* devices,
                                       ze_context_handle_t* made) {
   require(devices != nullptr || count == 0, ZE_RESULT_ERROR_INVALID_SIZE);
   all_for_driver<ze_device_handle_t>(client, {devices, count});
   require(description->flags <= ZE_CONTEXT_FLAG_TBD, ZE_RESULT_ERROR_INVALID_ENUMERATION);
-  ze_context_handle_t real = client.machine.context_of(for_driver(client, of_driver));
+  ze_context_handle_t real = client.driver_state.context_of(for_driver(client, of_driver));
   const auto events = client.spare_events.try_emplace(real, std::make_shared<SpareEvents>(real)).first->second;
   const auto context = std::make_shared<Context>(Context{real, events});
   *made = reinterpret_cast<ze_context_handle_t>(context.get());
-  client.ledger.own(*made, {.state = context});
+  client.objects.own(key_of(*made), {}, context);
   return ZE_RESULT_SUCCESS;
 }
 

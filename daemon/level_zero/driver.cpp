@@ -1,15 +1,15 @@
 #include "daemon/level_zero/driver.h"
 
 #include "daemon/worker/driver_library.h"
-#include "protocol/log.h"
+#include "protocol/base/log.h"
 
 namespace calrun::worker::level_zero {
 namespace {
 
 Driver load_loader() {
   Driver loaded;
-  move_mappings_out_of_the_way();
-  if (void* loader = dlopen("libze_loader.so.1", RTLD_NOW | RTLD_LOCAL)) {
+
+  if (void* loader = dlopen(kDescriptor.library, RTLD_NOW | RTLD_LOCAL)) {
     find_functions(loaded, loader);
   } else {
     log::info("no Level Zero loader: {}", dlerror());

@@ -5,6 +5,7 @@
 
 #include "generated/level_zero/driver.h"
 #include "generated/level_zero/ops.h"
+#include "protocol/level_zero/descriptor.h"
 #include "protocol/level_zero/wire_types.h"
 
 namespace calrun::worker::level_zero {

@@ -37,7 +37,7 @@ struct Context {
 // What the worker keeps about a command list.
 //
 // A host step lets the client act in the middle of a list, as on its own memory. The list signals `reached` and waits
-// for `gate`; the worker sees the first, pays a ticket, and signals the second when the client says so. Each step has
+// for `gate`; the worker sees the first, signals a token, and signals the second when the client says so. Each step has
 // its own pair: in an in-order list, Intel's driver lets an event follow only the latest append that signals it.
 class List {
  public:
@@ -75,7 +75,7 @@ class List {
   uint64_t launches = 0;
   uint64_t bytes = 0;
   // One for each step that has been submitted and not reached.
-  std::deque<Ticket> due;
+  std::deque<CompletionToken> due;
 
  private:
   struct Step {

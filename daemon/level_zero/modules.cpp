@@ -1,6 +1,6 @@
 // Modules and kernels. Code is never shared between clients, because it holds their variables.
 
-#include "daemon/level_zero/forms.h"
+#include "daemon/level_zero/marshallers.h"
 
 namespace calrun::worker::level_zero {
 namespace {
@@ -55,11 +55,12 @@ Handle get_handle(Client& client, Reader& in) {
 
 }  // namespace
 
-int32_t handlers::on_create_module(Client& client, Request& request) {
+int32_t handlers::CreateModule(Client& client, Request& request) {
   auto* context = get_handle<ze_context_handle_t>(client, request.in);
   auto* device = get_handle<ze_device_handle_t>(client, request.in);
   const auto format = request.in.get<ze_module_format_t>();
   const bool wants_log = request.in.get<uint8_t>() != 0;
+  const bool may_print = request.in.get<uint8_t>() != 0;
   const Part first(request.in);
   std::deque<Part> parts;
   Program program;
@@ -73,48 +74,57 @@ int32_t handlers::on_create_module(Client& client, Request& request) {
                                      first.constants_or_null()};
   ze_module_handle_t module = nullptr;
   ze_module_build_log_handle_t log = nullptr;
-  const ze_result_t status =
-      driver().zeModuleCreate(context, device, &description, &module, wants_log ? &log : nullptr);
+  const ze_result_t status = blocking(
+      [&] { return driver().zeModuleCreate(context, device, &description, &module, wants_log ? &log : nullptr); });
   if (status != ZE_RESULT_SUCCESS) module = nullptr;
-  own(client, module, driver().zeModuleDestroy);
-  own(client, log, driver().zeModuleBuildLogDestroy);
+  if (Object* made = client.own(module, driver().zeModuleDestroy)) made->traits.may_print = may_print;
+  client.own(log, driver().zeModuleBuildLogDestroy);
   put(request.out, module, log);
   return status;
 }
 
-int32_t handlers::on_get_kernel_names(Client& client, Request& request) {
+// A kernel of any of them may call the others' code.
+void before::zeModuleDynamicLink(Client& client, uint32_t count, ze_module_handle_t* modules) {
+  CodeTraits traits;
+  for (ze_module_handle_t module : std::span(modules, count)) traits.include(client.get(module).traits);
+  for (ze_module_handle_t module : std::span(modules, count)) client.get(module).traits = traits;
+}
+
+int32_t handlers::GetKernelNames(Client& client, Request& request) {
   auto* module = get_handle<ze_module_handle_t>(client, request.in);
   for (const char* name : ask_all<const char*>(nullptr, driver().zeModuleGetKernelNames, module))
     request.out.put_string(name);
   return ZE_RESULT_SUCCESS;
 }
 
-ze_result_t served::zeModuleGetGlobalPointer(Client& client, ze_module_handle_t module, const char* name, size_t* size,
+ze_result_t custom::zeModuleGetGlobalPointer(Client& client, ze_module_handle_t module, const char* name, size_t* size,
                                              void** start) {
   check(driver().zeModuleGetGlobalPointer(for_driver(client, module), name, &given(size), &given(start)));
-  client.ranges.add({Range::kGlobal, number_of(*start), *size});
+  client.objects.add_range(std::make_shared<Range>(Range::kGlobal, number_of(*start), *size), key_of(module));
   return ZE_RESULT_SUCCESS;
 }
 
-int32_t handlers::on_create_kernel(Client& client, Request& request) {
+int32_t handlers::CreateKernel(Client& client, Request& request) {
   auto* module = get_handle<ze_module_handle_t>(client, request.in);
-  Array<ze_kernel_desc_t> given_description(request.in, 1);
+  ChainedArray<ze_kernel_desc_t> given_description(request.in, 1);
   auto& description = given<ze_kernel_desc_t>(given_description);
   description.pKernelName = &given(request.in.get_string());
   auto* kernel = ask<ze_kernel_handle_t>(driver().zeKernelCreate, module, &description);
-  own(client, kernel, driver().zeKernelDestroy);
+  const CodeTraits traits = client.get(module).traits;
+  client.own(kernel, driver().zeKernelDestroy)->traits = traits;
+  if (traits.may_print) client.tenant.worker.output_router.enrol(client.link);
   put(request.out, kernel);
   return ZE_RESULT_SUCCESS;
 }
 
-int32_t handlers::on_set_argument(Client& client, Request& request) {
+int32_t handlers::SetArgument(Client& client, Request& request) {
   auto* kernel = get_handle<ze_kernel_handle_t>(client, request.in);
   const auto index = request.in.get<uint32_t>();
   const auto size = request.in.get<size_t>();
   return driver().zeKernelSetArgumentValue(kernel, index, size, request.in.get_array<std::byte>(size));
 }
 
-int32_t handlers::on_get_source_attributes(Client& client, Request& request) {
+int32_t handlers::GetSourceAttributes(Client& client, Request& request) {
   auto* kernel = get_handle<ze_kernel_handle_t>(client, request.in);
   uint32_t size = 0;
   check(driver().zeKernelGetSourceAttributes(kernel, &size, nullptr));

@@ -1,15 +1,15 @@
 #include <algorithm>
 
 #include "daemon/opencl/extensions.h"
-#include "daemon/opencl/forms.h"
+#include "daemon/opencl/marshallers.h"
 #include "protocol/opencl/device_facts.h"
 
 namespace calrun::worker::opencl {
 
 SharedDevice& Client::shared_device(cl_device_id device) {
-  while (device != nullptr && !platforms_.is_root(device))
+  while (device != nullptr && !driver_state.is_root(device))
     device = info<cl_device_id>(driver().clGetDeviceInfo, device, CL_DEVICE_PARENT_DEVICE);
-  return tenant_.registry.enrol(device, [&] { return facts_of(driver().clGetDeviceInfo, device); });
+  return tenant.registry.enrol(device, [&] { return facts_of(driver().clGetDeviceInfo, device); });
 }
 
 SharedDevice& Client::shared_device(cl_context context) {
@@ -18,7 +18,7 @@ SharedDevice& Client::shared_device(cl_context context) {
 
 std::string Client::describe_driver() {
   std::string description;
-  for (const Platforms::Platform& platform : platforms_.all()) {
+  for (const DriverState::Platform& platform : driver_state.all()) {
     for (cl_device_id device : platform.devices) {
       for (const cl_device_info query : {CL_DEVICE_NAME, CL_DEVICE_VERSION, CL_DRIVER_VERSION})
         description += info_string(driver().clGetDeviceInfo, device, query) + "\n";
@@ -27,28 +27,29 @@ std::string Client::describe_driver() {
   return description;
 }
 
-int32_t handlers::on_enumerate(Client& client, Request& request) {
+int32_t handlers::Enumerate(Client& client, Request& request) {
   std::vector<SharedDevice*> all;
-  for (const Platforms::Platform& platform : client.platforms().all()) {
+  for (const DriverState::Platform& platform : client.driver_state.all()) {
     for (cl_device_id device : platform.devices) all.push_back(&client.shared_device(device));
   }
-  const std::vector<SharedDevice*> given = client.tenant().admit(all);
-  request.out.put(client.tenant().total_within_limit(UINT64_MAX));
+  const std::vector<SharedDevice*> given = client.tenant.admit(all);
+  request.out.put(client.tenant.total_within_limit(UINT64_MAX));
   uint32_t named = 0;
-  for (Platforms::Platform platform : client.platforms().all()) {
+  for (DriverState::Platform platform : client.driver_state.all()) {
     const size_t hidden = std::erase_if(platform.devices, [&](cl_device_id device) {
       return std::find(given.begin(), given.end(), &client.shared_device(device)) == given.end();
     });
     // Programs take the first platform.
     if (hidden != 0 && platform.devices.empty()) continue;
-    client.bind(Name{++named, 1}, Owned(platform.id));
-    for (cl_device_id device : platform.devices) client.bind(Name{++named, 1}, Owned<cl_device_id>::retained(device));
+    client.bind(ObjectId{++named, 1}, Owned(platform.id));
+    for (cl_device_id device : platform.devices)
+      client.bind(ObjectId{++named, 1}, Owned<cl_device_id>::retained(device));
     request.out.put(platform.devices.size());
   }
   return CL_SUCCESS;
 }
 
-int32_t handlers::on_get_devices(Client& client, Request& request) {
+int32_t handlers::GetDevices(Client& client, Request& request) {
   Call call(client, request);
   auto* platform = call.get_optional_handle<cl_platform_id>();
   const auto type = call.get_value<cl_device_type>();
@@ -58,7 +59,7 @@ int32_t handlers::on_get_devices(Client& client, Request& request) {
     return std::pair(devices, any_hidden);
   };
   // The loader's default platform, and a platform's default device, may be hidden from this client.
-  const auto* first = client.find<cl_platform_id>(Name{1, 1});
+  const auto* first = client.find<cl_platform_id>(ObjectId{1, 1});
   if (platform == nullptr && first != nullptr && seen_of(nullptr, CL_DEVICE_TYPE_ALL).second)
     platform = first->handle();
   auto [devices, any_hidden] = seen_of(platform, type);
@@ -66,11 +67,11 @@ int32_t handlers::on_get_devices(Client& client, Request& request) {
     devices = seen_of(platform, CL_DEVICE_TYPE_ALL).first;
     devices.resize(std::min<size_t>(devices.size(), 1));
   }
-  for (cl_device_id device : devices) request.out.put(client.name_of(device));
+  for (cl_device_id device : devices) request.out.put(client.id_of(device));
   return CL_SUCCESS;
 }
 
-int32_t handlers::on_get_loader_info(Client& /*client*/, Request& request) {
+int32_t handlers::GetLoaderInfo(Client& /*client*/, Request& request) {
   using Function = cl_int (*)(cl_uint, size_t, void*, size_t*);
   const auto query = reinterpret_cast<Function>(driver().clGetExtensionFunctionAddress("clGetICDLoaderInfoOCLICD"));
   require(query != nullptr, kNotSupported);
@@ -78,7 +79,7 @@ int32_t handlers::on_get_loader_info(Client& /*client*/, Request& request) {
   return CL_SUCCESS;
 }
 
-int32_t handlers::on_get_device_names(Client& client, Request& request) {
+int32_t handlers::GetDeviceNames(Client& client, Request& request) {
   auto* device = Call(client, request).get_handle<cl_device_id>();
   const auto query = request.in.get<cl_device_info>();
   if (query != kSpirvInstructionSets && query != kSpirvExtensions) throw ProtocolError("that query gives no strings");
@@ -88,7 +89,7 @@ int32_t handlers::on_get_device_names(Client& client, Request& request) {
   return CL_SUCCESS;
 }
 
-int32_t handlers::on_find_extension_function(Client& client, Request& request) {
+int32_t handlers::FindExtensionFunction(Client& client, Request& request) {
   Call call(client, request);
   auto* platform = call.get_handle<cl_platform_id>();
   const char* name = call.get_string();
@@ -96,30 +97,31 @@ int32_t handlers::on_find_extension_function(Client& client, Request& request) {
   return CL_SUCCESS;
 }
 
-int32_t handlers::on_create_sub_devices(Client& client, Request& request) {
+int32_t handlers::CreateSubDevices(Client& client, Request& request) {
   Call call(client, request);
   auto* parent = call.get_handle<cl_device_id>();
   auto properties = call.get_properties<cl_device_partition_property>();
-  const auto names = request.in.get_array<Name>();
-  Array<cl_device_id> made{std::vector<cl_device_id>(names.size()), names.data() == nullptr};
+  const auto ids = request.in.get_array<ObjectId>();
+  auto made = ids.data() != nullptr ? Array<cl_device_id>(ids.size()) : Array<cl_device_id>();
   cl_uint count = 0;
   require_success(driver().clCreateSubDevices(parent, properties, made.count(), made, &count));
-  for (size_t i = 0; i < std::min<size_t>(count, names.size()); ++i) {
-    client.platforms().keep_for_a_while(made.elements[i]);
-    client.bind(names[i], Owned(made.elements[i]));
+  for (size_t i = 0; i < std::min<size_t>(count, ids.size()); ++i) {
+    client.driver_state.keep_for_a_while(made.values()[i]);
+    client.bind(ids[i], Owned(made.values()[i]));
   }
   request.out.put(count);
   return CL_SUCCESS;
 }
 
-int32_t handlers::on_create_context(Client& client, Request& request) {
+int32_t handlers::CreateContext(Client& client, Request& request) {
   Call call(client, request);
-  const auto name = call.get_value<Name>();
+  const auto id = call.get_value<ObjectId>();
   auto* platform = call.get_optional_handle<cl_platform_id>();
   const auto properties = request.in.get_array<cl_context_properties>();
   if (properties.size() % 2 != 0) throw ProtocolError("a context property has no value");
-  client.bind(name, client.platforms().context_for(platform, call.get_handles<cl_device_id>().elements,
-                                                   {properties.begin(), properties.end()}));
+  auto devices = call.get_handles<cl_device_id>();
+  client.bind(id, client.driver_state.context_for(platform, {devices.values().begin(), devices.values().end()},
+                                                  {properties.begin(), properties.end()}));
   return CL_SUCCESS;
 }
 

@@ -2,14 +2,14 @@
 
 #include "daemon/opencl/extensions.h"
 #include "daemon/worker/driver_library.h"
-#include "protocol/log.h"
+#include "protocol/base/log.h"
 
 namespace calrun::worker::opencl {
 namespace {
 
 Driver load_driver() {
   Driver loaded;
-  void* loader = dlopen("libOpenCL.so.1", RTLD_NOW | RTLD_LOCAL);
+  void* loader = dlopen(kDescriptor.library, RTLD_NOW | RTLD_LOCAL);
   if (loader == nullptr) {
     log::info("no OpenCL loader: {}", dlerror());
     return loaded;

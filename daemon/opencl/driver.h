@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "generated/opencl/driver.h"
+#include "protocol/opencl/descriptor.h"
 #include "protocol/opencl/info_readers.h"
 
 namespace calrun::worker::opencl {

@@ -80,6 +80,11 @@ void drop_properties(cl_int (*&function)(cl_command_buffer_khr, cl_command_queue
   function = call_without_properties<kMember, Rest...>;
 }
 
+template <class Result, class... Parameters>
+constexpr bool uses_command_buffers(Result (* /*function*/)(Parameters...)) {
+  return (std::is_same_v<Result, cl_command_buffer_khr> || ... || std::is_same_v<Parameters, cl_command_buffer_khr>);
+}
+
 // 0 if no device has the extension.
 cl_version revision_of_command_buffers(const std::vector<cl_device_id>& devices) {
   for (cl_device_id device : devices) {
@@ -108,7 +113,7 @@ void adopt_extensions_of(cl_platform_id platform, const std::vector<cl_device_id
   Driver::for_each_extension([&]<auto kMember>(const std::string& name) {
     auto& function = own.functions.*kMember;
     void* found = driver().clGetExtensionFunctionAddressForPlatform(platform, name.c_str());
-    const bool is_of_command_buffers = name.starts_with("clCommand") || name.find("CommandBuffer") != std::string::npos;
+    const bool is_of_command_buffers = uses_command_buffers(function);
     // A provisional extension may change its functions in any revision.
     const bool is_known = (revision != 0 && revision <= CL_MAKE_VERSION(0, 9, 8)) || CL_VERSION_MAJOR(revision) == 1;
     if (found == nullptr || (is_of_command_buffers && !is_known)) return;

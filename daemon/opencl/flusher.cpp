@@ -6,7 +6,7 @@ bool Flusher::may_block(const Queue& queue) {
   std::erase_if(running_,
                 [](const auto& each) { return each.second.wait_for(Timeout::zero()) == std::future_status::ready; });
   // A flush that is blocked may hold up those of other queues.
-  return !running_.empty() || (user_events_.may_block(queue) && platforms_.has_blocking_flush(queue));
+  return !running_.empty() || (user_events_.may_block(queue) && driver_state_.has_blocking_flush(queue));
 }
 
 cl_int Flusher::flush(const std::shared_ptr<const Queue>& queue, const Owned<cl_event>& awaited) {

@@ -3,9 +3,9 @@
 #include <future>
 #include <map>
 
-#include "daemon/opencl/platforms.h"
+#include "daemon/opencl/driver_state.h"
 #include "daemon/opencl/user_events.h"
-#include "protocol/waiting.h"
+#include "protocol/ipc/waiting.h"
 
 namespace calrun::worker::opencl {
 
@@ -13,7 +13,8 @@ namespace calrun::worker::opencl {
 // session's thread can set. Such a flush is postponed until the event is set, or after a moment left to another thread.
 class Flusher {
  public:
-  Flusher(Platforms& platforms, const UserEvents& user_events) : platforms_(platforms), user_events_(user_events) {}
+  Flusher(DriverState& driver_state, const UserEvents& user_events)
+      : driver_state_(driver_state), user_events_(user_events) {}
 
   // `awaited` is the command that the flush is for, if there is one.
   cl_int flush(const std::shared_ptr<const Queue>& queue, const Owned<cl_event>& awaited = {});
@@ -34,7 +35,7 @@ class Flusher {
 
   bool may_block(const Queue& queue);
 
-  Platforms& platforms_;
+  DriverState& driver_state_;
   const UserEvents& user_events_;
   std::map<Key, Postponed> postponed_;
   std::map<Key, std::future<cl_int>> running_;

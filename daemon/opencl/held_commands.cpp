@@ -1,6 +1,6 @@
 #include "daemon/opencl/held_commands.h"
 
-#include "daemon/opencl/forms.h"
+#include "daemon/opencl/marshallers.h"
 
 namespace calrun::worker::opencl {
 namespace {
@@ -8,11 +8,11 @@ namespace {
 // A caller wants the driver's status for a new kind of command, but what is held may be waiting for that very caller.
 constexpr std::chrono::milliseconds kPatienceOfCaller{100};
 
-// Every word that could be a name counts as one, so that no command needs a list of its own. A false one costs nothing.
+// Every word that could be a id counts as one, so that no command needs a list of its own. A false one costs nothing.
 template <class Visit>
-void for_each_name(Bytes bytes, const Visit& visit) {
-  for (Reader words(bytes); words.rest().size() >= sizeof(Name);) {
-    if (const auto name = words.get<Name>(); name && name.generation != 0) visit(name);
+void for_each_id(Bytes bytes, const Visit& visit) {
+  for (Reader words(bytes); words.rest().size() >= sizeof(ObjectId);) {
+    if (const auto id = words.get<ObjectId>(); id && id.generation != 0) visit(id);
   }
 }
 
@@ -24,14 +24,14 @@ std::optional<HeldCommands::Place> HeldCommands::place_of_running() const {
   Place place;
   if (op == Op::kWatchEvent) {
     in.get<EventWatch>();
-    place.wait_list = {reinterpret_cast<const Name*>(running_.bytes.data()), 1};
+    place.wait_list = {reinterpret_cast<const ObjectId*>(running_.bytes.data()), 1};
     return place;
   }
   if (op == Op::kFinish || op == Op::kFlush) {
-    place.queue = in.get<Name>();
+    place.queue = in.get<ObjectId>();
   } else if (running_.op < kIsEnqueue.size() && kIsEnqueue[running_.op]) {
     const auto header = in.get<EnqueueHeader>();
-    place = {header.queue, header.event, in.get_array<Name>()};
+    place = {header.queue, header.event, in.get_array<ObjectId>()};
   } else {
     return std::nullopt;
   }
@@ -51,7 +51,7 @@ bool HeldCommands::hold_behind_others() {
     if (queue.barrier != nullptr) blockers.push_back(queue.barrier);
     if (place->follows_all) blockers.insert(blockers.end(), queue.since_barrier.begin(), queue.since_barrier.end());
   }
-  for (const Name event : place->wait_list) {
+  for (const ObjectId event : place->wait_list) {
     if (const auto found = by_event_.find(event.bits()); found != by_event_.end()) blockers.push_back(found->second);
   }
   if (blockers.empty()) return false;
@@ -79,9 +79,9 @@ HeldCommands::Command& HeldCommands::add(std::optional<uint16_t> op, Bytes bytes
   command.bytes.assign(bytes.begin(), bytes.end());
   command.queue = place.queue;
   command.event = place.event;
-  for_each_name(bytes, [&](Name name) { ++uses_[name.bits()]; });
+  for_each_id(bytes, [&](ObjectId id) { ++uses_[id.bits()]; });
   if (place.event && !by_event_.emplace(place.event.bits(), &command).second)
-    throw ProtocolError("a new object's name is taken");
+    throw ProtocolError("a new object's id is taken");
   if (!place.queue) return command;
   Queue& queue = queues_[place.queue.bits()];
   if (place.follows_all) queue.since_barrier.clear();
@@ -95,7 +95,7 @@ HeldCommands::Command& HeldCommands::add(std::optional<uint16_t> op, Bytes bytes
 
 void HeldCommands::take_reply(Command& command) {
   segments_ = &running_.request->segments;
-  if (!running_.request->reply.ticket) return;
+  if (!running_.request->reply.token) return;
   command.reply = std::exchange(running_.request->reply, {});
   unanswered_.try_emplace(command.number, Clock::now());
 }
@@ -124,7 +124,7 @@ bool HeldCommands::answer(uint64_t number, cl_int status) {
 
 void HeldCommands::answer_unchecked(Command& command) {
   unanswered_.erase(command.number);
-  std::exchange(command.reply, {}).send(CL_SUCCESS, bytes_of(Unchecked()));
+  std::exchange(command.reply, {}).send(kUnvalidated);
 }
 
 void HeldCommands::pass(uint64_t number, bool has_failed) {
@@ -142,17 +142,17 @@ void HeldCommands::pass(uint64_t number, bool has_failed) {
   }
   by_event_.erase(command.event.bits());
   bytes_ -= command.bytes.size();
-  for_each_name(command.bytes, [&](Name name) {
-    if (--uses_[name.bits()] != 0) return;
-    uses_.erase(name.bits());
-    client_.end_use(name);
+  for_each_id(command.bytes, [&](ObjectId id) {
+    if (--uses_[id.bits()] != 0) return;
+    uses_.erase(id.bits());
+    client_.end_use(id);
   });
-  if (!ready_.empty()) client_.link().request_poll();
+  if (!ready_.empty()) client_.link->request_poll();
 }
 
-void HeldCommands::add_host_step(Name event) { add(std::nullopt, bytes_of(event), {{}, event, {}}); }
+void HeldCommands::add_host_step(ObjectId event) { add(std::nullopt, bytes_of(event), {{}, event, {}}); }
 
-bool HeldCommands::end_host_step(Name event, cl_int status) {
+bool HeldCommands::end_host_step(ObjectId event, cl_int status) {
   const auto found = by_event_.find(event.bits());
   if (found == by_event_.end() || found->second->op) return false;
   if (status >= 0) client_.bind(event, opencl::Command());
@@ -163,19 +163,18 @@ bool HeldCommands::end_host_step(Name event, cl_int status) {
 void HeldCommands::run(Command& command) {
   const uint16_t op = command.op.value_or(0);
   Writer out;
-  Request request{Reader(command.bytes), out, *segments_, std::exchange(command.reply, {})};
+  Request request{op, command.bytes, out, *segments_, std::exchange(command.reply, {})};
   unanswered_.erase(command.number);
   running_ = {op, command.bytes, &request, &command};
   cl_int status = CL_SUCCESS;
   try {
-    status = handle(op, client_, request);
+    status = handle(client_, request);
   } catch (const Failure& failure) {
     status = failure.status;
   }
   // The call of a doomed command succeeds, and its event fails.
-  if (command.is_doomed) status = CL_SUCCESS;
-  if (!request.reply.ticket && status != CL_SUCCESS) client_.link().defer_error(Api::kOpenCl, op, status);
-  request.reply.send(status, command.is_doomed ? bytes_of(Unchecked()) : Bytes());
+  if (request.is_posted() && status != CL_SUCCESS && !command.is_doomed) client_.link->defer_error(op, status);
+  request.reply.send(command.is_doomed ? kUnvalidated : status);
   if (!std::exchange(running_, {}).is_suspended) pass(command.number, command.is_doomed);
 }
 

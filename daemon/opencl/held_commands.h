@@ -6,7 +6,7 @@
 #include <set>
 #include <unordered_map>
 
-#include "daemon/worker/backend.h"
+#include "daemon/worker/api_session.h"
 #include "protocol/opencl/messages.h"
 
 namespace calrun::worker::opencl {
@@ -14,17 +14,17 @@ namespace calrun::worker::opencl {
 class Client;
 
 // One client's commands that the driver does not have yet. A command that waits for something of calrun's (staged data,
-// a step on the host, a turn to print) must not block a queue of the driver's, which may be every client's. So it waits
-// here, and so does each command that must come after it. A held command is its bytes, and runs when its time comes.
-// For the session's thread only.
+// a step on the host, a lease on the output) must not block a queue of the driver's, which may be every client's. So it
+// waits here, and so does each command that must come after it. A held command is its bytes, and runs when its time
+// comes. For the session's thread only.
 class HeldCommands {
  public:
   explicit HeldCommands(Client& client) : client_(client) {}
 
   bool any() const { return !commands_.empty(); }
-  // Call it before each command runs. If it returns true, the command is held, and its reply is owed from here.
-  bool hold_if_due(uint16_t op, Request& request) {
-    running_ = {op, request.in.rest(), &request, nullptr};
+  // Call it before each command runs. If it returns true, the command is held, and is answered from here.
+  bool hold_if_due(Request& request) {
+    running_ = {request.op, request.arguments, &request, nullptr};
     return any() && hold_behind_others();
   }
 
@@ -42,24 +42,24 @@ class HeldCommands {
   std::shared_ptr<void> kept() const { return running_.held != nullptr ? running_.held->kept : nullptr; }
   bool is_doomed() const { return running_.held != nullptr && running_.held->is_doomed; }
 
-  void add_host_step(Name event);
+  void add_host_step(ObjectId event);
   // False if that is no host step.
-  bool end_host_step(Name event, cl_int status);
+  bool end_host_step(ObjectId event, cl_int status);
 
-  bool will_make(Name event) const { return by_event_.contains(event.bits()); }
+  bool will_make(ObjectId event) const { return by_event_.contains(event.bits()); }
   // Whether an object that the client releases must stay for now.
-  bool uses(Name name) const { return any() && uses_.contains(name.bits()); }
+  bool uses(ObjectId id) const { return any() && uses_.contains(id.bits()); }
 
-  bool owes_replies() const { return !unanswered_.empty(); }
+  bool has_callers_waiting() const { return !unanswered_.empty(); }
   // Runs what is ready, and answers the callers that have waited too long.
   void poll();
   void clear();
 
  private:
   struct Place {
-    Name queue;
-    Name event;
-    std::span<const Name> wait_list;
+    ObjectId queue;
+    ObjectId event;
+    std::span<const ObjectId> wait_list;
     bool follows_all = false;
     bool precedes_all = false;
   };
@@ -68,8 +68,8 @@ class HeldCommands {
     // None for a host step.
     std::optional<uint16_t> op;
     std::vector<std::byte> bytes;
-    Name queue;
-    Name event;
+    ObjectId queue;
+    ObjectId event;
     worker::Reply reply;
     size_t blockers = 0;
     std::vector<Command*> dependants;
@@ -105,7 +105,7 @@ class HeldCommands {
   size_t bytes_ = 0;
   std::map<uint64_t, Command> commands_;
   std::deque<uint64_t> ready_;
-  // These three are by a name's bits.
+  // These three are by a id's bits.
   std::unordered_map<uint64_t, Queue> queues_;
   std::unordered_map<uint64_t, Command*> by_event_;
   std::unordered_map<uint64_t, size_t> uses_;

@@ -25,11 +25,11 @@ cl_int apply_argument(Client& client, Held<cl_kernel>& kernel, cl_uint index, Re
   } else if (header.content == ArgumentHeader::kObject) {
     if (header.size != sizeof handle) throw ProtocolError("a handle has the wrong size");
     // Looked up at every launch: drivers do not retain arguments, and would follow a released one.
-    const auto name = in.get<Name>();
+    const auto id = in.get<ObjectId>();
     if (argument.kind == ArgumentKind::kSampler) {
-      handle = client.get<cl_sampler>(name).handle();
-    } else if (name || argument.kind != ArgumentKind::kBuffer) {
-      handle = client.get<cl_mem>(name).handle();
+      handle = client.get<cl_sampler>(id).handle();
+    } else if (id || argument.kind != ArgumentKind::kBuffer) {
+      handle = client.get<cl_mem>(id).handle();
     }
     value = &handle;
   }
@@ -68,53 +68,53 @@ struct LaunchOrder : Launch {
 };
 
 // Sees to `output`, also if `prepare` or the launch fails.
-template <class Prepare, class Queueing>
-cl_int run_kernels(Client& client, Enqueue& call, Ticket output, const Prepare& prepare, const Queueing& enqueue) {
+template <class Prepare, class Enqueuer>
+cl_int run_kernels(Client& client, Enqueue& call, Token output, const Prepare& prepare, const Enqueuer& enqueue) {
   try {
     prepare();
-    if (!client.held().kept()) client.await_turn(call.queue());
+    if (!client.held().kept()) client.schedule(call.queue());
     const auto noted = [&](auto... schedule) {
       client.note_launch(*call.queue());
       return enqueue(schedule...);
     };
     if (!output) return call.run(noted);
-    launch_in_turn(client, call, output, noted);
+    launch_with_lease(client, call, output, noted);
     return CL_SUCCESS;
   } catch (const Failure& failure) {
-    client.link().pay(output, failure.status);
+    client.link->signal(output, failure.status);
     throw;
   }
 }
 
 }  // namespace
 
-int32_t handlers::on_create_kernels(Client& client, Request& request) {
+int32_t handlers::CreateKernels(Client& client, Request& request) {
   auto* program = Call(client, request).get_handle<cl_program>();
-  const auto names = request.in.get_array<Name>();
-  Array<cl_kernel> made{std::vector<cl_kernel>(names.size()), names.data() == nullptr};
+  const auto ids = request.in.get_array<ObjectId>();
+  auto made = ids.data() != nullptr ? Array<cl_kernel>(ids.size()) : Array<cl_kernel>();
   cl_uint count = 0;
   require_success(driver().clCreateKernelsInProgram(program, made.count(), made, &count));
-  std::vector<Owned<cl_kernel>> kernels(made.elements.begin(), made.elements.begin() + std::min(count, made.count()));
-  for (size_t i = 0; i < kernels.size(); ++i) client.bind(names[i], std::move(kernels[i]));
+  std::vector<Owned<cl_kernel>> kernels(made.get(), made.get() + std::min(count, made.count()));
+  for (size_t i = 0; i < kernels.size(); ++i) client.bind(ids[i], std::move(kernels[i]));
   request.out.put(count);
   return CL_SUCCESS;
 }
 
-int32_t handlers::on_describe_kernel(Client& client, Request& request) {
-  const Held<cl_kernel>& kernel = client.get<cl_kernel>(request.in.get<Name>());
+int32_t handlers::DescribeKernel(Client& client, Request& request) {
+  const Held<cl_kernel>& kernel = client.get<cl_kernel>(request.in.get<ObjectId>());
   request.out.put_array(info_string(driver().clGetKernelInfo, kernel.handle(), CL_KERNEL_FUNCTION_NAME));
   for (const auto& argument : kernel.arguments) request.out.put(argument.kind);
   return CL_SUCCESS;
 }
 
-int32_t handlers::on_set_argument(Client& client, Request& request) {
-  Held<cl_kernel>& kernel = client.get<cl_kernel>(request.in.get<Name>());
+int32_t handlers::SetArgument(Client& client, Request& request) {
+  Held<cl_kernel>& kernel = client.get<cl_kernel>(request.in.get<ObjectId>());
   const auto index = request.in.get<cl_uint>();
   require(index < kernel.arguments.size(), CL_INVALID_ARG_INDEX);
   return apply_argument(client, kernel, index, request.in);
 }
 
-int32_t handlers::on_launch(Client& client, Request& request) {
+int32_t handlers::Launch(Client& client, Request& request) {
   Enqueue call(client, request);
   const LaunchOrder launch(call);
   cl_kernel kernel = nullptr;
@@ -127,7 +127,7 @@ int32_t handlers::on_launch(Client& client, Request& request) {
       client, call, launch.output, [&] { kernel = launch.prepare(client, request.in); }, enqueue);
 }
 
-int32_t handlers::on_suggest_local_size(Client& client, Request& request) {
+int32_t handlers::SuggestLocalSize(Client& client, Request& request) {
   Call call(client, request);
   auto* queue = call.get_handle<cl_command_queue>();
   const LaunchOrder launch(call);
@@ -139,7 +139,7 @@ int32_t handlers::on_suggest_local_size(Client& client, Request& request) {
   return CL_SUCCESS;
 }
 
-int32_t handlers::on_record_launch(Client& client, Request& request) {
+int32_t handlers::RecordLaunch(Client& client, Request& request) {
   Call call(client, request);
   auto* commands = call.get_handle<cl_command_buffer_khr>();
   auto* queue = call.get_optional_handle<cl_command_queue>();
@@ -154,12 +154,12 @@ int32_t handlers::on_record_launch(Client& client, Request& request) {
   return CL_SUCCESS;
 }
 
-int32_t handlers::on_run_command_buffer(Client& client, Request& request) {
+int32_t handlers::RunCommandBuffer(Client& client, Request& request) {
   Enqueue call(client, request);
-  const auto name = call.get_value<Name>();
+  const auto id = call.get_value<ObjectId>();
   cl_command_buffer_khr commands = nullptr;
   return run_kernels(
-      client, call, call.get_value<Ticket>(), [&] { commands = client.get<cl_command_buffer_khr>(name).handle(); },
+      client, call, call.get_value<Token>(), [&] { commands = client.get<cl_command_buffer_khr>(id).handle(); },
       [&](cl_command_queue queue, cl_uint waits, const cl_event* wait_list, cl_event* event) {
         return driver().clEnqueueCommandBufferKHR(1, &queue, commands, waits, wait_list, event);
       });

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <thread>
 
-#include "daemon/opencl/forms.h"
-#include "protocol/log.h"
+#include "daemon/opencl/marshallers.h"
+#include "protocol/base/log.h"
 #include "protocol/opencl/image_layout.h"
 
 namespace calrun::worker::opencl {
@@ -37,16 +37,16 @@ class Creation {
   std::optional<MemoryCache::Class> cache_class(size_t size) const {
     constexpr cl_mem_flags kAccess = CL_MEM_READ_WRITE | CL_MEM_READ_ONLY | CL_MEM_WRITE_ONLY | CL_MEM_HOST_READ_ONLY |
                                      CL_MEM_HOST_WRITE_ONLY | CL_MEM_HOST_NO_ACCESS;
-    if (!client_.tenant().site.cache.wants(size) || (order_.flags & ~kAccess) != 0 || order_.with_properties != 0 ||
+    if (!client_.tenant.worker.cache.wants(size) || (order_.flags & ~kAccess) != 0 || order_.with_properties != 0 ||
         has_host_memory())
       return std::nullopt;
     auto* context = client_.get<cl_context>(order_.context).handle();
-    if (!client_.platforms().is_shared(context)) return std::nullopt;
+    if (!client_.driver_state.is_shared(context)) return std::nullopt;
     return MemoryCache::Class{
         &client_.shared_device(context), size, {reinterpret_cast<uintptr_t>(context), order_.flags}};
   }
 
-  Name name() const { return order_.name; }
+  ObjectId id() const { return order_.id; }
   bool has_host_memory() const { return host_.segment != nullptr; }
 
   // `rest` is what either function takes between the flags and the host pointer.
@@ -69,7 +69,7 @@ class Creation {
         if (keep.segment.use_count() == 1) run_in_background([last = std::move(keep)] {});
       }));
     }
-    client_.bind(order_.name, std::move(memory));
+    client_.bind(order_.id, std::move(memory));
     return CL_SUCCESS;
   }
 
@@ -95,17 +95,17 @@ bool clear_buffer(cl_mem buffer, size_t size) {
 
 }  // namespace
 
-void Client::bind(Name name, Owned<cl_mem> memory) {
+void Client::bind(ObjectId id, Owned<cl_mem> memory) {
   const auto query = driver().clGetMemObjectInfo;
-  auto held = std::make_unique<Held<cl_mem>>(std::move(memory));
+  auto held = std::make_shared<Held<cl_mem>>(std::move(memory));
   cl_mem made = held->handle();
   const bool is_view = info<cl_mem>(query, made, CL_MEM_ASSOCIATED_MEMOBJECT) != nullptr ||
-                       svm_.find(info<uintptr_t>(query, made, CL_MEM_HOST_PTR)) != nullptr;
+                       objects.range_at(info<uintptr_t>(query, made, CL_MEM_HOST_PTR)) != nullptr;
   if (!is_view) {
-    held->charge = tenant_.charge(shared_device(info<cl_context>(query, made, CL_MEM_CONTEXT)),
-                                  info<size_t>(query, made, CL_MEM_SIZE), CL_MEM_OBJECT_ALLOCATION_FAILURE);
+    held->charge = tenant.charge(shared_device(info<cl_context>(query, made, CL_MEM_CONTEXT)),
+                                 info<size_t>(query, made, CL_MEM_SIZE), CL_MEM_OBJECT_ALLOCATION_FAILURE);
   }
-  table_.bind(name, std::move(held));
+  add(id, std::move(held));
 }
 
 // Nothing says which commands use it, so it is idle once all that the client has queued so far is complete.
@@ -126,26 +126,30 @@ void Client::offer_to_cache(const Held<cl_mem>& memory) {
   const auto is_idle = [ends = std::move(ends)] {
     return std::all_of(ends.begin(), ends.end(), [](const auto& end) { return status_of(end.get()) == CL_COMPLETE; });
   };
-  tenant_.cache(
+  tenant.cache(
       *memory.reusable_as,
       {reinterpret_cast<uintptr_t>(memory.handle()), std::make_shared<Owned<cl_mem>>(memory.owned),
        [buffer = memory.handle(), size = memory.reusable_as->size] { return clear_buffer(buffer, size); }, is_idle});
 }
 
-int32_t handlers::on_create_buffer(Client& client, Request& request) {
+int32_t handlers::CreateBuffer(Client& client, Request& request) {
   Creation creation(client, request);
   const auto size = request.in.get<size_t>();
   const std::optional<MemoryCache::Class> kind = creation.cache_class(size);
-  if (const auto piece = kind ? client.tenant().take_cached(*kind) : std::nullopt) {
-    client.bind(creation.name(), Owned<cl_mem>::retained(reinterpret_cast<cl_mem>(piece->handle)));
+  if (const auto piece = kind ? client.tenant.take_cached(*kind) : std::nullopt) {
+    client.bind(creation.id(), Owned<cl_mem>::retained(reinterpret_cast<cl_mem>(piece->handle)));
   } else {
     creation.run(size, driver().clCreateBuffer, driver().clCreateBufferWithProperties, size);
   }
-  client.get<cl_mem>(creation.name()).reusable_as = kind;
+  client.get<cl_mem>(creation.id()).reusable_as = kind;
   return CL_SUCCESS;
 }
 
-int32_t handlers::on_create_image(Client& client, Request& request) {
+void before::clEnqueueCopyBuffer(Client& client, size_t size) { client.tenant.record.bytes_moved.add(size); }
+void before::clSetContentSizeBufferPoCL(Client& client) { client.stop_reusing_memory(); }
+void before::clCreateCommandBufferKHR(Client& client) { client.stop_reusing_memory(); }
+
+int32_t handlers::CreateImage(Client& client, Request& request) {
   Creation creation(client, request);
   auto image = request.in.get<NewImage>();
   image.description.buffer = image.parent ? client.get<cl_mem>(image.parent).handle() : nullptr;
@@ -154,28 +158,27 @@ int32_t handlers::on_create_image(Client& client, Request& request) {
                       &image.description);
 }
 
-int32_t handlers::on_release_memory(Client& client, Request& request) {
-  const auto name = request.in.get<Name>();
-  const auto ticket = request.in.get<Ticket>();
-  auto* memory = client.find<cl_mem>(name);
+int32_t handlers::ReleaseMemory(Client& client, Request& request) {
+  const auto id = request.in.get<ObjectId>();
+  const auto token = request.in.get<Token>();
+  auto* memory = client.find<cl_mem>(id);
   // The client is waiting for its end.
   if (memory != nullptr) memory->reusable_as.reset();
   // If the driver destroys it within the release, the client must know that by the time of the reply.
   thread_local std::optional<uint32_t> being_released;
-  const auto pay = [&client, watcher = client.watcher().shared_from_this(), ticket,
-                    session = std::this_thread::get_id()] {
-    if (std::this_thread::get_id() == session && being_released == ticket.word) return being_released.reset();
-    watcher->run_on_session([&client, ticket] {
-      client.watcher().pay_finished();
-      client.link().pay(ticket, CL_SUCCESS);
+  const auto signal = [&client, poller = client.poller, token, session = std::this_thread::get_id()] {
+    if (std::this_thread::get_id() == session && being_released == token.word) return being_released.reset();
+    poller->add_task([&client, token] {
+      client.watcher().poll_finished();
+      client.link->signal(token, CL_SUCCESS);
     });
   };
-  const cl_int status = memory != nullptr ? when_destroyed(memory->handle(), pay) : CL_INVALID_MEM_OBJECT;
-  being_released = ticket.word;
-  client.release(name);
+  const cl_int status = memory != nullptr ? when_destroyed(memory->handle(), signal) : CL_INVALID_MEM_OBJECT;
+  being_released = token.word;
+  client.release(id);
   const bool is_destroyed = !std::exchange(being_released, std::nullopt);
-  if (is_destroyed) client.watcher().pay_finished();
-  if (is_destroyed || status != CL_SUCCESS) client.link().pay(ticket, status);
+  if (is_destroyed) client.watcher().poll_finished();
+  if (is_destroyed || status != CL_SUCCESS) client.link->signal(token, status);
   return status;
 }
 

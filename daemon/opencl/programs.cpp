@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "daemon/opencl/forms.h"
-#include "daemon/worker/working_directory.h"
-#include "protocol/log.h"
+#include "daemon/opencl/marshallers.h"
+#include "daemon/opencl/working_directory.h"
+#include "protocol/base/log.h"
 
 namespace calrun::worker::opencl {
 namespace {
@@ -24,36 +24,14 @@ struct Pieces {
   std::vector<size_t> lengths;
 };
 
-// Handles that stay valid on another thread, whatever the client releases meanwhile.
-template <class Handle>
-class Retained {
- public:
-  explicit Retained(Call& call) : handles_(call.get_handles<Handle>()) {
-    for (Handle handle : handles_.elements) references_.push_back(Owned<Handle>::retained(handle));
-  }
-  cl_uint count() const { return handles_.count(); }
-  const Handle* get() { return handles_.get(); }
-
- private:
-  Array<Handle> handles_;
-  std::vector<Owned<Handle>> references_;
-};
-
 const char* get_required_string(Call& call) {
   const char* string = call.get_string();
   if (string == nullptr) throw ProtocolError("a string is missing");
   return string;
 }
 
-std::optional<std::string> optional_string(const char* string) {
-  return string != nullptr ? std::optional<std::string>(string) : std::nullopt;
-}
-
-Owned<cl_program> program_from(cl_context context, const std::string& source) {
-  // A copy, for the sake of alignment.
-  const Bytes bytes = std::as_bytes(std::span(source));
-  const std::vector<std::byte> aligned(bytes.begin(), bytes.end());
-  Reader strings(aligned);
+Owned<cl_program> program_from(cl_context context, Bytes source) {
+  Reader strings(source);
   Pieces<char> pieces(strings);
   cl_int status = CL_SUCCESS;
   Owned program(driver().clCreateProgramWithSource(context, static_cast<cl_uint>(pieces.starts.size()),
@@ -66,9 +44,9 @@ cl_context context_of(cl_program program) {
   return info<cl_context>(driver().clGetProgramInfo, program, CL_PROGRAM_CONTEXT);
 }
 
-// The program of that name, as an object that nobody else has.
-Held<cl_program>& own_program(Client& client, Name name) {
-  Held<cl_program>& program = client.get<cl_program>(name);
+// The program of that id, as an object that nobody else has.
+Held<cl_program>& own_program(Client& client, ObjectId id) {
+  Held<cl_program>& program = client.get<cl_program>(id);
   if (program.may_be_shared) program.owned = program_from(context_of(program.handle()), program.source);
   program.may_be_shared = false;
   return program;
@@ -87,41 +65,41 @@ bool has_variables(cl_program program) {
 }
 
 // What building, compiling and linking have in common.
-template <class Subject>
 struct Build {
-  Build(Subject built, Call& call)
-      : subject(Owned<Subject>::retained(built)),
-        directory(get_required_string(call)),
-        devices(call),
-        options(optional_string(call.get_string())) {}
+  explicit Build(Call& call)
+      : directory(get_required_string(call)), devices(call.get_handles<cl_device_id>()), options(call.get_string()) {}
 
-  const char* given_options() const { return options ? options->c_str() : nullptr; }
+  cl_int run(cl_program program) {
+    const WorkingDirectory here(directory);
+    return driver().clBuildProgram(program, devices.count(), devices, options, nullptr, nullptr);
+  }
 
-  Owned<Subject> subject;
-  std::string directory;
-  Retained<cl_device_id> devices;
-  std::optional<std::string> options;
+  const char* directory;
+  Array<cl_device_id> devices;
+  const char* options;
 };
 
-cl_int run(Build<cl_program>& build) {
-  const WorkingDirectory here(build.directory);
-  return driver().clBuildProgram(build.subject.get(), build.devices.count(), build.devices.get(), build.given_options(),
-                                 nullptr, nullptr);
+// Another build may put a cached program in the place of one, so the object table's pin is not enough.
+std::vector<Owned<cl_program>> retain_all(Array<cl_program>& programs) {
+  std::vector<Owned<cl_program>> references;
+  for (cl_program program : programs.values()) references.push_back(Owned<cl_program>::retained(program));
+  return references;
 }
 
 }  // namespace
 
-int32_t handlers::on_create_program_with_source(Client& client, Request& request) {
+int32_t handlers::CreateProgramWithSource(Client& client, Request& request) {
   Call call(client, request);
-  const auto name = call.get_value<Name>();
+  const auto id = call.get_value<ObjectId>();
   auto* context = call.get_handle<cl_context>();
-  std::string source(reinterpret_cast<const char*>(request.in.rest().data()), request.in.rest().size());
-  client.bind(name, program_from(context, source));
-  client.get<cl_program>(name).source = std::move(source);
+  const size_t size = request.in.rest().size();
+  client.bind(id, program_from(context, request.in.rest()));
+  Held<cl_program>& program = client.get<cl_program>(id);
+  program.source = Bytes(*program.origin.arguments).last(size);
   return CL_SUCCESS;
 }
 
-int32_t handlers::on_create_program_with_binary(Client& client, Request& request) {
+int32_t handlers::CreateProgramWithBinary(Client& client, Request& request) {
   Create call(client, request);
   auto* context = call.get_handle<cl_context>();
   auto devices = call.get_handles<cl_device_id>();
@@ -136,74 +114,73 @@ int32_t handlers::on_create_program_with_binary(Client& client, Request& request
   return result;
 }
 
-int32_t handlers::on_build_program(Client& client, Request& request) {
+int32_t handlers::BuildProgram(Client& client, Request& request) {
+  BlockingCalls::require_own_thread();
   Call call(client, request);
-  const auto name = call.get_value<Name>();
-  Held<cl_program>& program = own_program(client, name);
-  Build build(program.handle(), call);
+  Held<cl_program>& program = own_program(client, call.get_value<ObjectId>());
+  const Owned<cl_program> own = program.owned;
+  Build build(call);
   const std::string_view files = request.in.get_text();
-  cl_context context = context_of(program.handle());
-  if (files.data() == nullptr || program.source.empty() || !client.platforms().is_shared(context)) {
-    request.answer_later([build](Writer& /*out*/) mutable { return run(build); });
-    return CL_SUCCESS;
-  }
+  cl_context context = context_of(own.get());
+  if (files.data() == nullptr || program.source.empty() || !client.driver_state.is_shared(context))
+    return blocking([&] { return build.run(own.get()); });
 
   program.may_be_shared = true;
+  const std::string_view options = build.options != nullptr ? build.options : "";
   const std::string key =
-      text("{} {} {}\n{}{}{}", static_cast<void*>(context), build.options ? build.options->size() : SIZE_MAX,
-           files.size(), build.options.value_or(""), files, program.source);
-  request.answer_later([build, key, name, &cache = client.platforms().programs(),
-                        deliveries = client.deliveries()](Writer& /*out*/) mutable {
-    cl_int status = CL_SUCCESS;
-    auto cached = cache.find_or_build(key, [&]() -> std::optional<Owned<cl_program>> {
-      log::debug("compiling a program that is not in the cache");
-      status = run(build);
-      if (status != CL_SUCCESS || has_variables(build.subject.get())) return std::nullopt;
-      return build.subject;
-    });
-    if (cached) deliveries->add(name, std::move(*cached), true);
-    return status;
-  });
-  return CL_SUCCESS;
+      text("{} {} {}\n{}{}{}", static_cast<void*>(context), build.options != nullptr ? options.size() : SIZE_MAX,
+           files.size(), options, files,
+           std::string_view(reinterpret_cast<const char*>(program.source.data()), program.source.size()));
+  cl_int status = CL_SUCCESS;
+  const auto compile = [&]() -> std::optional<Owned<cl_program>> {
+    log::debug("compiling a program that is not in the cache");
+    status = build.run(own.get());
+    return status == CL_SUCCESS && !has_variables(own.get()) ? std::optional(own) : std::nullopt;
+  };
+  if (auto cached = blocking([&] { return client.driver_state.programs().find_or_build(key, compile); })) {
+    program.owned = std::move(*cached);
+    client.tenant.record.program_cache_hits.add();
+  }
+  return status;
 }
 
-int32_t handlers::on_compile_program(Client& client, Request& request) {
+int32_t handlers::CompileProgram(Client& client, Request& request) {
+  BlockingCalls::require_own_thread();
   Call call(client, request);
-  Build build(own_program(client, call.get_value<Name>()).handle(), call);
-  Retained<cl_program> headers(call);
-  std::vector<std::string> names;
-  for (cl_uint i = 0; i < headers.count(); ++i) names.emplace_back(get_required_string(call));
-  request.answer_later([build, headers, names](Writer& /*out*/) mutable {
-    std::vector<const char*> pointers(names.size());
-    std::transform(names.begin(), names.end(), pointers.begin(), [](const std::string& name) { return name.c_str(); });
+  const Owned<cl_program> program = own_program(client, call.get_value<ObjectId>()).owned;
+  Build build(call);
+  auto headers = call.get_handles<cl_program>();
+  const auto references = retain_all(headers);
+  std::vector<const char*> names(headers.count());
+  for (const char*& name : names) name = get_required_string(call);
+  return blocking([&] {
     const WorkingDirectory here(build.directory);
-    return driver().clCompileProgram(build.subject.get(), build.devices.count(), build.devices.get(),
-                                     build.given_options(), headers.count(), headers.get(),
-                                     names.empty() ? nullptr : pointers.data(), nullptr, nullptr);
+    return driver().clCompileProgram(program.get(), build.devices.count(), build.devices, build.options,
+                                     headers.count(), headers, names.empty() ? nullptr : names.data(), nullptr,
+                                     nullptr);
   });
-  return CL_SUCCESS;
 }
 
-int32_t handlers::on_link_program(Client& client, Request& request) {
+int32_t handlers::LinkProgram(Client& client, Request& request) {
   Call call(client, request);
-  Build build(call.get_handle<cl_context>(), call);
-  const auto name = call.get_value<Name>();
-  request.answer_later(
-      [build, name, inputs = Retained<cl_program>(call), deliveries = client.deliveries()](Writer& out) mutable {
-        const WorkingDirectory here(build.directory);
-        cl_int status = CL_SUCCESS;
-        // A failed link may still make a program, for the sake of its log.
-        Owned program(driver().clLinkProgram(build.subject.get(), build.devices.count(), build.devices.get(),
-                                             build.given_options(), inputs.count(), inputs.get(), nullptr, nullptr,
-                                             &status));
-        out.put<cl_bool>(program ? CL_TRUE : CL_FALSE);
-        if (program) deliveries->add(name, std::move(program), false);
-        return status;
-      });
-  return CL_SUCCESS;
+  auto* context = call.get_handle<cl_context>();
+  Build build(call);
+  const auto id = call.get_value<ObjectId>();
+  auto inputs = call.get_handles<cl_program>();
+  const auto references = retain_all(inputs);
+  cl_int status = CL_SUCCESS;
+  // A failed link may still make a program, for the sake of its log.
+  Owned program(blocking([&] {
+    const WorkingDirectory here(build.directory);
+    return driver().clLinkProgram(context, build.devices.count(), build.devices, build.options, inputs.count(), inputs,
+                                  nullptr, nullptr, &status);
+  }));
+  request.out.put<cl_bool>(program ? CL_TRUE : CL_FALSE);
+  if (program) client.bind(id, std::move(program));
+  return status;
 }
 
-int32_t handlers::on_get_program_devices(Client& client, Request& request) {
+int32_t handlers::GetProgramDevices(Client& client, Request& request) {
   Call call(client, request);
   auto* program = call.get_handle<cl_program>();
   const auto wanted = call.get_value<cl_program_info>();
@@ -223,7 +200,7 @@ int32_t handlers::on_get_program_devices(Client& client, Request& request) {
     require_success(query(program, CL_PROGRAM_BINARIES, std::span(targets).size_bytes(), targets.data(), nullptr));
   }
   for (size_t i = 0; i < devices.size(); ++i) {
-    request.out.put(client.name_of(devices[i]));
+    request.out.put(client.id_of(devices[i]));
     request.out.put(sizes[i]);
     request.out.put_array(binaries[i]);
   }

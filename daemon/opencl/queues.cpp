@@ -1,12 +1,12 @@
-#include "daemon/opencl/forms.h"
+#include "daemon/opencl/marshallers.h"
 
 namespace calrun::worker::opencl {
 
 WaitList Enqueue::wait_list() const {
   require(!client_.held().is_doomed(), CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST);
   WaitList waits;
-  for (const Name name : wait_names_) {
-    Held<cl_event>* event = client_.find<cl_event>(name);
+  for (const ObjectId id : wait_ids_) {
+    Held<cl_event>* event = client_.find<cl_event>(id);
     require(event != nullptr, CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST);
     // A host step that has ended.
     if (event->handle() == nullptr) continue;
@@ -34,39 +34,37 @@ Command Enqueue::placeholder(bool wants_event) {
   });
 }
 
-int32_t handlers::on_placeholder(Client& client, Request& request) {
+int32_t handlers::Placeholder(Client& client, Request& request) {
   Enqueue call(client, request);
-  call.finish(call.placeholder(static_cast<bool>(call.event_name())));
+  call.finish(call.placeholder(static_cast<bool>(call.event_id())));
   return CL_SUCCESS;
 }
 
-int32_t handlers::on_flush(Client& client, Request& request) {
-  return client.flusher().flush(client.get<cl_command_queue>(request.in.get<Name>()).queue);
+int32_t handlers::Flush(Client& client, Request& request) {
+  return client.flusher().flush(client.get<cl_command_queue>(request.in.get<ObjectId>()).queue);
 }
 
-// An error in the ticket is no verdict: it sends the client on to FinishInDriver.
-int32_t handlers::on_finish(Client& client, Request& request) {
-  const auto* held = client.find<cl_command_queue>(request.in.get<Name>());
-  const auto ticket = request.in.get<Ticket>();
-  client.tenant().record.waits.add();
+// An error in the token is not the answer: it sends the client on to FinishInDriver.
+int32_t handlers::Finish(Client& client, Request& request) {
+  const auto* held = client.find<cl_command_queue>(request.in.get<ObjectId>());
+  CompletionToken token = client.take_token(request.in);
+  client.tenant.record.waits.add();
   try {
     // Once commands have failed, a marker may no longer wait for all that came before them.
     require(held != nullptr && !client.user_events().any_failed(), kNotSupported);
-    client.watcher().watch(client.submit_marker(held->queue), {ticket});
+    const Command marker = client.submit_marker(held->queue);
+    client.watcher().watch(marker, {.token = std::move(token)});
   } catch (const Failure& failure) {
-    client.link().pay(ticket, failure.status);
+    token.signal(failure.status);
   }
   return CL_SUCCESS;
 }
 
-int32_t handlers::on_finish_in_driver(Client& client, Request& request) {
-  request.answer_later([queue = client.get<cl_command_queue>(request.in.get<Name>()).queue,
-                        watcher = client.watcher().shared_from_this()](Writer& /*out*/) {
-    const cl_int status = driver().clFinish(queue->owned.get());
-    watcher->pay_all_due();
-    return status;
-  });
-  return CL_SUCCESS;
+int32_t handlers::FinishInDriver(Client& client, Request& request) {
+  cl_command_queue queue = client.get<cl_command_queue>(request.in.get<ObjectId>()).handle();
+  const cl_int status = blocking([&] { return driver().clFinish(queue); });
+  client.watcher().poll_all();
+  return status;
 }
 
 }  // namespace calrun::worker::opencl

@@ -1,18 +1,18 @@
 #pragma once
 
-// What a client's handle table holds for each kind of OpenCL object.
+// What a client's object table holds for each kind of OpenCL object.
 
 #include <memory>
 
 #include "daemon/opencl/driver.h"
 #include "daemon/worker/activity.h"
-#include "daemon/worker/handle_table.h"
+#include "daemon/worker/object_table.h"
 #include "daemon/worker/tenant.h"
 
 namespace calrun::worker::opencl {
 
 template <class Handle>
-struct Held : Resource {
+struct Held : Object {
   explicit Held(Owned<Handle> object) : owned(std::move(object)) {}
   Handle handle() const { return owned.get(); }
 
@@ -34,18 +34,17 @@ struct Queue {
 };
 
 template <>
-struct Held<cl_mem> : Resource {
+struct Held<cl_mem> : Object {
   explicit Held(Owned<cl_mem> memory) : owned(std::move(memory)) {}
   cl_mem handle() const { return owned.get(); }
 
   Owned<cl_mem> owned;
-  Tenant::Charge charge;
   // If it may go to the cache.
   std::optional<MemoryCache::Class> reusable_as;
 };
 
 template <>
-struct Held<cl_command_queue> : Resource {
+struct Held<cl_command_queue> : Object {
   explicit Held(std::shared_ptr<const Queue> made) : queue(std::move(made)) {}
   cl_command_queue handle() const { return queue->owned.get(); }
 
@@ -69,7 +68,7 @@ struct Command {
 };
 
 template <>
-struct Held<cl_event> : Resource {
+struct Held<cl_event> : Object {
   explicit Held(Command made) : command(std::move(made)) {}
   cl_event handle() const { return command.event.get(); }
 
@@ -78,19 +77,19 @@ struct Held<cl_event> : Resource {
 };
 
 template <>
-struct Held<cl_program> : Resource {
+struct Held<cl_program> : Object {
   explicit Held(Owned<cl_program> program) : owned(std::move(program)) {}
   cl_program handle() const { return owned.get(); }
 
   Owned<cl_program> owned;
   // The strings that it was made from, as they came on the wire. Empty unless it was made from source.
-  std::string source;
+  Bytes source;
   // Then the cache or another client may have it too, and it must never be built again.
   bool may_be_shared = false;
 };
 
 template <>
-struct Held<cl_kernel> : Resource {
+struct Held<cl_kernel> : Object {
   struct Argument {
     ArgumentKind kind;
     // As it came on the wire when the driver last took it.

@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "daemon/opencl/forms.h"
+#include "daemon/opencl/marshallers.h"
 #include "protocol/opencl/image_layout.h"
 
 namespace calrun::worker::opencl {
@@ -48,7 +48,17 @@ class SvmSlab {
   std::span<std::byte> pages_;
 };
 
-int32_t handlers::on_try_svm(Client& client, Request& request) {
+void before::clEnqueueSVMMemFill(Client& client, void* start, size_t size) { client.check_svm(start, size); }
+void before::clEnqueueSVMMap(Client& client, void* start, size_t size) { client.check_svm(start, size); }
+void before::clEnqueueSVMUnmap(Client& client, void* start) { client.check_svm(start); }
+void before::clCommandSVMMemFillKHR(Client& client, void* start, size_t size) { client.check_svm(start, size); }
+
+void before::clCommandSVMMemcpyKHR(Client& client, void* to, const void* from, size_t size) {
+  client.check_svm(to, size);
+  client.check_svm(from, size);
+}
+
+int32_t handlers::TrySvm(Client& client, Request& request) {
   Call call(client, request);
   auto* context = call.get_handle<cl_context>();
   const auto flags = call.get_value<cl_svm_mem_flags>();
@@ -59,7 +69,7 @@ int32_t handlers::on_try_svm(Client& client, Request& request) {
   return CL_SUCCESS;
 }
 
-int32_t handlers::on_try_usm(Client& client, Request& request) {
+int32_t handlers::TryUsm(Client& client, Request& request) {
   Call call(client, request);
   auto* context = call.get_handle<cl_context>();
   auto* device = call.get_optional_handle<cl_device_id>();
@@ -77,20 +87,19 @@ int32_t handlers::on_try_usm(Client& client, Request& request) {
   return status;
 }
 
-int32_t handlers::on_count_svm(Client& client, Request& request) {
+int32_t handlers::CountSvm(Client& client, Request& request) {
   Call call(client, request);
-  const auto address = call.get_value<uint64_t>();
-  client.svm_charges().erase(address);
+  const ObjectKey key{kSvmAllocation, call.get_value<uint64_t>()};
+  client.objects.erase(key);
   if (auto* context = call.get_optional_handle<cl_context>()) {
-    require(client.svm_charges().size() < limits::kObjects, CL_OUT_OF_RESOURCES);
-    client.svm_charges().emplace(address,
-                                 client.tenant().charge(client.shared_device(context), call.get_value<size_t>(),
-                                                        CL_MEM_OBJECT_ALLOCATION_FAILURE));
+    Tenant::Charge charge =
+        client.tenant.charge(client.shared_device(context), call.get_value<size_t>(), CL_MEM_OBJECT_ALLOCATION_FAILURE);
+    client.objects.own(key, {}).charge = std::move(charge);
   }
   return CL_SUCCESS;
 }
 
-int32_t handlers::on_reserve_svm(Client& client, Request& request) {
+int32_t handlers::ReserveSvm(Client& client, Request& request) {
   auto* context = Call(client, request).get_handle<cl_context>();
   if (client.reserved_svm().size() >= kMostSvmTries) client.reserved_svm().clear();
   const auto& slab = client.reserved_svm().emplace_back(std::make_shared<SvmSlab>(context, request.in.get<size_t>()));
@@ -98,7 +107,7 @@ int32_t handlers::on_reserve_svm(Client& client, Request& request) {
   return CL_SUCCESS;
 }
 
-int32_t handlers::on_share_svm(Client& client, Request& request) {
+int32_t handlers::ShareSvm(Client& client, Request& request) {
   const auto whole = request.in.get<BlockRef>();
   const auto reserved = std::exchange(client.reserved_svm(), {});
   if (reserved.empty() || whole.segment == 0 || whole.offset != 0)

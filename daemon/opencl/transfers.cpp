@@ -1,9 +1,9 @@
 // Queues reads and writes between staging and the device. See TransferPlan for the protocol.
 
-#include "daemon/opencl/forms.h"
+#include "daemon/opencl/marshallers.h"
+#include "protocol/base/uncached_copy.h"
 #include "protocol/opencl/image_layout.h"
-#include "protocol/transfer_plan.h"
-#include "protocol/uncached_copy.h"
+#include "protocol/opencl/transfer_plan.h"
 
 namespace calrun::worker::opencl {
 namespace {
@@ -44,18 +44,17 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
  public:
   Transfer(Client& client, Enqueue& call, Request& request)
       : client_(client),
-        event_(call.event_name()),
+        event_(call.event_id()),
         region_(request.in.get<DeviceRegion>()),
-        first_event_(request.in.get<Name>()),
+        first_event_(request.in.get<ObjectId>()),
         plan_(request.in.get<TransferPlan>()),
         window_(request.segments.resolve(plan_.window)),
-        ready_owed_(plan_.ready),
+        ready_token_(client.link, plan_.ready),
         ready_chunks_(plan_.ready ? 0 : plan_.slots) {
-    const auto tickets = request.in.get_array<Ticket>();
-    tickets_.assign(tickets.begin(), tickets.end());
+    for (const Token token : request.in.get_array<Token>()) tokens_.emplace_back(client.link, token);
     const uint64_t chunks =
         plan_.size <= plan_.chunk_size ? 1 : (plan_.size - 1) / std::max<uint64_t>(plan_.chunk_size, 1) + 1;
-    if (tickets_.size() != chunks || plan_.slots == 0 || plan_.chunk_size > window_.bytes.size() / plan_.slots ||
+    if (tokens_.size() != chunks || plan_.slots == 0 || plan_.chunk_size > window_.bytes.size() / plan_.slots ||
         (chunks > 1 && (plan_.chunk_size == 0 || !region_.is_linear()))) {
       throw ProtocolError("a transfer's plan does not add up");
     }
@@ -66,7 +65,7 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
       enqueue_first(call);
       return CL_SUCCESS;
     } catch (const Failure& failure) {
-      // A blocked caller wakes at its ticket, and must find the cause there already.
+      // A blocked caller wakes at its token, and must find the cause there already.
       if (posted && !client_.held().is_doomed()) defer(failure.status);
       give_up(failure.status);
       return posted ? CL_SUCCESS : failure.status;
@@ -82,14 +81,17 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
                           region_.geometry == Geometry::kLinear &&
                           is_writable_natively(*queue_, memory_, checked_sum(region_.origin[0], plan_.size));
     const WaitList given = call.wait_list();
-    const bool uses_gates = ready_chunks_ < tickets_.size() && client_.user_events().may_block(*queue_) &&
-                            !client_.platforms().has_blocking_flush(*queue_);
+    const bool uses_gates = ready_chunks_ < tokens_.size() && client_.user_events().may_block(*queue_) &&
+                            !client_.driver_state.has_blocking_flush(*queue_);
     // The gates come first, so that every command that could fail with them is sheltered.
     std::vector<cl_event> gates;
-    for (size_t chunk = ready_chunks_; uses_gates && chunk < tickets_.size(); ++chunk)
+    for (size_t chunk = ready_chunks_; uses_gates && chunk < tokens_.size(); ++chunk)
       gates.push_back(client_.user_events().add_gate(plan_.id, queue_->context));
-    if (plan_.ready) client_.watcher().watch(ready_ = call.placeholder(true), {std::exchange(ready_owed_, {})});
-    while (queued_ < std::min(ready_chunks_, tickets_.size())) enqueue_next(given);
+    if (plan_.ready) {
+      ready_ = call.placeholder(true);
+      client_.watcher().watch(ready_, {.token = std::move(ready_token_)});
+    }
+    while (queued_ < std::min(ready_chunks_, tokens_.size())) enqueue_next(given);
     for (cl_event gate : gates) {
       // A driver may report nothing of a batch until all of it is done.
       flush();
@@ -99,7 +101,7 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
       enqueue_next({gate});
     }
     flush();
-    if (queued_ == tickets_.size()) return finish();
+    if (queued_ == tokens_.size()) return finish();
     held_ = client_.held().suspend(queued_ != 0 ? HeldCommands::Reply::kNow : HeldCommands::Reply::kLater);
     client_.waiting_transfers()[plan_.id] = [self = shared_from_this()](cl_int status) { self->go_on(status); };
   }
@@ -112,7 +114,7 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
       enqueue_next({});
       flush();
       client_.held().answer(held_, CL_SUCCESS);
-      if (queued_ < tickets_.size()) return;
+      if (queued_ < tokens_.size()) return;
       finish();
     } catch (const Failure& failure) {
       if (!client_.held().answer(held_, is_doomed ? CL_SUCCESS : failure.status) && !is_doomed) defer(failure.status);
@@ -126,20 +128,18 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
     if (queue_->lane == 0 && last_.event) waits.push_back(last_.event.get());
     last_ = client_.submit(queue_, true,
                            [&](cl_event* event) { return enqueue(queue_->owned.get(), memory_, waits, event); });
-    client_.watcher().watch(last_, {tickets_[queued_], CL_COMPLETE, window_});
+    client_.watcher().watch(last_, {.token = std::move(tokens_[queued_])}, CL_COMPLETE, window_);
     if (queued_++ == 0 && first_event_) client_.bind(first_event_, last_);
   }
 
   void flush() { require_success(client_.flusher().flush(last_.event ? last_ : ready_)); }
 
   void finish() {
-    client_.tenant().record.bytes_moved.add(plan_.size);
+    client_.tenant.record.bytes_moved.add(plan_.size);
     if (event_) client_.bind(event_, last_);
   }
 
-  void defer(cl_int error) const {
-    client_.link().defer_error(Api::kOpenCl, static_cast<uint16_t>(Op::kTransfer), error);
-  }
+  void defer(cl_int error) const { client_.link->defer_error(static_cast<uint16_t>(Op::kTransfer), error); }
 
   // The driver must not reach beyond the window.
   void check_size(cl_mem memory) const {
@@ -163,8 +163,8 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
     const Triple corner{};
     switch (region_.geometry) {
       case Geometry::kLinear:
-        // The first and the last stay the driver's, for its verdict and for the event's type.
-        if (writes_past_caches_ && queued_ != 0 && queued_ + 1 != tickets_.size()) {
+        // The first and the last stay the driver's, for its checks and for the event's type.
+        if (writes_past_caches_ && queued_ != 0 && queued_ + 1 != tokens_.size()) {
           NativeWrite write{memory, region_.origin[0] + plan_.start_of(queued_), host, plan_.size_of(queued_)};
           const void* handle_at = &write.buffer;
           return cl.clEnqueueNativeKernel(queue, NativeWrite::run, &write, sizeof write, 1, &memory, &handle_at, count,
@@ -188,26 +188,27 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
   }
 
   void give_up(cl_int error) {
-    client_.link().pay(ready_owed_, error);
+    ready_token_.signal(error);
     client_.user_events().open_gate(plan_.id, error);
-    for (const Ticket ticket : std::span(tickets_).subspan(queued_)) {
+    for (CompletionToken& token : std::span(tokens_).subspan(queued_)) {
       // The window is in use for as long as chunks that the driver took are running.
       if (last_.event) {
-        client_.watcher().watch(last_, {ticket, CL_COMPLETE, {}, error});
+        client_.watcher().watch(last_, {.action = [late = std::make_shared<CompletionToken>(std::move(token)), error](
+                                                      cl_int status) { late->signal(status < 0 ? status : error); }});
       } else {
-        client_.link().pay(ticket, error);
+        token.signal(error);
       }
     }
   }
 
   Client& client_;
-  Name event_;
+  ObjectId event_;
   DeviceRegion region_;
-  Name first_event_;
+  ObjectId first_event_;
   TransferPlan plan_;
-  std::vector<Ticket> tickets_;
+  std::vector<CompletionToken> tokens_;
   Block window_;
-  Ticket ready_owed_;
+  CompletionToken ready_token_;
   size_t ready_chunks_;
   std::shared_ptr<const Queue> queue_;
   // It is named in the command, and so stays while that is held.
@@ -221,14 +222,14 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
 
 }  // namespace
 
-int32_t handlers::on_transfer(Client& client, Request& request) {
+int32_t handlers::Transfer(Client& client, Request& request) {
   Enqueue call(client, request);
-  const auto transfer = std::make_shared<Transfer>(client, call, request);
-  if (request.in.get<cl_bool>() != CL_FALSE) client.tenant().record.waits.add();
-  return transfer->start(call, !request.reply.ticket);
+  const auto transfer = std::make_shared<opencl::Transfer>(client, call, request);
+  if (request.in.get<cl_bool>() != CL_FALSE) client.tenant.record.waits.add();
+  return transfer->start(call, request.is_posted());
 }
 
-int32_t handlers::on_open_gate(Client& client, Request& request) {
+int32_t handlers::OpenGate(Client& client, Request& request) {
   const auto opening = request.in.get<GateOpening>();
   const auto status = static_cast<cl_int>(opening.status);
   if (const auto found = client.waiting_transfers().find(opening.transfer); found != client.waiting_transfers().end()) {
@@ -237,7 +238,7 @@ int32_t handlers::on_open_gate(Client& client, Request& request) {
   } else {
     client.user_events().open_gate(opening.transfer, status);
   }
-  if (status < 0) client.watcher().pay_all_due();
+  if (status < 0) client.watcher().poll_all();
   return CL_SUCCESS;
 }
 

@@ -10,7 +10,7 @@
 namespace calrun::worker::opencl {
 
 // One client's user events that are not set yet: its own, and the gates of its transfers. Commands wait behind them
-// for ever if the client dies, so they are on a ledger.
+// for ever if the client dies, so they are kept track of.
 class UserEvents {
  public:
   Owned<cl_event> create(cl_context context);

@@ -6,18 +6,19 @@
 
 #include <array>
 
-#include "daemon/common/programs.h"
-#include "protocol/error.h"
-#include "protocol/settings.h"
-#include "protocol/text.h"
+#include "protocol/base/error.h"
+#include "protocol/base/text.h"
+#include "protocol/config/settings.h"
+#include "protocol/ipc/programs.h"
 
 namespace calrun::supervisor {
 
 Environment environment_for(const WorkerKey& key) {
   Environment environment = current_environment();
-  const Environment own = driver_settings(environment, read_settings(environment).driver_variables, key.api);
+  const Environment own =
+      driver_settings(environment, read_settings(environment).driver_variables, descriptor_of(key.api));
   std::erase_if(environment, [&](const auto& variable) {
-    return own.contains(variable.first) || is_applied_per_client(variable.first, key.api);
+    return own.contains(variable.first) || is_applied_per_client(variable.first, descriptor_of(key.api));
   });
   for (const auto& [name, value] : key.driver_settings) environment[name] = value;
   environment[kInsideWorkerVariable] = "1";
@@ -53,26 +54,26 @@ void Helpers::reap() {
   });
 }
 
-MpsDaemon::MpsDaemon(EventLoop& loop, Helpers& helpers, const Environment& environment, const Handler& settled)
+MpsDaemon::MpsDaemon(EventLoop& loop, Helpers& helpers, const Environment& environment, const Handler& known)
     : patience_(loop) {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) throw_errno("cannot start MPS");
   const Descriptor theirs(ends[1]);
   keeper_.emplace(loop, Descriptor(ends[0]));
   helpers.start({"calrun-mps"}, environment, theirs.get());
-  keeper_->when_readable([this, settled] {
+  keeper_->when_readable([this, known] {
     std::array<char, 1024> line{};
     recv(keeper_->get(), line.data(), line.size() - 1, MSG_DONTWAIT);
-    if (is_settled()) return;
+    if (is_known()) return;
     const std::string_view answer = trim(line.data());
     (answer.starts_with('/') ? pipe_directory : problem) = answer.empty() ? "its keeper has ended" : answer;
-    settled();
+    known();
   });
   // Well within what a client waits for its answer.
-  patience_.after(std::chrono::seconds(10), [this, settled] {
-    if (is_settled()) return;
+  patience_.after(std::chrono::seconds(10), [this, known] {
+    if (is_known()) return;
     problem = "its daemon does not answer";
-    settled();
+    known();
   });
 }
 

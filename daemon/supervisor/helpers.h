@@ -8,7 +8,8 @@
 #include <vector>
 
 #include "daemon/supervisor/watch.h"
-#include "protocol/control.h"
+#include "protocol/config/shims.h"
+#include "protocol/ipc/control.h"
 
 namespace calrun::supervisor {
 
@@ -30,10 +31,10 @@ class Helpers {
 // A private daemon of NVIDIA's Multi-Process Service. It is told to quit when this object, or the supervisor, ends.
 class MpsDaemon {
  public:
-  // `settled` is called once it is known whether the daemon runs.
-  MpsDaemon(EventLoop& loop, Helpers& helpers, const Environment& environment, const Handler& settled);
+  // `known` is called once it is known whether the daemon runs.
+  MpsDaemon(EventLoop& loop, Helpers& helpers, const Environment& environment, const Handler& known);
 
-  bool is_settled() const { return !pipe_directory.empty() || !problem.empty(); }
+  bool is_known() const { return !pipe_directory.empty() || !problem.empty(); }
 
   std::string pipe_directory;
   std::string problem;

@@ -8,10 +8,10 @@
 #include <boost/asio/signal_set.hpp>
 #include <csignal>
 
-#include "daemon/common/programs.h"
-#include "daemon/common/start_lock.h"
+#include "protocol/ipc/programs.h"
+#include "protocol/ipc/start_lock.h"
 #include "daemon/supervisor/service.h"
-#include "protocol/log.h"
+#include "protocol/base/log.h"
 
 namespace calrun::supervisor {
 namespace {

@@ -13,7 +13,7 @@ struct Peer {
   Peer(EventLoop& loop, Descriptor connection) : socket(loop, std::move(connection)), patience(loop) {}
 
   bool is_client() const { return hello.has_value(); }
-  bool is_direct() const { return hello && hello->terms.route == Route::kDirect; }
+  bool is_direct() const { return hello && hello->client_policy.route == Route::kDirect; }
   // For a worker, or for MPS.
   bool is_waiting() const { return is_client() && worker == nullptr && !slot; }
 
@@ -26,7 +26,7 @@ struct Peer {
   std::optional<Hello> hello;
   // Null for a direct client, and while a client waits for one.
   WorkerProcess* worker = nullptr;
-  WorkerProcess::Seat seat = 0;
+  WorkerProcess::SlotIndex slot_index = 0;
   // These two are a direct client's. It keeps them when it is evicted, for as long as it could still use them.
   Slots::Slot slot;
   std::shared_ptr<MpsDaemon> mps;

@@ -5,9 +5,9 @@
 
 #include <filesystem>
 
-#include "protocol/environment.h"
-#include "protocol/files.h"
-#include "protocol/text.h"
+#include "protocol/config/environment.h"
+#include "protocol/base/files.h"
+#include "protocol/base/text.h"
 
 namespace calrun::supervisor {
 

@@ -5,9 +5,9 @@
 
 #include <array>
 
-#include "daemon/common/programs.h"
-#include "protocol/log.h"
-#include "protocol/self_test.h"
+#include "protocol/base/log.h"
+#include "protocol/config/self_test_cache.h"
+#include "protocol/ipc/programs.h"
 
 namespace calrun::supervisor {
 
@@ -27,13 +27,13 @@ void SelfTests::ask(int socket, Reader request) {
 
 void SelfTests::start(const std::string& identity, Test& test, Reader request) {
   const auto api = request.get<Api>();
-  if (api == Api::kCore || api >= Api::kCount) throw ProtocolError("unknown API");
+
   // The asker's own, so that the test uses its worker and its devices.
   const Environment given = get_variables(request);
   Environment environment = environment_for({api, {}, {}});
   std::erase_if(environment, [](const auto& variable) { return variable.first.starts_with("CAL_"); });
   for (const auto& [name, value] : given) environment[name] = value;
-  environment = with_shims(environment, program_directory(), {api});
+  environment = with_shims(environment, program_directory(), {&descriptor_of(api)});
   environment.insert(
       {{kRouteVariable, "shared"}, {"CAL_LISTENER_SOCKET_PATH", socket_path_}, {"CAL_MAX_VERBOSITY", "silent"}});
 
@@ -41,15 +41,15 @@ void SelfTests::start(const std::string& identity, Test& test, Reader request) {
   if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) throw_errno("cannot test the driver");
   Descriptor ours(ends[0]);
   const Descriptor theirs(ends[1]);
-  helpers_.start({"calrun-probe", std::string(name_of(api)), "self-test"}, environment, theirs.get());
+  helpers_.start({"calrun-probe", std::string(descriptor_of(api).name), "self-test"}, environment, theirs.get());
   test.probe.emplace(loop_, std::move(ours));
   test.probe->when_readable([identity, api, &test] {
-    // No verdict comes if the test could not begin, as on a device that is full. Clients then learn that themselves.
-    const std::optional<Message> verdict = receive_message(test.probe->get());
-    test.failure = verdict ? verdict->text() : "";
-    if (verdict) remember_self_test(identity, *test.failure);
-    log::info("the self-test of {} {}", title_of(api),
-              !verdict                ? "could not begin"
+    // No answer comes if the test could not begin, as on a device that is full. Clients then learn that themselves.
+    const std::optional<Message> answer = receive_message(test.probe->get());
+    test.failure = answer ? answer->text() : "";
+    if (answer) remember_self_test(identity, *test.failure);
+    log::info("the self-test of {} {}", descriptor_of(api).title,
+              !answer                 ? "could not begin"
               : test.failure->empty() ? "has passed"
                                       : "has failed");
     for (const Descriptor& asker : std::exchange(test.askers, {}))

@@ -6,9 +6,9 @@
 
 #include <algorithm>
 
-#include "daemon/common/programs.h"
 #include "daemon/supervisor/status.h"
-#include "protocol/log.h"
+#include "protocol/base/log.h"
+#include "protocol/ipc/programs.h"
 
 namespace calrun::supervisor {
 namespace {
@@ -51,8 +51,9 @@ Service::Service(EventLoop& loop, Descriptor listener, std::string socket_path, 
       next_review_(loop),
       workers_(loop, slots_,
                {[this] { review_soon(); },
-                [this](const WorkerProcess& worker, WorkerProcess::Seat seat, const std::string& reason) {
-                  dismiss_if([&](const Peer& peer) { return peer.worker == &worker && peer.seat == seat; }, reason);
+                [this](const WorkerProcess& worker, WorkerProcess::SlotIndex slot_index, const std::string& reason) {
+                  dismiss_if([&](const Peer& peer) { return peer.worker == &worker && peer.slot_index == slot_index; },
+                             reason);
                 }}) {
   fcntl(listener.get(), F_SETFL, O_NONBLOCK);
   listener_.emplace(loop, std::move(listener));
@@ -190,7 +191,7 @@ void Service::place(PeerPosition peer) {
     if (peer->is_direct()) return welcome_direct(peer);
     WorkerProcess* worker = workers_.choose(peer->hello->key, *peer->arrival);
     if (worker == nullptr) return;
-    peer->seat = worker->adopt(peer->socket.get(), peer->pid, *peer->hello);
+    peer->slot_index = worker->adopt(peer->socket.get(), peer->pid, *peer->hello);
     peer->worker = worker;
     log::debug("process {} goes to worker {}", peer->pid, worker->pid());
   } catch (const Error& error) {
@@ -204,7 +205,7 @@ void Service::welcome_direct(PeerPosition peer) {
     const Environment environment = environment_for(peer->hello->key);
     mps_ = peer->mps = std::make_shared<MpsDaemon>(loop_, helpers_, environment, [this] { review_soon(); });
   }
-  if (peer->mps && !peer->mps->is_settled()) return;
+  if (peer->mps && !peer->mps->is_known()) return;
   peer->slot = slots_.take(peer->pid, *peer->hello, 0);
   Writer welcome;
   welcome.put(slots_.page().slot_of(*peer->slot));
@@ -217,11 +218,12 @@ void Service::welcome_direct(PeerPosition peer) {
 
 // The probe answers on the asker's socket.
 void Service::probe(PeerPosition asker, Reader request) {
+  const ApiDescriptor& api = descriptor_of(request.get<Api>());
   const std::string driver(request.get_text());
   const char* task = request.get<uint8_t>() != 0 ? "report-room" : "report";
-  const Environment environment = environment_for({Api::kCuda, {}, get_variables(request)});
+  const Environment environment = environment_for({api.id, {}, get_variables(request)});
   const auto socket = std::make_shared<Descriptor>(fcntl(asker->socket.get(), F_DUPFD_CLOEXEC, 0));
-  helpers_.start({"calrun-probe", std::string(name_of(Api::kCuda)), task, driver}, environment, socket->get(),
+  helpers_.start({"calrun-probe", std::string(api.name), task, driver}, environment, socket->get(),
                  [socket] { shutdown(socket->get(), SHUT_RDWR); });
 }
 
@@ -261,7 +263,7 @@ void Service::dismiss(PeerPosition peer, const std::string& reason) {
   if (!reason.empty()) send_text(peer->socket.get(), MessageKind::kRefused, reason);
   // Closing would not do: the worker has the socket too, and learns this way that the client has gone.
   shutdown(peer->socket.get(), SHUT_RDWR);
-  if (peer->worker != nullptr) peer->worker->note_departure(peer->seat);
+  if (peer->worker != nullptr) peer->worker->note_departure(peer->slot_index);
   peers_.erase(peer);
   review_soon();
 }

@@ -2,9 +2,9 @@
 
 #include <sys/resource.h>
 
-#include "protocol/files.h"
+#include "protocol/base/files.h"
 #include "protocol/policy/scheduler.h"
-#include "protocol/text.h"
+#include "protocol/base/text.h"
 
 namespace calrun::supervisor {
 namespace {
@@ -39,7 +39,7 @@ Slots::Slot Slots::take(pid_t client, const Hello& hello, pid_t worker) {
   ClientRecord& record = *std::construct_at(&page().clients.at(index));
   record.pid = client;
   record.worker = worker;
-  record.terms = hello.terms;
+  record.client_policy = hello.client_policy;
   record.account = account.number;
   taken_.insert(index);
   publish();

@@ -5,9 +5,9 @@
 #include <set>
 #include <string>
 
-#include "protocol/control.h"
+#include "protocol/ipc/control.h"
 #include "protocol/policy/page.h"
-#include "protocol/shared_memory.h"
+#include "protocol/ipc/shared_memory.h"
 
 namespace calrun::supervisor {
 

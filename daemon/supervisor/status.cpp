@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "daemon/supervisor/workers.h"
-#include "protocol/files.h"
+#include "protocol/base/files.h"
 
 namespace calrun::supervisor {
 namespace {
@@ -11,7 +11,7 @@ namespace {
 using nlohmann::json;
 
 std::string_view state_of(const WorkerProcess& worker) {
-  return worker.counters().is_spent ? "faulted" : Workers::is_stuck(worker) ? "stuck" : "serving";
+  return worker.counters().is_poisoned ? "faulted" : Workers::is_stuck(worker) ? "stuck" : "serving";
 }
 
 // What of its key differs from that of some other worker of its API.
@@ -59,8 +59,8 @@ json describe_devices(const policy::Page& page, const policy::DeviceList& list, 
 }
 
 json describe_client(policy::Page& page, const Peer& peer, const policy::DeviceList& list) {
-  const policy::ClientRecord& record = peer.slot ? *peer.slot : page.clients.at(peer.seat);
-  const Terms& terms = peer.hello->terms;
+  const policy::ClientRecord& record = peer.slot ? *peer.slot : page.clients.at(peer.slot_index);
+  const ClientPolicy& client_policy = peer.hello->client_policy;
   json devices = json::array();
   for (size_t position = 0; const size_t index : list.get()) {
     if ((record.devices >> index % page.devices.size() & 1) != 0) devices.push_back(position);
@@ -75,11 +75,11 @@ json describe_client(policy::Page& page, const Peer& peer, const policy::DeviceL
   return {{"pid", peer.pid},
           {"session", page.slot_of(record)},
           {"command", command_of(peer.pid)},
-          {"route", kRouteNames.at(static_cast<size_t>(terms.route))},
+          {"route", kRouteNames.at(static_cast<size_t>(client_policy.route))},
           {"route_reason", peer.hello->reason},
-          {"rank", terms.rank >= 0 ? json(terms.rank) : json()},
+          {"rank", client_policy.rank >= 0 ? json(client_policy.rank) : json()},
           {"group", peer.hello->key.group},
-          {"priority", kPriorityNames.at(static_cast<size_t>(terms.priority))},
+          {"priority", kPriorityNames.at(static_cast<size_t>(client_policy.priority))},
           {"devices", devices},
           {"memory", record.memory.load()},
           {"workload", peer.hello->workload},
@@ -104,7 +104,7 @@ json describe(policy::Page& page, const WorkerProcess& worker, const std::list<W
   const auto held = [&](size_t device) { return worker.memory_held_on(device); };
   const auto cached = [&](size_t device) { return counters.cached_memory[device].load(); };
   return {{"pid", worker.pid()},
-          {"api", name_of(worker.key().api)},
+          {"api", descriptor_of(worker.key().api).name},
           {"route", "shared"},
           {"group", worker.key().group},
           {"driver_settings", worker.key().driver_settings},
@@ -122,7 +122,7 @@ json describe_direct(policy::Page& page, const Peer& peer) {
   const WorkerKey& key = peer.hello->key;
   const auto held = [&](size_t device) { return record.memory_on[device].load(); };
   return {{"pid", peer.pid},
-          {"api", name_of(key.api)},
+          {"api", descriptor_of(key.api).name},
           {"route", "direct"},
           {"group", key.group},
           {"driver_settings", key.driver_settings},

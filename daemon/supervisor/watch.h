@@ -8,7 +8,7 @@
 #include <functional>
 #include <memory>
 
-#include "protocol/descriptor.h"
+#include "protocol/base/descriptor.h"
 
 namespace boost::asio {
 class io_context;

@@ -6,9 +6,9 @@
 #include <array>
 #include <csignal>
 
-#include "daemon/common/suspects.h"
 #include "daemon/supervisor/helpers.h"
-#include "protocol/log.h"
+#include "protocol/base/log.h"
+#include "protocol/policy/fault_attribution.h"
 
 namespace calrun::supervisor {
 
@@ -20,7 +20,7 @@ WorkerProcess::WorkerProcess(EventLoop& loop, WorkerKey key, Slots& slots, Liste
   control_ = std::make_unique<DescriptorWatch>(loop, Descriptor(ends[0]));
   const Descriptor counters = create_sealed_file("calrun-counters", sizeof(WorkerCounters));
   counters_ = std::make_unique<SharedMemory>(counters);
-  pid_ = spawn({"calrun-worker", std::string(name_of(key_.api))}, environment_for(key_),
+  pid_ = spawn({"calrun-worker", std::string(descriptor_of(key_.api).name)}, environment_for(key_),
                {theirs.get(), counters.get(), slots.file().get()});
   log::info("started worker {}", pid_);
   control_->when_readable([this] { listen(); });
@@ -32,37 +32,51 @@ WorkerProcess::~WorkerProcess() {
   }
 }
 
-WorkerProcess::Seat WorkerProcess::adopt(int client_socket, pid_t client, const Hello& hello) {
+WorkerProcess::SlotIndex WorkerProcess::adopt(int client_socket, pid_t client, const Hello& hello) {
   Descriptor copy(fcntl(client_socket, F_DUPFD_CLOEXEC, 0));
   if (!copy) throw_errno("cannot pass the client to its worker");
   Slots::Slot slot = slots_.take(client, hello, pid_);
-  const Seat seat = slots_.page().slot_of(*slot);
-  seats_.emplace(seat, Occupant{client, std::move(slot)});
+  const SlotIndex slot_index = slots_.page().slot_of(*slot);
+  occupants_.emplace(slot_index, Occupant{client, std::move(slot)});
   ++clients_;
-  send({MessageKind::kAdopt, seat, std::move(copy)});
-  return seat;
+  send({MessageKind::kAdopt, slot_index, std::move(copy)});
+  return slot_index;
 }
 
 uint64_t WorkerProcess::memory_held_on(size_t device) const {
   uint64_t sum = 0;
-  for (const auto& [seat, occupant] : seats_) sum += occupant.slot->memory_on.at(device);
+  for (const auto& [slot_index, occupant] : occupants_) sum += occupant.slot->memory_on.at(device);
   return sum;
 }
 
-void WorkerProcess::note_departure(Seat seat) {
+void WorkerProcess::note_departure(SlotIndex slot_index) {
   --clients_;
-  seats_.at(seat).departure = Clock::now();
-  if (seats_.at(seat).is_released) seats_.erase(seat);
+  occupants_.at(slot_index).departure = Clock::now();
+  if (occupants_.at(slot_index).is_released) occupants_.erase(slot_index);
 }
 
 std::optional<Clock::time_point> WorkerProcess::oldest_departure(std::optional<pid_t> client) const {
   std::optional<Clock::time_point> oldest;
-  if (seats_.size() == clients_) return oldest;
-  for (const auto& [seat, occupant] : seats_) {
+  if (occupants_.size() == clients_) return oldest;
+  for (const auto& [slot_index, occupant] : occupants_) {
     if (!occupant.departure || (client && occupant.pid != *client)) continue;
     oldest = std::min(*occupant.departure, oldest.value_or(Clock::time_point::max()));
   }
   return oldest;
+}
+
+bool WorkerProcess::has_orphaned_work_for(Clock::duration time) const {
+  return occupants_.size() != clients_ && std::ranges::any_of(occupants_, [&](const auto& each) {
+           const Occupant& occupant = each.second;
+           return occupant.departure && Clock::now() - *occupant.departure >= time && occupant.slot->running > 0;
+         });
+}
+
+bool WorkerProcess::has_exclusive_device() const {
+  return std::ranges::any_of(counters().devices.get(), [&](size_t index) {
+    const auto& mode = slots_.page().devices.at(index % limits::kDevices).compute_mode;
+    return std::string_view(mode.data(), strnlen(mode.data(), mode.size())) != "default";
+  });
 }
 
 void WorkerProcess::listen() {
@@ -71,14 +85,14 @@ void WorkerProcess::listen() {
     // It has ended, and its clients hear of that when it is reaped.
     if (!message) return;
     Reader fields(message->payload);
-    const auto occupant = seats_.find(fields.get<Seat>());
-    if (occupant == seats_.end()) continue;
+    const auto occupant = occupants_.find(fields.get<SlotIndex>());
+    if (occupant == occupants_.end()) continue;
     if (message->kind == MessageKind::kRefused) {
       listener_.refused(*this, occupant->first, std::string(fields.get_text()));
       continue;
     }
     occupant->second.is_released = true;
-    if (occupant->second.departure) seats_.erase(occupant);
+    if (occupant->second.departure) occupants_.erase(occupant);
     listener_.released();
   }
   control_->when_readable([this] { listen(); });
@@ -97,10 +111,10 @@ std::optional<std::string> WorkerProcess::reap() {
   reaped_ = true;
   const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
   const bool is_from_outside = signal == SIGKILL || signal == SIGTERM || signal == SIGINT || signal == SIGHUP;
-  const std::string suspects =
-      is_from_outside ? "" : record_fault(counters_->as<WorkerCounters>(), slots_.page(), pid_, Fault::kOfProcess);
-  if (signal != 0) return text("worker {} died of signal {} ({}){}", pid_, signal, strsignal(signal), suspects);
-  return text("worker {} exited with status {}{}", pid_, WEXITSTATUS(status), suspects);
+  const std::string attribution =
+      is_from_outside ? "" : attribute_fault(counters_->as<WorkerCounters>(), slots_.page(), pid_, Fault::kOfProcess);
+  if (signal != 0) return text("worker {} died of signal {} ({}){}", pid_, signal, strsignal(signal), attribution);
+  return text("worker {} exited with status {}{}", pid_, WEXITSTATUS(status), attribution);
 }
 
 void WorkerProcess::send(Outgoing message) {
@@ -112,7 +126,8 @@ void WorkerProcess::flush() {
   for (; !outbox_.empty(); outbox_.pop_front()) {
     const Outgoing& next = outbox_.front();
     // After any other error the worker is gone, and its clients hear of that when it is reaped.
-    if (!send_message(control_->get(), next.kind, bytes_of(next.seat), next.attachment.get()) && errno == EAGAIN) {
+    if (!send_message(control_->get(), next.kind, bytes_of(next.slot_index), next.attachment.get()) &&
+        errno == EAGAIN) {
       return control_->when_writable([this] { flush(); });
     }
   }

@@ -5,9 +5,9 @@
 
 #include "daemon/supervisor/slots.h"
 #include "daemon/supervisor/watch.h"
-#include "protocol/control.h"
-#include "protocol/shared_memory.h"
-#include "protocol/worker_page.h"
+#include "protocol/ipc/control.h"
+#include "protocol/ipc/shared_memory.h"
+#include "protocol/ipc/worker_page.h"
 
 namespace calrun::supervisor {
 
@@ -15,11 +15,11 @@ namespace calrun::supervisor {
 class WorkerProcess {
  public:
   // The index of a client's slot. It is taken until the client has gone and the worker has released what it owned.
-  using Seat = uint64_t;
+  using SlotIndex = uint64_t;
 
   struct Listener {
     Handler released;
-    std::function<void(const WorkerProcess& worker, Seat seat, const std::string& reason)> refused;
+    std::function<void(const WorkerProcess& worker, SlotIndex slot_index, const std::string& reason)> refused;
   };
 
   // Starts the worker with the client's driver settings in place of the service's own.
@@ -32,15 +32,19 @@ class WorkerProcess {
   pid_t pid() const { return pid_; }
   const WorkerCounters& counters() const { return counters_->as<WorkerCounters>(); }
   size_t clients() const { return clients_; }
-  size_t sessions() const { return seats_.size(); }
+  size_t sessions() const { return occupants_.size(); }
 
-  Seat adopt(int client_socket, pid_t client, const Hello& hello);
+  SlotIndex adopt(int client_socket, pid_t client, const Hello& hello);
   // By its clients, and by those that have gone but are not yet released.
   uint64_t memory_held_on(size_t device) const;
-  void note_departure(Seat seat);
+  void note_departure(SlotIndex slot_index);
   // When the first of the clients went whose work or objects are still here. All clients', or one process's.
   std::optional<Clock::time_point> oldest_departure(std::optional<pid_t> client = std::nullopt) const;
 
+  // Whether a client that went that long ago may still have a kernel running.
+  bool has_orphaned_work_for(Clock::duration time) const;
+  // Whether it keeps other workers off a device.
+  bool has_exclusive_device() const;
   void mute();
   // Kills it without waiting: a process that is inside a driver can take long to end.
   void stop();
@@ -51,7 +55,7 @@ class WorkerProcess {
  private:
   struct Outgoing {
     MessageKind kind;
-    Seat seat;
+    SlotIndex slot_index;
     Descriptor attachment;
   };
   struct Occupant {
@@ -75,7 +79,7 @@ class WorkerProcess {
   std::unique_ptr<DescriptorWatch> control_;
   // Hundreds of clients can arrive before a new worker reads its socket.
   std::deque<Outgoing> outbox_;
-  std::map<Seat, Occupant> seats_;
+  std::map<SlotIndex, Occupant> occupants_;
   size_t clients_ = 0;
 };
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "protocol/log.h"
+#include "protocol/base/log.h"
 
 namespace calrun::supervisor {
 namespace {
@@ -11,8 +11,13 @@ namespace {
 constexpr size_t kMostIdleWorkers = 4;
 
 bool takes_clients(const WorkerProcess& worker) {
-  return !worker.is_stopping() && !worker.counters().is_spent && !Workers::is_stuck(worker) &&
+  return !worker.is_stopping() && !worker.counters().is_poisoned && !Workers::is_stuck(worker) &&
          worker.sessions() < limits::kClients;
+}
+
+// The driver cannot cancel such a kernel, and a new client's work would wait behind it.
+bool would_delay_clients(const WorkerProcess& worker) {
+  return worker.has_orphaned_work_for(std::chrono::milliseconds(100)) && !worker.has_exclusive_device();
 }
 
 }  // namespace
@@ -24,7 +29,7 @@ bool Workers::is_stuck(const WorkerProcess& worker, std::optional<pid_t> on_clie
 
 WorkerProcess* Workers::choose(const WorkerKey& key, Clock::time_point arrival) {
   const auto found = std::find_if(workers_.begin(), workers_.end(), [&](const WorkerProcess& worker) {
-    return worker.key() == key && takes_clients(worker);
+    return worker.key() == key && takes_clients(worker) && !would_delay_clients(worker);
   });
   if (found != workers_.end()) {
     workers_.splice(workers_.begin(), workers_, found);
@@ -44,7 +49,10 @@ void Workers::retire_unwanted() {
   for (WorkerProcess& worker : workers_) {
     if (worker.clients() != 0 || worker.is_stopping()) continue;
     if (is_stuck(worker)) log::info("ending worker {}: the work of a client that has gone does not end", worker.pid());
-    if (!takes_clients(worker) || ++idle > kMostIdleWorkers) worker.stop();
+    const auto is_fit = [&](const WorkerProcess& other) { return other.key() == worker.key() && takes_clients(other); };
+    // New clients go to the first that is fit for them.
+    if (!takes_clients(worker) || &*std::ranges::find_if(workers_, is_fit) != &worker || ++idle > kMostIdleWorkers)
+      worker.stop();
   }
 }
 

@@ -1,7 +1,7 @@
 #include "daemon/worker/backlog.h"
 
-#include "protocol/error.h"
-#include "protocol/text.h"
+#include "protocol/base/error.h"
+#include "protocol/base/text.h"
 
 namespace calrun::worker {
 

@@ -3,8 +3,8 @@
 #include <functional>
 #include <vector>
 
-#include "protocol/limits.h"
-#include "protocol/waiting.h"
+#include "protocol/base/limits.h"
+#include "protocol/ipc/waiting.h"
 
 namespace calrun::worker {
 
@@ -12,7 +12,7 @@ namespace calrun::worker {
 // follows a sample of them. For the session's thread only.
 class Backlog {
  public:
-  // A prime, so that queues which take turns are sampled in turn.
+  // A prime, so that queues which alternate are all sampled.
   static constexpr uint32_t kSpacing = 4093;
 
   // Counts a command, and says whether to follow it.

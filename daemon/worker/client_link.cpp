@@ -2,26 +2,27 @@
 
 #include <algorithm>
 
-#include "protocol/waiting.h"
+#include "protocol/ipc/waiting.h"
 
 namespace calrun::worker {
 
-void ClientLink::pay(Ticket ticket_untrusted, int32_t status, uint32_t reply_size) {
-  const auto [index, notice] = ticket_untrusted;
+void ClientLink::signal(Token token_untrusted, int32_t status, uint32_t reply_size) {
+  const auto [index, queueing] = token_untrusted;
   if (index == 0 || index >= kCompletionWords || is_silent_.load(std::memory_order_relaxed)) return;
   SessionLayout& shared = layout();
   CompletionWord& word = shared.words[index];
   word.status.store(status, std::memory_order_relaxed);
   word.reply_size.store(reply_size, std::memory_order_relaxed);
 
-  // Listed before it is done, so that a thread which sees it done also finds its chore.
-  NoticeList& list = notice == Notice::kCallback ? shared.callbacks : shared.chores;
-  if (notice != Notice::kNone) {
+  // Listed before it is done, so that a thread which sees it done also finds its host copy.
+  CompletionQueueLayout& list = queueing == Queueing::kCallback ? shared.callbacks : shared.host_copies;
+  if (queueing != Queueing::kNone) {
     uint32_t top = list.top.load(std::memory_order_relaxed);
     // Bounded, or a client that kept changing the word could hold one of the driver's threads here.
     for (int tries = 0; tries < 10000; ++tries) {
       word.next.store(top, std::memory_order_relaxed);
-      if (list.top.compare_exchange_strong(top, index)) break;  // Pairs with the exchange in the shim's Notices.
+      if (list.top.compare_exchange_strong(top, index))
+        break;  // Pairs with the exchange in the shim's CompletionQueue.
     }
   }
   // Taken before the client can go on, or it would ring this bell itself.
@@ -32,22 +33,22 @@ void ClientLink::pay(Ticket ticket_untrusted, int32_t status, uint32_t reply_siz
   // Pairs with the loads and the compare-exchange in the shim's Completion.
   if (word.state.exchange(CompletionWord::kDone) == CompletionWord::kAwaited) futex_wake_all(word.state);
   if (wakes_session) futex_wake_all(session);
-  if (notice == Notice::kUrgentChore || notice == Notice::kCallback) ring(list.bell);
+  if (queueing == Queueing::kUrgentHostCopy || queueing == Queueing::kCallback) ring(list.bell);
 }
 
-void ClientLink::reply(Ticket ticket, const Block& block, int32_t status, Bytes payload) {
+void ClientLink::reply(Token token, const Block& block, int32_t status, Bytes payload) {
   static_assert(limits::kUnreadReplyBytes <= UINT32_MAX);
   if (payload.size() <= block.bytes.size()) {
     std::copy(payload.begin(), payload.end(), block.bytes.begin());
   } else {
     const std::lock_guard lock(mutex_);
-    if (ticket.word >= kCompletionWords || payload.size() > limits::kUnreadReplyBytes - kept_bytes_)
-      return pay(ticket, kServiceFailure);
-    std::vector<std::byte>& kept = kept_replies_[ticket.word];
+    if (token.word >= kCompletionWords || payload.size() > limits::kUnreadReplyBytes - kept_bytes_)
+      return signal(token, kServiceFailure);
+    std::vector<std::byte>& kept = kept_replies_[token.word];
     const size_t replaced = std::exchange(kept, {payload.begin(), payload.end()}).size();
     kept_bytes_ += payload.size() - replaced;
   }
-  pay(ticket, status, static_cast<uint32_t>(payload.size()));
+  signal(token, status, static_cast<uint32_t>(payload.size()));
 }
 
 std::vector<std::byte> ClientLink::take_kept_reply(uint32_t word) {
@@ -58,9 +59,30 @@ std::vector<std::byte> ClientLink::take_kept_reply(uint32_t word) {
   return std::move(kept.mapped());
 }
 
-void ClientLink::defer_error(Api api, uint16_t op, int32_t status) const {
+void ClientLink::add_text(TextKind kind, std::string_view text) {
+  const std::lock_guard lock(mutex_);
+  const size_t most_bytes = kind == kKernelOutput ? limits::kUnreadReplyBytes / 2 : size_t{1} << 20;
+  if (text.empty() || texts_[kind].size() + text.size() > most_bytes) return;
+  texts_[kind] += text;
+  layout().has_text = true;
+}
+
+void ClientLink::remark(const std::string& line) {
+  std::unique_lock lock(mutex_);
+  const bool is_new = remarked_.insert(line).second;
+  lock.unlock();
+  if (is_new) add_text(kRemarks, line + "\n");
+}
+
+void ClientLink::take_text(Writer& out) {
+  const std::lock_guard lock(mutex_);
+  for (std::string& text : texts_) out.put_array(std::exchange(text, {}));
+  layout().has_text = false;
+}
+
+void ClientLink::defer_error(uint16_t op, int32_t status) const {
   DeferredError none{};
-  layout().deferred.compare_exchange_strong(none, {status, static_cast<uint8_t>(api), 1, op});
+  layout().deferred.compare_exchange_strong(none, {status, op});
 }
 
 void ClientLink::request_poll() {

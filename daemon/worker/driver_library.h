@@ -4,9 +4,6 @@
 
 namespace calrun::worker {
 
-// A client must be able to tell the driver's addresses from its own. Call this before the driver is loaded.
-void move_mappings_out_of_the_way();
-
 // Fills a generated Driver from a library. Functions that it lacks go on failing as not supported.
 template <class Driver>
 void find_functions(Driver& driver, void* library) {

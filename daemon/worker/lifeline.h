@@ -2,7 +2,7 @@
 
 #include <linux/futex.h>
 
-#include "protocol/shared_layout.h"
+#include "protocol/ipc/shared_layout.h"
 
 namespace calrun::worker {
 

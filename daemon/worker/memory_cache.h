@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "protocol/policy/tenant.h"
-#include "protocol/worker_page.h"
+#include "protocol/ipc/worker_page.h"
 
 namespace calrun::worker {
 

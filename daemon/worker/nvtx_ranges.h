@@ -7,8 +7,8 @@
 
 #include <memory>
 
-#include "protocol/files.h"
-#include "protocol/text.h"
+#include "protocol/base/files.h"
+#include "protocol/base/text.h"
 
 namespace calrun::worker {
 

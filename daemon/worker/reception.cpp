@@ -5,35 +5,31 @@
 #include <sys/socket.h>
 
 #include <map>
-#include <thread>
 
-#include "daemon/common/programs.h"
+#include <poll.h>
 #include "daemon/worker/session.h"
-#include "daemon/worker/spare_blocks.h"
-#include "protocol/control.h"
-#include "protocol/log.h"
+#include "protocol/base/log.h"
+#include "protocol/ipc/control.h"
+#include "protocol/ipc/programs.h"
 
 namespace calrun::worker {
 namespace {
 
 // The supervisor holds back new clients until it has this, so it must not be lost.
 void report_release(const Descriptor& supervisor, uint64_t slot) {
-  while (!send_message(supervisor.get(), MessageKind::kReleased, bytes_of(slot)) && errno == EAGAIN) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }
+  pollfd room{supervisor.get(), POLLOUT, 0};
+  while (!send_message(supervisor.get(), MessageKind::kReleased, bytes_of(slot)) && errno == EAGAIN) poll(&room, 1, -1);
 }
 
 // That takes a while, and a short job has left little.
 void trim_heap_after(Clock::time_point session_start) {
-  if (Clock::now() - session_start <= std::chrono::milliseconds(250)) return;
-  spare_blocks::release_shared();
-  malloc_trim(0);
+  if (Clock::now() - session_start > std::chrono::milliseconds(250)) malloc_trim(0);
 }
 
 class Reception {
  public:
-  Reception(Descriptor supervisor, Backend& backend, Site& site)
-      : supervisor_(std::make_shared<Descriptor>(std::move(supervisor))), backend_(backend), site_(site) {
+  Reception(Descriptor supervisor, Backend& backend, WorkerState& worker)
+      : supervisor_(std::make_shared<Descriptor>(std::move(supervisor))), backend_(backend), worker_(worker) {
     watch(supervisor_->get());
   }
 
@@ -72,10 +68,10 @@ class Reception {
   }
 
   void adopt(uint64_t slot, Descriptor socket) {
-    ClientRecord& record = site_.registry.page.clients.at(slot);
+    ClientRecord& record = worker_.registry.page.clients.at(slot);
     try {
       if (!socket) throw Error("the worker has run out of descriptors");
-      auto session = std::make_shared<Session>(std::move(socket), record, backend_, site_);
+      auto session = std::make_shared<Session>(std::move(socket), record, backend_, worker_);
       watch(session->socket());
       sessions_.emplace(session->socket(), session);
       run_in_background([session, slot, supervisor = supervisor_]() mutable {
@@ -99,14 +95,14 @@ class Reception {
   std::shared_ptr<Descriptor> supervisor_;
   bool has_supervisor_ = true;
   Backend& backend_;
-  Site& site_;
+  WorkerState& worker_;
   std::map<int, std::shared_ptr<Session>> sessions_;
 };
 
 }  // namespace
 
-void receive_clients(Descriptor supervisor, Backend& backend, Site& site) {
-  Reception(std::move(supervisor), backend, site).run();
+void receive_clients(Descriptor supervisor, Backend& backend, WorkerState& worker) {
+  Reception(std::move(supervisor), backend, worker).run();
 }
 
 }  // namespace calrun::worker

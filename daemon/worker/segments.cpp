@@ -6,9 +6,9 @@
 #include <mutex>
 #include <optional>
 
-#include "protocol/error.h"
-#include "protocol/limits.h"
-#include "protocol/text.h"
+#include "protocol/base/error.h"
+#include "protocol/base/limits.h"
+#include "protocol/base/text.h"
 
 namespace calrun::worker {
 

@@ -4,8 +4,8 @@
 #include <span>
 #include <unordered_map>
 
-#include "protocol/commands.h"
-#include "protocol/shared_memory.h"
+#include "protocol/ipc/commands.h"
+#include "protocol/ipc/shared_memory.h"
 
 namespace calrun::worker {
 

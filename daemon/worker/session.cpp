@@ -7,22 +7,24 @@
 #include <thread>
 
 #include "daemon/worker/lifeline.h"
-#include "protocol/control.h"
-#include "protocol/log.h"
+#include "protocol/base/log.h"
+#include "protocol/ipc/control.h"
 
 namespace calrun::worker {
 
-Session::Session(Descriptor socket, ClientRecord& record, Backend& backend, Site& site)
-    : Session(std::move(socket), record, backend, site, create_sealed_file("calrun-session", sizeof(SessionLayout))) {}
+Session::Session(Descriptor socket, ClientRecord& record, Backend& backend, WorkerState& worker)
+    : Session(std::move(socket), record, backend, worker, create_sealed_file("calrun-session", sizeof(SessionLayout))) {
+}
 
-Session::Session(Descriptor socket, ClientRecord& record, Backend& backend, Site& site, const Descriptor& memory)
+Session::Session(Descriptor socket, ClientRecord& record, Backend& backend, WorkerState& worker,
+                 const Descriptor& memory)
     : socket_(std::move(socket)),
       record_(record),
       client_(record.pid),
       backend_(backend),
       link_(std::make_shared<ClientLink>(memory, record)),
       ring_(link_->layout().ring),
-      tenant_(std::in_place, site, record, link_->layout()) {
+      tenant_(std::in_place, worker, record, link_->layout()) {
   if (!send_message(socket_.get(), MessageKind::kAccepted, {}, memory.get()) && errno != EPIPE && errno != ECONNRESET)
     throw_errno("cannot share memory with the client");
 }
@@ -31,7 +33,7 @@ void Session::run() {
   serve();
   link_->fall_silent();
   record_.is_in_call = true;
-  if (api_) api_->backlog.clear();
+  if (api_) api_->abandon();
   tenant_->scheduler.clear();
   api_.reset();
   tenant_.reset();
@@ -48,7 +50,7 @@ void Session::serve() {
     while (!stopped_.load(std::memory_order_relaxed)) {
       if (link_->take_poll_request() && api_) api_->poll();
       if (const auto command = ring_.pop()) {
-        execute(*command);
+        take(*command);
         if (api_ && api_->backlog.is_worth_a_look()) hold_back();
       } else {
         await_commands();
@@ -77,7 +79,7 @@ bool Session::check_socket() {
         shutdown(socket_.get(), SHUT_RDWR);
         stop();
       } else if (message->kind == MessageKind::kWaiting) {
-        note_wait(Reader(message->payload).get<WaitNotice>());
+        note_wait(Reader(message->payload).get<WaitReport>());
       } else if (message->kind != MessageKind::kSegment || arrived_segment_) {
         throw ProtocolError("it sent a message that nobody asked for");
       } else {
@@ -90,17 +92,17 @@ bool Session::check_socket() {
   return !stopped_;
 }
 
-void Session::note_wait(WaitNotice notice_untrusted) {
-  const auto [kind, op] = notice_untrusted.subject;
+void Session::note_wait(WaitReport report_untrusted) {
+  const auto [kind, op] = report_untrusted.subject;
   std::string awaited;
   if (kind == WaitSubject::kRoomInRing) awaited = "the worker to take its commands";
   if (kind == WaitSubject::kReply)
-    awaited = op < 0 ? "the worker" : text("the answer to {}", backend_.name_of_command(static_cast<uint16_t>(op)));
+    awaited = op < 0 ? "the worker" : text("the answer to {}", backend_.api.name_of_command(static_cast<uint16_t>(op)));
   record_.awaited = {};
   awaited.copy(record_.awaited.data(), record_.awaited.size());
   const int64_t now = policy::coarse_milliseconds();
   record_.waiting_since =
-      kind == WaitSubject::kNothing ? 0 : now - std::clamp<int64_t>(notice_untrusted.milliseconds, 0, now);
+      kind == WaitSubject::kNothing ? 0 : now - std::clamp<int64_t>(report_untrusted.milliseconds, 0, now);
 }
 
 Descriptor Session::take_segment() {
@@ -114,10 +116,8 @@ Descriptor Session::take_segment() {
 
 // The ring fills meanwhile, and then the client's calls wait.
 void Session::hold_back() {
-  while (!stopped_ && api_->backlog.is_full(api_->may_hold_commands())) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    api_->poll();
-  }
+  const auto has_room = [&] { return stopped_ || !api_->backlog.is_full(api_->may_hold_commands()); };
+  if (!has_room()) api_->wait_until(has_room);
 }
 
 void Session::stop() {
@@ -160,57 +160,100 @@ void Session::await_commands() {
   early_call.store(kUnwanted, std::memory_order_relaxed);
 }
 
-void Session::execute(const RingConsumer::Command& command) {
+void Session::take(const RingConsumer::Command& command) {
   const CommandHeader& header = command.header;
-  out_.clear();
-  Request request{Reader(command.body), out_, segments_, {}};
-  const bool waited = (header.flags & CommandHeader::kWaited) != 0;
-  if (waited) {
-    const auto address = request.in.get<ReplyAddress>();
-    request.reply = {link_, address.ticket, segments_.resolve(address.block)};
+  Reader in(command.body);
+  Reply reply;
+  if ((header.flags & CommandHeader::kWaited) != 0) {
+    const auto address = in.get<ReplyAddress>();
+    reply = {link_, address.token, segments_.resolve(address.block)};
+  }
+  std::shared_ptr<std::vector<std::byte>> staged;
+  if ((header.flags & CommandHeader::kStaged) != 0) {
+    const Block block = segments_.resolve(in.get<BlockRef>());
+    if (block.bytes.size() > limits::kMessageBytes) throw ProtocolError("a command is too long");
+    staged = std::make_shared<std::vector<std::byte>>(block.bytes.begin(), block.bytes.end());
   }
 
-  int32_t status = kServiceFailure;
+  out_.clear();
+  Request request(header.op, staged ? *staged : in.rest(), out_, segments_, std::move(reply));
+  request.storage = std::move(staged);
   record_.is_in_call.store(true, std::memory_order_relaxed);
   try {
-    std::vector<std::byte> staged;
-    if ((header.flags & CommandHeader::kStaged) != 0) {
-      const Block block = segments_.resolve(request.in.get<BlockRef>());
-      if (block.bytes.size() > limits::kMessageBytes) throw ProtocolError("a command is too long");
-      staged.assign(block.bytes.begin(), block.bytes.end());
-      request.in = Reader(staged);
-    }
-    status = dispatch(header, request);
+    execute(header.api, request);
+  } catch (const BlockingCalls::NeedsOwnThread&) {
+    execute_apart(header.api, request);
+  }
+  record_.is_in_call.store(false, std::memory_order_relaxed);
+  // One thread's flood of commands must not keep another's wait from ending.
+  constexpr uint32_t kCommandsBetweenPolls = 32;
+  if (++commands_ % kCommandsBetweenPolls == 0 && api_ && !api_->poller->has_callbacks()) api_->poller->poll();
+}
+
+void Session::execute_apart(Api api, Request& request) {
+  try {
+    if (api_->blocking_calls.size() >= limits::kLongCalls)
+      throw Error(text("it has {} builds and waits under way, which is the limit", limits::kLongCalls));
+    api_->blocking_calls.start(
+        [this, api, op = request.op, arguments = request.keep_arguments(), reply = request.reply] {
+          Writer out;
+          Request again(op, *arguments, out, segments_, reply);
+          again.storage = arguments;
+          execute(api, again);
+        });
+  } catch (const ProtocolError&) {
+    throw;
+  } catch (const std::exception& error) {
+    explain(request, error.what());
+    request.reply.send(kServiceFailure, request.out.bytes());
+  }
+}
+
+void Session::explain(Request& request, std::string_view why) {
+  request.out.clear();
+  request.out.put_array(why);
+}
+
+void Session::execute(Api api, Request& request) {
+  const bool is_posted = request.is_posted();
+  int32_t status = kServiceFailure;
+  try {
+    status = dispatch(api, request);
   } catch (const Failure& failure) {
+    if (const auto* explained = dynamic_cast<const Explained*>(&failure)) link_->remark(explained->explanation);
     status = failure.status;
+    request.out.clear();
   } catch (const ProtocolError&) {
     throw;
   } catch (const policy::Unmet& unmet) {
     status = unmet.is_for_now ? kNoDeviceYet : kNoDevice;
-    out_.clear();
-    out_.put_array(std::string_view(unmet.what()));
+    explain(request, unmet.what());
   } catch (const std::exception& error) {
-    // Out of memory, threads or descriptors. A posted command may owe tickets, so its client cannot go on.
-    if (!waited) throw;
-    out_.clear();
-    out_.put_array(std::string_view(error.what()));
+    // Out of memory, threads or descriptors. A posted command has no way to say so, and its client cannot go on.
+    if (is_posted) throw;
+    explain(request, error.what());
   }
-  record_.is_in_call.store(false, std::memory_order_relaxed);
-
-  if (waited) {
-    request.reply.send(status, out_.bytes());
+  if (api_) api_->note(status);
+  BlockingCalls::unpin();
+  if (!is_posted) {
+    request.reply.send(status == 0 && !request.validates ? kUnvalidated : status, request.out.bytes());
   } else if (status != 0) {
-    link_->defer_error(header.api, header.op, status);
+    link_->defer_error(request.op, status);
   }
 }
 
-int32_t Session::dispatch(const CommandHeader& header, Request& request) {
-  if (header.api == Api::kCore) return execute_core(static_cast<CoreOp>(header.op), request);
-  if (header.api != backend_.api()) throw ProtocolError("a command is for another API");
+ApiSession& Session::api_session() {
   if (!api_) api_ = backend_.open(link_, *tenant_);
-  const auto mark = tenant_->site.mark_command;
-  const std::shared_ptr<void> range = mark != nullptr ? mark(client_, backend_.name_of_command(header.op)) : nullptr;
-  return api_->execute(header.op, request);
+  return *api_;
+}
+
+int32_t Session::dispatch(Api api, Request& request) {
+  if (api == Api::kCore) return execute_core(static_cast<CoreOp>(request.op), request);
+  if (api != backend_.api.descriptor.id) throw ProtocolError("a command is for another API");
+  const auto mark = tenant_->worker.mark_command;
+  const std::shared_ptr<void> range =
+      mark != nullptr ? mark(client_, backend_.api.name_of_command(request.op)) : nullptr;
+  return api_session().execute(request);
 }
 
 int32_t Session::execute_core(CoreOp op, Request& request) {
@@ -223,8 +266,10 @@ int32_t Session::execute_core(CoreOp op, Request& request) {
       segments_.detach(subject);
       return 0;
     case CoreOp::kDescribeDriver:
-      if (!api_) api_ = backend_.open(link_, *tenant_);
-      request.out.put_array(api_->describe_driver());
+      request.out.put_array(api_session().describe_driver());
+      return 0;
+    case CoreOp::kTakeText:
+      link_->take_text(request.out);
       return 0;
     case CoreOp::kFetchReply:
       std::exchange(request.reply, {}).send(0, link_->take_kept_reply(static_cast<uint32_t>(subject)));

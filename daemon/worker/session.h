@@ -4,16 +4,16 @@
 #include <memory>
 
 #include "daemon/worker/backend.h"
-#include "protocol/control.h"
-#include "protocol/ring.h"
+#include "protocol/ipc/control.h"
+#include "protocol/ipc/ring.h"
 
 namespace calrun::worker {
 
-// Serves one client: carries out its commands in order, on one thread that never waits for the device.
+// Serves one client: carries out its commands in order, on one thread that never blocks in the driver.
 class Session {
  public:
   // Creates the shared memory and welcomes the client with it.
-  Session(Descriptor socket, ClientRecord& record, Backend& backend, Site& site);
+  Session(Descriptor socket, ClientRecord& record, Backend& backend, WorkerState& worker);
 
   int socket() const { return socket_.get(); }
   // Returns when the client has gone or has broken the protocol, having released all that it owned.
@@ -22,17 +22,21 @@ class Session {
   bool check_socket();
 
  private:
-  Session(Descriptor socket, ClientRecord& record, Backend& backend, Site& site, const Descriptor& memory);
+  Session(Descriptor socket, ClientRecord& record, Backend& backend, WorkerState& worker, const Descriptor& memory);
 
   void serve();
   void stop();
   void drop(const std::string& reason);
-  void note_wait(WaitNotice notice_untrusted);
+  void note_wait(WaitReport report_untrusted);
   void hold_back();
   Descriptor take_segment();
   void await_commands();
-  void execute(const RingConsumer::Command& command);
-  int32_t dispatch(const CommandHeader& header, Request& request);
+  void take(const RingConsumer::Command& command);
+  void execute(Api api, Request& request);
+  void execute_apart(Api api, Request& request);
+  static void explain(Request& request, std::string_view why);
+  int32_t dispatch(Api api, Request& request);
+  ApiSession& api_session();
   int32_t execute_core(CoreOp op, Request& request);
 
   Descriptor socket_;
@@ -43,6 +47,7 @@ class Session {
   RingConsumer ring_;
   Segments segments_;
   Writer out_;
+  uint32_t commands_ = 0;
   Spinner spinner_;
   // For the spin after an early call.
   Spinner early_spinner_;

@@ -1,7 +1,7 @@
 #include "daemon/worker/tenant.h"
 
-#include "protocol/files.h"
-#include "protocol/log.h"
+#include "protocol/base/files.h"
+#include "protocol/base/log.h"
 
 namespace calrun::worker {
 namespace {
@@ -26,8 +26,8 @@ void Tenant::on_first_use(SharedDevice& device) {
 
 std::optional<MemoryCache::Piece> Tenant::take_cached(const MemoryCache::Class& kind) {
   // After a fault, the driver is to say so.
-  if (!site.cache.wants(kind.size) || site.counters.is_spent) return std::nullopt;
-  std::optional<MemoryCache::Piece> piece = site.cache.take(kind, this);
+  if (!worker.cache.wants(kind.size) || worker.counters.is_poisoned) return std::nullopt;
+  std::optional<MemoryCache::Piece> piece = worker.cache.take(kind, this);
   if (piece) record.memory_cache_hits.add();
   return piece;
 }

@@ -1,21 +1,23 @@
 #pragma once
 
-#include "daemon/common/suspects.h"
 #include "daemon/worker/memory_cache.h"
+#include "daemon/worker/output_router.h"
+#include "protocol/policy/fault_attribution.h"
 
 namespace calrun::worker {
 
 // What a worker's clients share, whatever the API.
-struct Site {
-  Site(WorkerCounters& its_counters, policy::Page& page, size_t cache_bytes)
+struct WorkerState {
+  WorkerState(WorkerCounters& its_counters, policy::Page& page, size_t cache_bytes)
       : counters(its_counters), registry(page, counters.devices), cache(cache_bytes, counters) {}
 
   // Takes the worker out of service: its context will never work again. Returns who may be at fault.
-  std::string note_fault() { return record_fault(counters, registry.page, getpid(), Fault::kOfDevice); }
+  std::string note_fault() { return attribute_fault(counters, registry.page, getpid(), Fault::kOfDevice); }
 
   WorkerCounters& counters;
   policy::DeviceRegistry registry;
   MemoryCache cache;
+  OutputRouter output_router;
   // For a profiler, if the build asks for that. It is called before each command, and what it returns is held until
   // after.
   std::shared_ptr<void> (*mark_command)(pid_t client, const char* command) = nullptr;
@@ -24,16 +26,16 @@ struct Site {
 // A tenant on the shared route, which also has the worker's memory cache. For the session's thread only.
 class Tenant : public policy::Tenant {
  public:
-  Tenant(Site& its_site, ClientRecord& its_record, SessionLayout& layout)
-      : policy::Tenant(its_site.registry, its_record), site(its_site), layout_(layout) {}
-  ~Tenant() override { site.cache.hand_over(this); }
+  Tenant(WorkerState& its_worker, ClientRecord& its_record, SessionLayout& layout)
+      : policy::Tenant(its_worker.registry, its_record), worker(its_worker), layout_(layout) {}
+  ~Tenant() override { worker.cache.hand_over(this); }
 
   std::optional<MemoryCache::Piece> take_cached(const MemoryCache::Class& kind);
   void cache(const MemoryCache::Class& kind, MemoryCache::Piece piece) {
-    site.cache.keep(kind, std::move(piece), this);
+    worker.cache.keep(kind, std::move(piece), this);
   }
 
-  Site& site;
+  WorkerState& worker;
 
  private:
   void on_first_use(SharedDevice& device) override;

@@ -1,7 +1,7 @@
 #include "protocol/cuda/device_facts.h"
 
-#include "protocol/settings.h"
-#include "protocol/text.h"
+#include "protocol/config/settings.h"
+#include "protocol/base/text.h"
 
 namespace calrun::cuda {
 

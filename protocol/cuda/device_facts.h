@@ -4,12 +4,12 @@
 
 #include "protocol/cuda/wire_types.h"
 #include "protocol/policy/tenant.h"
+#include "protocol/cuda/descriptor.h"
 
 namespace calrun::cuda {
 
 // The worker must be able to ask for a kernel's parameters.
 inline constexpr int kOldestSharedDriver = 12040;
-inline constexpr const char* kMpsLimitVariable = "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT";
 
 // As in CUDA_VISIBLE_DEVICES, from the bytes of a UUID.
 std::string name_of_gpu(std::string_view uuid);

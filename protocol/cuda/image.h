@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "protocol/wire.h"
+#include "protocol/ipc/wire.h"
 
 namespace calrun::cuda {
 

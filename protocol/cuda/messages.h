@@ -1,6 +1,6 @@
 #pragma once
 
-// The fixed parts of the hand-written commands. protocol/spec/cuda.toml lists the commands.
+// The fixed parts of the hand-written commands. protocol/cuda/spec.toml lists the commands.
 // Every command starts with the calling thread's current context, and every reply ends with a Trailer.
 
 #include <algorithm>
@@ -8,18 +8,14 @@
 #include <atomic>
 
 #include "protocol/cuda/wire_types.h"
-#include "protocol/shared_layout.h"
+#include "protocol/ipc/shared_layout.h"
 
 namespace calrun::cuda {
 
+// Device addresses that the call has given to the client.
 struct Trailer {
-  // Device addresses that the call has given to the client.
   CUdeviceptr start = 0;
   uint64_t size = 0;
-  // TakeText has something. A wait says so in its reply size.
-  uint64_t has_text = 0;
-  // The call found no memory, but some is about to be freed.
-  uint64_t is_worth_retrying = 0;
 };
 
 enum class Wait : uint32_t {
@@ -27,7 +23,7 @@ enum class Wait : uint32_t {
   kEvent,
   kContext,
   kContextButCaptures,  // Leaves capturing streams alone, where kContext would spoil their captures.
-  kPiece,               // A stream's own commands, without those that the legacy stream would wait for.
+  kChunk,               // A stream's own commands, without those that the legacy stream would wait for.
   kStaging,             // Likewise, but nobody is waiting yet.
 };
 
@@ -50,7 +46,7 @@ constexpr bool is_log_buffer(CUjit_option option) {
 
 // Of device or pinned memory. Without a source, the bytes follow.
 struct LinearCopy {
-  // A piece of a large staged copy may run on a stream that the worker keeps for the client's. That one then waits for
+  // A chunk of a large staged copy may run on a stream that the worker keeps for the client's. That one then waits for
   // it.
   enum Lane : uint64_t { kClients, kDedicated, kDedicatedAfterClients };
 

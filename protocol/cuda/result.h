@@ -3,6 +3,7 @@
 #include <cstddef>
 
 #include "protocol/cuda/api.h"
+#include "protocol/cuda/descriptor.h"
 
 namespace calrun::cuda {
 
@@ -23,5 +24,7 @@ constexpr bool is_sticky(int status) {
          status == CUDA_ERROR_TENSOR_MEMORY_LEAK ||
          (status >= CUDA_ERROR_HARDWARE_STACK_ERROR && status <= CUDA_ERROR_LAUNCH_FAILED);
 }
+
+inline constexpr ErrorCodes kCodes{kNotSupported, CUDA_ERROR_INVALID_VALUE, CUDA_ERROR_OUT_OF_MEMORY, kDeviceLost, CUDA_ERROR_NO_DEVICE, is_sticky};
 
 }  // namespace calrun::cuda

@@ -6,31 +6,18 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "protocol/base/error.h"
 #include "protocol/cuda/api.h"
-#include "protocol/error.h"
-#include "protocol/fields.h"
+#include "protocol/ipc/fields.h"
 
 namespace calrun::cuda {
 
-// To C these are plain integers. The generator names them so that the worker can check or translate them.
-template <class Integer, int Distinction>
-struct Tag {
-  using Raw = Integer;
-};
-using Ordinal = Tag<CUdevice, 0>;
-using Address = Tag<CUdeviceptr, 1>;
-using Texture = Tag<CUtexObject, 2>;
-using Surface = Tag<CUsurfObject, 3>;
-using Physical = Tag<CUmemGenericAllocationHandle, 4>;
-
-template <class Type>
-struct Untagged {
-  using Raw = Type;
-};
-template <class Integer, int Distinction>
-struct Untagged<Tag<Integer, Distinction>> : Tag<Integer, Distinction> {};
-template <class Type>
-using Raw = typename Untagged<Type>::Raw;
+// To C these are plain integers.
+using Ordinal = Tagged<CUdevice, 0>;
+using Address = Tagged<CUdeviceptr, 1>;
+using Texture = Tagged<CUtexObject, 2>;
+using Surface = Tagged<CUsurfObject, 3>;
+using Physical = Tagged<CUmemGenericAllocationHandle, 4>;
 
 template <class... Types>
 struct KindList {

@@ -1,7 +1,6 @@
 """python3 -m generator: run by the build, once for each API."""
 
 import argparse
-import re
 import sys
 from pathlib import Path
 
@@ -24,8 +23,8 @@ def _arguments(function: Function) -> str:
     return ", ".join(parameter.name for parameter in function.parameters)
 
 
-def _snake_case(name: str) -> str:
-    return re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()
+def _camel_case(name: str) -> str:
+    return name.title().replace("_", "")
 
 
 def render(api: Api) -> dict[str, str]:
@@ -43,7 +42,7 @@ def render(api: Api) -> dict[str, str]:
         return api.error_parameter if has_one else "nullptr"
 
     templates.filters.update(
-        declarations=_declarations, arguments=_arguments, snake_case=_snake_case, error_target=error_target
+        declarations=_declarations, arguments=_arguments, camel_case=_camel_case, error_target=error_target
     )
     originals = [entry for entry in api.entry_points if entry.twin_of is None]
     context = {

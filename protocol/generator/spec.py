@@ -4,14 +4,15 @@ import re
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, Iterable
 
 from .headers import Function, GeneratorError, Headers, Parameter
 from .tables import Link, Table, links_of, tables_of
 from .variants import Variant, variants_of
 
-_CALL_KEYS = {"form", "wrapped", "served", "with", "check"}
+_CALL_KEYS = {"form", "wrapped", "custom", "blocks", "effect", "before"}
 _ARRAY = re.compile(r"(in|out|inout)(?:\[(.+)\])?")
+_LENGTH = re.compile(r"\d+|\w+( - \d+)?|(?!sizeof)\w+\(\w+\)")
 _ARRAY_CODECS = {"in": "array", "out": "output", "inout": "inout"}
 _NOT_ANNOTATED = "it is newer than calrun's annotations"
 
@@ -41,17 +42,18 @@ class EntryPoint:
     function: Function
     fate: Fate
     detail: str = ""
-    """The helper of a local entry point, or the reason for a refusal."""
+    """The helper or other entry point of a local one, or the reason for a refusal."""
     form: str = ""
-    form_argument: str | None = None
+    effect: str | None = None
     taken: list[Parameter] = field(default_factory=list)
     fields: list[Field] = field(default_factory=list)
-    is_served: bool = False
+    is_custom: bool = False
     """The worker calls a hand-written function in place of the driver's."""
     twin_of: str | None = None
     """The entry point that this one equals, but for its default stream."""
-    checks: list[str] = field(default_factory=list)
-    """Calls of the worker's Client that come before the driver's."""
+    before: list[Parameter] | None = None
+    """What the worker's hand-written step before the driver's function gets, if there is one."""
+    blocks: bool = False
     hook: list[str] = field(default_factory=list)
     """On the direct route: the hook's name, and the parameters that it gets."""
 
@@ -71,6 +73,14 @@ class Api:
     links: list[Link]
     before_route: list[str]
     other_names: list[str]
+    enqueues: list[str]
+    structs: dict[str, list[Parameter]]
+
+    def target_of(self, entry: EntryPoint) -> str:
+        """The shim's function that carries the call out."""
+        name = entry.detail or entry.twin_of or entry.function.name
+        fates = {each.function.name: each.fate for each in self.entry_points}
+        return name if name not in fates else f"{'forward' if fates[name] is Fate.GENERATED else 'manual'}::{name}"
 
 
 def _alternatives(pattern: str) -> list[str]:
@@ -104,6 +114,8 @@ def _field(function: Function, parameter: Parameter, note: str | None, handles: 
         return Field(parameter.name, note, parameter.pointee)
     elif array := _ARRAY.fullmatch(note):
         direction, length = array[1], array[2] or "1"
+        if not _LENGTH.fullmatch(length):
+            raise GeneratorError(f"{function.name}: '{length}' is no number, parameter or function of a parameter")
         if parameter.pointee not in handles:
             element = "std::byte" if parameter.pointee == "void" else parameter.pointee
             return Field(parameter.name, _ARRAY_CODECS[direction], element, length)
@@ -122,18 +134,24 @@ def _by_convention(function: Function, conventions: dict[str, str]) -> dict[str,
     return notes
 
 
+def _named(function: Function, names: Iterable[str]) -> list[Parameter]:
+    parameters = {parameter.name: parameter for parameter in function.parameters}
+    try:
+        return [parameters[name] for name in names]
+    except KeyError as unknown:
+        raise GeneratorError(f"{function.name} has no parameter {unknown.args[0]}") from None
+
+
 def _generated(function: Function, notes: dict[str, Any], spec: dict[str, Any], headers: Headers) -> EntryPoint:
     notes = _by_convention(function, spec.get("conventions", {})) | notes
     form = notes.get("form", "")
     if form not in spec["forms"]:
         raise GeneratorError(f"{function.name}: the form must be one of {', '.join(spec['forms'])}")
-    parameters = {parameter.name: parameter for parameter in function.parameters}
-    for name in [*spec["forms"][form], *(notes.keys() - _CALL_KEYS)]:
-        if name not in parameters:
-            raise GeneratorError(f"{function.name} has no parameter {name}")
-    taken = [parameters.pop(name) for name in spec["forms"][form]]
-    fields = [_field(function, parameter, notes.get(name), spec["handles"]) for name, parameter in parameters.items()]
-    # Lengths go first, so that the worker can check each array against its length.
+    _named(function, notes.keys() - _CALL_KEYS)
+    taken = _named(function, spec["forms"][form])
+    fields = [_field(function, parameter, notes.get(parameter.name), spec["handles"])
+              for parameter in function.parameters if parameter not in taken]
+# Lengths go first, so that the worker can check each array against its length.
     fields.sort(key=lambda wire_field: wire_field.length is not None)
     wire_types = spec.get("wire_types", {})
     fields = [replace(wire_field, type=wire_types.get(wire_field.type, wire_field.type)) for wire_field in fields]
@@ -141,16 +159,9 @@ def _generated(function: Function, notes: dict[str, Any], spec: dict[str, Any], 
         optional = {name for owner, name in headers.optional if owner == function.name} | set(spec["also_optional"])
         fields = [replace(wire_field, is_required=wire_field.name not in optional) for wire_field in fields]
     fate = Fate.WRAPPED if notes.get("wrapped") else Fate.GENERATED
-    checks = notes["check"].split("; ") if "check" in notes else []
-    return EntryPoint(function, fate, "", form, notes.get("with"), taken, fields, notes.get("served", False), None,
-                      checks)
-
-
-def _hook(function: Function, note: str) -> list[str]:
-    hook, *given = re.findall(r"\w+", note)
-    if unknown := set(given) - {parameter.name for parameter in function.parameters}:
-        raise GeneratorError(f"{function.name} has no parameter {unknown.pop()}")
-    return [hook, *given]
+    before = _named(function, notes["before"]) if "before" in notes else None
+    return EntryPoint(function, fate, "", form, notes.get("effect"), taken, fields, notes.get("custom", False), None,
+                      before, notes.get("blocks", False))
 
 
 def annotate(spec: dict[str, Any], headers: Headers) -> Api:
@@ -180,7 +191,8 @@ def annotate(spec: dict[str, Any], headers: Headers) -> Api:
 
     for pattern, note in spec.get("hooks", {}).items():
         for function in _matching(pattern, functions, newer):
-            decided[function.name].hook = _hook(function, note)
+            decided[function.name].hook = note
+            _named(function, note[1:])
 
     for twin in twins:
         decided[twin.name] = replace(decided[bases[twin.name]], function=twin, twin_of=bases[twin.name])
@@ -193,4 +205,5 @@ def annotate(spec: dict[str, Any], headers: Headers) -> Api:
     entry_points = [decided[name] for name in names]
     others = [name for pattern in spec.get("other_names", []) for name in _alternatives(pattern) if name not in decided]
     return Api(spec["api"], spec["header"], spec.get("error_parameter", ""), spec["handles"], entry_points,
-               spec["messages"], slots, variants, statuses, tables, links, spec.get("before_route", []), others)
+               spec["messages"], slots, variants, statuses, tables, links, spec.get("before_route", []), others,
+               spec.get("enqueues", []), headers.structs)

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "protocol/error.h"
-#include "protocol/text.h"
+#include "protocol/base/error.h"
+#include "protocol/base/text.h"
 
 namespace calrun::level_zero {
 namespace {

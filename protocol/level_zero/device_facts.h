@@ -4,7 +4,7 @@
 
 #include "protocol/level_zero/wire_types.h"
 #include "protocol/policy/device_registry.h"
-#include "protocol/text.h"
+#include "protocol/base/text.h"
 
 namespace calrun::level_zero {
 

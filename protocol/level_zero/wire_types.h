@@ -3,7 +3,7 @@
 // Handles and device addresses are the driver's own values on both sides, because programs put them into kernel
 // arguments. Only contexts are the client's own.
 
-#include "protocol/fields.h"
+#include "protocol/ipc/fields.h"
 #include "protocol/level_zero/result.h"
 
 namespace calrun::level_zero {

@@ -2,7 +2,7 @@
 
 // What calrun makes of an OpenCL device, on either route.
 
-#include "protocol/log.h"
+#include "protocol/base/log.h"
 #include "protocol/opencl/info_readers.h"
 #include "protocol/policy/device_registry.h"
 

@@ -1,14 +1,15 @@
 #pragma once
 
-// The fixed parts of the hand-written OpenCL commands. spec/opencl.toml lists the commands and what each carries.
+// The fixed parts of the hand-written OpenCL commands. spec.toml lists the commands and what each carries.
 
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 
 #include "generated/opencl/ops.h"
-#include "protocol/commands.h"
-#include "protocol/error.h"
+#include "protocol/base/error.h"
+#include "protocol/ipc/commands.h"
 #include "protocol/opencl/result.h"
 
 namespace calrun::opencl {
@@ -30,23 +31,31 @@ inline constexpr size_t kMostSvmTries = 32;
 // How a platform has an extension function.
 enum class ExtensionForm : uint8_t { kAbsent, kAsDeclared, kWithoutProperties };
 
+// A fill's pattern that is too long is not read in full: the driver rejects its size.
+inline size_t readable_pattern(size_t size) { return std::min(size, sizeof(cl_long16)); }
+
 using Triple = std::array<size_t, 3>;
 
-// Begins every command that goes into a queue. The names of its wait list follow.
-struct EnqueueHeader {
-  Name queue;
-  Name event;  // The name for the command's event, if one is wanted.
+// The shim gives new objects their ids, so making one needs no reply. Index 0 is the null handle.
+struct ObjectId {
+  uint32_t index = 0;
+  uint32_t generation = 0;
+
+  explicit operator bool() const { return index != 0; }
+  bool operator==(const ObjectId&) const = default;
+  uint64_t bits() const { return std::bit_cast<uint64_t>(*this); }
 };
 
-// The reply to such a command is empty, or else this: the worker holds it, and the driver has not checked it.
-struct Unchecked {
-  uint64_t unused = 0;
+// Begins every command that goes into a queue. The ids of its wait list follow.
+struct EnqueueHeader {
+  ObjectId queue;
+  ObjectId event;  // The id for the command's event, if one is wanted.
 };
 
 // What follows is the array of properties, null for the calls that take none.
 struct NewMemory {
-  Name name;
-  Name context;
+  ObjectId id;
+  ObjectId context;
   cl_mem_flags flags;
   uint64_t with_properties;
   BlockRef host;
@@ -55,13 +64,13 @@ struct NewMemory {
 struct NewImage {
   cl_image_format format;
   cl_image_desc description;  // Without its memory object.
-  Name parent;
+  ObjectId parent;
 };
 
 // The device's side of a transfer.
 struct DeviceRegion {
   enum class Geometry : uint64_t { kLinear, kSvm, kRectangle, kImage };  // For kSvm, the origin is an address.
-  Name memory;
+  ObjectId memory;
   Geometry geometry = Geometry::kLinear;
   Triple origin{};
   Triple extent{};
@@ -85,7 +94,7 @@ enum class ArgumentKind : uint8_t {
 
 inline bool takes_bytes(ArgumentKind kind) { return kind == ArgumentKind::kValue || kind == ArgumentKind::kOpaque; }
 
-// Followed by the value's bytes as an array if kBytes, by a Name if kObject, or by the address if kSvm.
+// Followed by the value's bytes as an array if kBytes, by an ObjectId if kObject, or by the address if kSvm.
 struct ArgumentHeader {
   enum Content : uint64_t { kUnset, kNull, kBytes, kObject, kSvm };
   Content content = kUnset;
@@ -94,17 +103,17 @@ struct ArgumentHeader {
 
 // Followed by offsets, global sizes and local sizes, each null or `dimensions` long, and then every argument.
 struct Launch {
-  Name kernel;
+  ObjectId kernel;
   cl_uint dimensions;
   cl_bool as_task;
-  // For a kernel that may print. Its reply is the text.
-  Ticket output;
+  // For a kernel that may print: signalled when its text is there.
+  Token output;
 };
 
 struct EventWatch {
-  Name event;
+  ObjectId event;
   int64_t trigger;
-  Ticket ticket;
+  Token token;
   uint64_t is_awaited = 0;
 };
 

@@ -3,6 +3,7 @@
 #include <type_traits>
 
 #include "protocol/opencl/api.h"
+#include "protocol/opencl/descriptor.h"
 
 namespace calrun::opencl {
 
@@ -44,5 +45,7 @@ template <>
 inline constexpr cl_int kInvalid<cl_event> = CL_INVALID_EVENT;
 template <>
 inline constexpr cl_int kInvalid<cl_command_buffer_khr> = CL_INVALID_COMMAND_BUFFER_KHR;
+
+inline constexpr ErrorCodes kCodes{kNotSupported, CL_INVALID_VALUE, CL_OUT_OF_HOST_MEMORY, kDeviceLost, kDeviceLost, [](int32_t /*status*/) { return false; }};
 
 }  // namespace calrun::opencl

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "protocol/text.h"
+#include "protocol/base/text.h"
 
 namespace calrun::policy {
 namespace {
@@ -54,16 +54,16 @@ Offer best_of(const std::vector<Offer>& offers) {
 
 // If another client books meanwhile, this one thinks again, so no two take the same room.
 std::vector<Offer> book(ClientRecord& client, const std::vector<Offer>& all) {
-  const Terms terms = client.terms;
+  const ClientPolicy client_policy = client.client_policy;
   Page& page = all.front().device->page;
   for (uint32_t bookings = page.bookings;;) {
     client.booked_device = 0;
     std::vector<Offer> offers = all;
     for (Offer& offer : offers) deduct_bookings(offer, client);
-    if (terms.use_gpu == UseGpu::kWait)
-      keep_those_with_room(offers, client, terms.memory_limit.of(all.front().device->facts.total_memory));
-    if (terms.devices == DeviceChoice::kAuto) offers = {best_of(offers)};
-    client.memory_limit.set(terms.memory_limit.of(offers.front().device->facts.total_memory));
+    if (client_policy.use_gpu == UseGpu::kWait)
+      keep_those_with_room(offers, client, client_policy.memory_limit.of(all.front().device->facts.total_memory));
+    if (client_policy.devices == DeviceChoice::kAuto) offers = {best_of(offers)};
+    client.memory_limit.set(client_policy.memory_limit.of(offers.front().device->facts.total_memory));
     client.booked_device = offers.front().device->index + 1;
     if (page.bookings.compare_exchange_strong(bookings, bookings + 1)) return offers;
   }
@@ -117,17 +117,17 @@ SharedDevice& DeviceRegistry::enrol(const void* handle, const std::function<Devi
 }
 
 std::vector<SharedDevice*> DeviceRegistry::choose(ClientRecord& client, std::vector<SharedDevice*> visible) {
-  const Terms terms = client.terms;
+  const ClientPolicy client_policy = client.client_policy;
   const auto is_gpu = [](const SharedDevice* device) { return device->facts.kind == DeviceFacts::kGpu; };
   const bool has_gpu = std::any_of(visible.begin(), visible.end(), is_gpu);
-  if (terms.use_gpu == UseGpu::kNo) {
+  if (client_policy.use_gpu == UseGpu::kNo) {
     std::erase_if(visible, [](const SharedDevice* device) { return device->facts.kind != DeviceFacts::kCpu; });
-  } else if (!has_gpu && terms.use_gpu != UseGpu::kOptional) {
+  } else if (!has_gpu && client_policy.use_gpu != UseGpu::kOptional) {
     throw Unmet("CAL_USE_GPU asks for a GPU, and this API sees none; calrun --doctor says what it finds", false);
-  } else if (has_gpu && terms.chooses_by_room()) {
+  } else if (has_gpu && client_policy.chooses_by_room()) {
     std::erase_if(visible, std::not_fn(is_gpu));
   }
-  if (visible.empty() || !terms.chooses_by_room()) return visible;
+  if (visible.empty() || !client_policy.chooses_by_room()) return visible;
 
   std::vector<Offer> offers;
   offers.reserve(visible.size());

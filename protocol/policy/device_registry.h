@@ -9,7 +9,7 @@
 #include <optional>
 #include <vector>
 
-#include "protocol/error.h"
+#include "protocol/base/error.h"
 #include "protocol/policy/page.h"
 
 namespace calrun::policy {

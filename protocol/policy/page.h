@@ -11,9 +11,9 @@
 #include <ctime>
 #include <span>
 
-#include "protocol/limits.h"
-#include "protocol/shared_layout.h"
-#include "protocol/terms.h"
+#include "protocol/base/limits.h"
+#include "protocol/ipc/shared_layout.h"
+#include "protocol/config/client_policy.h"
 
 namespace calrun::policy {
 
@@ -51,7 +51,7 @@ struct alignas(kCacheLine) ClientRecord {
   std::atomic<uint32_t> account;  // Its workload's number. 0 in a free slot, and once the client is evicted.
   std::atomic<int32_t> pid;
   int32_t worker;  // 0 for a direct client.
-  Terms terms;
+  ClientPolicy client_policy;
 
   std::atomic<uint64_t> memory;
   std::atomic<uint32_t> booked_device;  // Its index plus one, if the client was given it for its room.

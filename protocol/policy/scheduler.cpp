@@ -1,6 +1,7 @@
 #include "protocol/policy/scheduler.h"
 
 #include <thread>
+#include <utility>
 
 namespace calrun::policy {
 namespace {
@@ -53,8 +54,8 @@ void forget_launches(Page& page, uint32_t slot) {
 Scheduler::Scheduler(Page& page, const ClientRecord& record)
     : page_(page),
       record_(record),
-      priority_(static_cast<size_t>(std::min(record.terms.priority, Priority::kHigh))),
-      has_own_context_(record.terms.route == Route::kDirect) {}
+      priority_(static_cast<size_t>(std::min(record.client_policy.priority, Priority::kHigh))),
+      has_own_context_(record.client_policy.route == Route::kDirect) {}
 
 // The words are hints that order nothing else, and a lost update is made good at the next batch.
 Scheduler::Contenders Scheduler::contend(Contention& device, Clock::time_point now, bool is_quick) const {

@@ -7,7 +7,7 @@
 #include <mutex>
 
 #include "protocol/policy/page.h"
-#include "protocol/waiting.h"
+#include "protocol/ipc/waiting.h"
 
 namespace calrun::policy {
 

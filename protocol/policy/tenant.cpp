@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "protocol/log.h"
+#include "protocol/base/log.h"
 
 namespace calrun::policy {
 namespace {
@@ -15,8 +15,8 @@ std::vector<SharedDevice*> Tenant::admit(std::vector<SharedDevice*> visible) {
   if (!admitted_.empty() && visible == asked_) return admitted_;
   admitted_ = registry.choose(record, visible);
   asked_ = std::move(visible);
-  if (terms_.memory_limit && !admitted_.empty()) {
-    limit_ = terms_.memory_limit.of(admitted_.front()->facts.total_memory);
+  if (policy_.memory_limit && !admitted_.empty()) {
+    limit_ = policy_.memory_limit.of(admitted_.front()->facts.total_memory);
     record.memory_limit.set(limit_);
   }
   return admitted_;

@@ -15,7 +15,7 @@ class Tenant {
   using Charge = std::shared_ptr<void>;
 
   Tenant(DeviceRegistry& its_registry, ClientRecord& its_record)
-      : registry(its_registry), record(its_record), scheduler(registry.page, record), terms_(record.terms) {}
+      : registry(its_registry), record(its_record), scheduler(registry.page, record), policy_(record.client_policy) {}
   Tenant(const Tenant&) = delete;
   Tenant& operator=(const Tenant&) = delete;
   virtual ~Tenant() = default;
@@ -48,7 +48,7 @@ class Tenant {
   uint64_t limit_on(const SharedDevice* device) const;
   uint64_t memory_of_workload() const { return registry.page.memory_of_workload(record.account); }
 
-  const Terms terms_;
+  const ClientPolicy policy_;
   uint64_t limit_ = UINT64_MAX;
   std::map<size_t, uint64_t> device_limits_;
   // So that a program which asks for a device again is given the same.

@@ -6,8 +6,8 @@
 #include <boost/icl/interval_set.hpp>
 #include <mutex>
 
-#include "protocol/descriptor.h"
-#include "protocol/error.h"
+#include "protocol/base/descriptor.h"
+#include "protocol/base/error.h"
 
 namespace calrun::shim {
 namespace {

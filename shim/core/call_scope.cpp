@@ -2,13 +2,13 @@
 
 #include <sys/mman.h>
 
-#include "protocol/call_log.h"
-#include "protocol/control.h"
-#include "protocol/endpoint.h"
-#include "protocol/files.h"
-#include "protocol/job.h"
-#include "protocol/log.h"
-#include "protocol/shared_memory.h"
+#include "protocol/ipc/call_log.h"
+#include "protocol/ipc/control.h"
+#include "protocol/ipc/endpoint.h"
+#include "protocol/base/files.h"
+#include "protocol/config/job.h"
+#include "protocol/base/log.h"
+#include "protocol/ipc/shared_memory.h"
 #include "shim/core/per_process.h"
 #include "shim/core/runtime_options.h"
 

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "protocol/commands.h"
+#include "protocol/ipc/commands.h"
 
 namespace calrun::shim {
 

@@ -4,8 +4,8 @@
 
 #include <vector>
 
-#include "protocol/files.h"
-#include "protocol/log.h"
+#include "protocol/base/files.h"
+#include "protocol/base/log.h"
 #include "shim/core/channel.h"
 #include "shim/core/per_process.h"
 #include "shim/core/threads.h"

@@ -3,8 +3,8 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
-#include "protocol/control.h"
-#include "protocol/log.h"
+#include "protocol/ipc/control.h"
+#include "protocol/base/log.h"
 #include "shim/core/long_wait.h"
 
 namespace calrun::shim {

@@ -4,8 +4,8 @@
 #include <memory>
 #include <mutex>
 
-#include "protocol/ring.h"
-#include "protocol/shared_memory.h"
+#include "protocol/ipc/ring.h"
+#include "protocol/ipc/shared_memory.h"
 #include "shim/core/preferences.h"
 
 namespace calrun::shim {
@@ -28,7 +28,7 @@ class Channel {
   void note_wait() { has_waited_.store(true, std::memory_order_relaxed); }
   void send_segment(const Descriptor& file);
   // By the socket, which is read also while the session's thread is busy.
-  void send_notice(const WaitNotice& notice) { send_message(socket_.get(), MessageKind::kWaiting, bytes_of(notice)); }
+  void send_report(const WaitReport& report) { send_message(socket_.get(), MessageKind::kWaiting, bytes_of(report)); }
 
   // Throws Disconnected if the worker has gone. This one makes no system call, and the other asks the socket too.
   void check_lifeline() {

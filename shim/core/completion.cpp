@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "protocol/text.h"
+#include "protocol/base/text.h"
 #include "shim/core/long_wait.h"
 #include "shim/core/runtime_options.h"
 
@@ -28,7 +28,7 @@ bool Completion::wait_for(Spinner& spinner, Timeout limit, bool (*help)(), WaitS
   const Timeout period = options.fault_check_period;
   std::atomic<uint32_t>& state = word().state;
   uint32_t pending = CompletionWord::kPending;
-  // Pairs with the exchange in ClientLink::pay.
+  // Pairs with the exchange in ClientLink::signal.
   if (options.sync != kPolling) state.compare_exchange_strong(pending, CompletionWord::kAwaited);
   pool_->channel_.check_lifeline();
   LongWait wait(pool_->channel_, subject);
@@ -57,19 +57,19 @@ uint32_t Completions::take() {
   const std::lock_guard lock(mutex_);
   const bool exhausted = never_used_ == kCompletionWords;
   // Looking again only when the list has doubled keeps the cost constant for each word.
-  if (free_.empty() && (owed_.size() > next_collection_ || exhausted)) {
-    std::erase_if(owed_, [&](uint32_t index) {
-      const bool paid = channel_.layout().words[index].state.load() == CompletionWord::kDone;
-      if (paid) free_.push_back(index);
-      return paid;
+  if (free_.empty() && (pending_.size() > next_collection_ || exhausted)) {
+    std::erase_if(pending_, [&](uint32_t index) {
+      const bool signalled = channel_.layout().words[index].state.load() == CompletionWord::kDone;
+      if (signalled) free_.push_back(index);
+      return signalled;
     });
-    next_collection_ = 2 * owed_.size();
+    next_collection_ = 2 * pending_.size();
   }
   if (free_.empty()) {
     if (exhausted) throw Error(text("more than {} waits, transfers and callbacks are pending", kCompletionWords - 1));
     // With this room, give_back never allocates.
     if (free_.capacity() < never_used_) free_.reserve(size_t{2} * never_used_);
-    if (owed_.capacity() < never_used_) owed_.reserve(size_t{2} * never_used_);
+    if (pending_.capacity() < never_used_) pending_.reserve(size_t{2} * never_used_);
     return never_used_++;
   }
   const uint32_t index = free_.back();
@@ -78,9 +78,9 @@ uint32_t Completions::take() {
 }
 
 void Completions::give_back(uint32_t index) {
-  const bool paid = channel_.layout().words[index].state.load() == CompletionWord::kDone;
+  const bool signalled = channel_.layout().words[index].state.load() == CompletionWord::kDone;
   const std::lock_guard lock(mutex_);
-  (paid ? free_ : owed_).push_back(index);
+  (signalled ? free_ : pending_).push_back(index);
 }
 
 }  // namespace calrun::shim

@@ -24,9 +24,9 @@ class Completion {
   ~Completion();
 
   explicit operator bool() const { return index_ != 0; }
-  Ticket ticket(Notice notice = Notice::kNone) const { return {index_, notice}; }
+  Token token(Queueing queueing = Queueing::kNone) const { return {index_, queueing}; }
 
-  bool is_done() const { return word().state.load() == CompletionWord::kDone; }  // Pairs with ClientLink::pay.
+  bool is_done() const { return word().state.load() == CompletionWord::kDone; }  // Pairs with ClientLink::signal.
   // Returns the status. Throws Disconnected. `spinner` remembers how long waits of this kind take.
   int32_t wait(Spinner& spinner, WaitSubject subject = {WaitSubject::kReply}) const {
     wait_for(spinner, kForever, nullptr, subject);
@@ -61,7 +61,7 @@ class Completions {
   uint32_t never_used_ = 1;
   std::vector<uint32_t> free_;
   // Given back before the worker completed them.
-  std::vector<uint32_t> owed_;
+  std::vector<uint32_t> pending_;
   size_t next_collection_ = 0;
 };
 

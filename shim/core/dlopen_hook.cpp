@@ -8,6 +8,8 @@
 #include <cstring>
 #include <initializer_list>
 
+#include <algorithm>
+#include "protocol/apis.h"
 #include "shim/core/shim_loader.h"
 
 namespace calrun::shim {
@@ -16,11 +18,18 @@ namespace {
 using Open = void* (*)(const char*, int);
 using Choose = const char* (*)(const char*, int, const void*);
 
+constexpr auto kPrefixes = [] {
+  std::array<const char*, 2 * kApis.size()> all{};
+  auto* next = all.begin();
+  for (const ApiDescriptor* api : kApis) next = std::ranges::copy(api->library_prefixes, next).out;
+  return all;
+}();
+
 [[gnu::noinline]] const char* name_to_open(const char* name, int flags, const void* caller) {
   if (name == nullptr) return name;
   const char* slash = strrchr(name, '/');
-  for (const char* prefix : {"libcuda.so", "libnvidia-ml.so", "libOpenCL.so", "libze_loader.so"}) {
-    if (strncmp(slash != nullptr ? slash + 1 : name, prefix, strlen(prefix)) != 0) continue;
+  for (const char* prefix : kPrefixes) {
+    if (prefix == nullptr || strncmp(slash != nullptr ? slash + 1 : name, prefix, strlen(prefix)) != 0) continue;
     if (const auto* choose = shim_table<Choose>("calrun_stand_in_table")) return (*choose)(name, flags, caller);
   }
   return name;

@@ -4,7 +4,7 @@
 
 #include <bit>
 
-#include "protocol/log.h"
+#include "protocol/base/log.h"
 
 namespace calrun::shim {
 namespace {

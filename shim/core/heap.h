@@ -46,8 +46,10 @@ class Heap {
   struct Supply {
     Grow add_segment;
     std::function<void(const Place& start, size_t size)> remove_segment;
-    // At most this default. Blocks of over a quarter of it are large.
+    // At most this default.
     size_t segment_bytes = size_t{4} << kLargestClass;
+    // Larger blocks have segments of their own.
+    size_t largest_shared = segment_bytes / 4;
     // A driver holds the pages, so a free block may not give them up.
     bool is_pinned = false;
   };
@@ -66,7 +68,7 @@ class Heap {
     bool cached;
   };
 
-  bool is_large(size_t size) const { return size > supply_.segment_bytes / 4; }
+  bool is_large(size_t size) const { return size > supply_.largest_shared; }
   Place take(size_t size);
   void give_back(const Place& place, size_t size);
   Place carve(size_t capacity);

@@ -4,7 +4,8 @@
 #include <cstddef>
 #include <cstring>
 
-#include "protocol/uncached_copy.h"
+#include <vector>
+#include "protocol/base/uncached_copy.h"
 
 namespace calrun::shim {
 
@@ -26,21 +27,28 @@ struct HostRegion {
   size_t extent() const { return size() == 0 ? 0 : (slices - 1) * slice_pitch + (rows - 1) * row_pitch + row_bytes; }
   bool is_contiguous() const { return extent() == size(); }
 
-  // Both copy `count` bytes from position `from` of the region without its gaps. A region with gaps goes as a whole.
-  void pack(std::byte* packed, size_t from, size_t count) const {
-    for_each_run(from, count, [&](std::byte* run, size_t at, size_t size) { std::memcpy(packed + at, run, size); });
+  // To and from the region without its gaps.
+  void pack(std::byte* packed) const {
+    for_each_run([&](std::byte* run, size_t at, size_t count) { std::memcpy(packed + at, run, count); });
   }
-  // `whole` is the size of the transfer, if the region is only a piece of it.
-  void unpack(const std::byte* packed, size_t from, size_t count, size_t whole = 0) const {
-    if (std::max(size(), whole) >= kTooLargeToCache && is_contiguous())
-      return copy_past_caches(start + from, packed, count);
-    for_each_run(from, count, [&](std::byte* run, size_t at, size_t size) { std::memcpy(run, packed + at, size); });
+  // `whole` is the size of the transfer, if the region is only a chunk of it.
+  void unpack(const std::byte* packed, size_t whole = 0) const {
+    if (std::max(size(), whole) >= kTooLargeToCache && is_contiguous()) return copy_past_caches(start, packed, size());
+    for_each_run([&](std::byte* run, size_t at, size_t count) { std::memcpy(run, packed + at, count); });
+  }
+  // The two may overlap.
+  void copy_to(const HostRegion& target) const {
+    if (size() == 0) return;
+    if (is_contiguous() && target.is_contiguous()) return static_cast<void>(std::memmove(target.start, start, size()));
+    std::vector<std::byte> packed(size());
+    pack(packed.data());
+    target.unpack(packed.data());
   }
 
  private:
   template <class Copy>
-  void for_each_run(size_t from, size_t count, const Copy& copy) const {
-    if (is_contiguous()) return copy(start + from, 0, count);
+  void for_each_run(const Copy& copy) const {
+    if (is_contiguous()) return copy(start, 0, size());
     for (size_t slice = 0; slice < slices; ++slice) {
       for (size_t row = 0; row < rows; ++row) {
         copy(start + slice * slice_pitch + row * row_pitch, (slice * rows + row) * row_bytes, row_bytes);

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "protocol/log.h"
+#include "protocol/base/log.h"
 #include "shim/core/channel.h"
 #include "shim/core/first_time.h"
 
@@ -39,14 +39,14 @@ void LongWait::note(Timeout waited) {
 
 // Of the oldest.
 void LongWait::tell_service() {
-  WaitNotice notice;
+  WaitReport report;
   for (const LongWait* wait : per_process<LongWaits>().all) {
     const auto waited =
         std::chrono::duration_cast<std::chrono::milliseconds>(Clock::now() - wait->start_.value_or(Clock::now()))
             .count();
-    if (&wait->channel_ == &channel_ && waited > notice.milliseconds) notice = {wait->subject_, waited};
+    if (&wait->channel_ == &channel_ && waited > report.milliseconds) report = {wait->subject_, waited};
   }
-  channel_.send_notice(notice);
+  channel_.send_report(report);
 }
 
 void LongWait::report_hold_up(Timeout waited) {
@@ -54,8 +54,8 @@ void LongWait::report_hold_up(Timeout waited) {
   const SessionLayout& shared = channel_.layout();
   const uint64_t consumed = shared.ring.consumed.load();
   if (std::exchange(consumed_, consumed) != consumed || consumed == shared.ring.written.load()) last_consumed_ = waited;
-  if (shared.kernels_awaiting_turn.load() == 0) last_without_turn_ = waited;
-  const char* line = waited - last_without_turn_ >= kPatience
+  if (shared.awaited_leases.load() == 0) last_without_lease_ = waited;
+  const char* line = waited - last_without_lease_ >= kPatience
                          ? "a kernel that may print has waited 5 s for another client's; CAL_GROUP keeps clients apart"
                      : waited - last_consumed_ >= kPatience
                          ? "the worker has taken no command of this process's for 5 s: it is stopped, inside a call of "

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "protocol/control.h"
+#include "protocol/ipc/control.h"
 
 namespace calrun::shim {
 
@@ -27,9 +27,9 @@ class LongWait {
   const WaitSubject subject_;
   std::optional<Clock::time_point> start_;
   uint64_t consumed_ = 0;
-  // When the worker was last seen to take commands, and to have no kernel of ours waiting for a turn.
+  // When the worker was last seen to take commands, and to have no kernel of ours waiting for the output router.
   Timeout last_consumed_{};
-  Timeout last_without_turn_{};
+  Timeout last_without_lease_{};
 };
 
 }  // namespace calrun::shim

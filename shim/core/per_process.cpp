@@ -2,7 +2,7 @@
 
 #include <sys/mman.h>
 
-#include "protocol/error.h"
+#include "protocol/base/error.h"
 
 namespace calrun::shim {
 

@@ -12,9 +12,10 @@ size_t whole_pages(size_t size) {
 
 }  // namespace
 
-Heap::Supply PinnedSegments::supply(size_t segment_bytes) {
+Heap::Supply PinnedSegments::supply(size_t segment_bytes, size_t largest_shared) {
   return {[this](size_t size) { return add(whole_pages(size)); },
-          [this](const Place& start, size_t size) { remove(start, whole_pages(size)); }, segment_bytes, true};
+          [this](const Place& start, size_t size) { remove(start, whole_pages(size)); }, segment_bytes, largest_shared,
+          true};
 }
 
 bool PinnedSegments::could_fit(size_t size) {

@@ -16,7 +16,7 @@ class PinnedSegments {
       : segments_(segments), addresses_(addresses), pin_(std::move(pin)), unpin_(std::move(unpin)) {}
 
   // Keep the segments small: pinning takes time and memory at once.
-  Heap::Supply supply(size_t segment_bytes);
+  Heap::Supply supply(size_t segment_bytes, size_t largest_shared);
   // Shared memory can be promised without being there, and pinning it would then call in the out-of-memory killer.
   static bool could_fit(size_t size);
 

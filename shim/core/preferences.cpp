@@ -1,8 +1,8 @@
 #include "shim/core/preferences.h"
 
-#include "protocol/endpoint.h"
-#include "protocol/job.h"
-#include "protocol/log.h"
+#include "protocol/base/log.h"
+#include "protocol/config/job.h"
+#include "protocol/ipc/endpoint.h"
 #include "shim/core/first_time.h"
 #include "shim/core/runtime_options.h"
 
@@ -22,7 +22,7 @@ Settings settings_for_joining(const Environment& environment) {
 
 Hello hello_of(Api api, const Settings& settings, const Environment& environment) {
   return {
-      {api, settings.group, driver_settings(environment, settings.driver_variables, api)},
+      {api, settings.group, driver_settings(environment, settings.driver_variables, descriptor_of(api))},
       {settings.memory_limit, rank_of(environment).value_or(-1), settings.priority, settings.use_gpu, settings.devices},
       workload_of(environment),
       settings.route == Route::kShared ? "CAL_ROUTE asks for that" : "nothing shows that sharing would fail"};
@@ -44,7 +44,8 @@ Message join_service(Descriptor& socket, const Settings& settings, const Environ
   hello.encode(request);
   Message welcome = request_of_service(socket, settings, environment, MessageKind::kHello, request.bytes());
   if (!welcome.attachment) throw Error("cannot join the service: out of descriptors (ulimit -n)");
-  if (hello.terms.route == Route::kShared) log::info("{} is shared: {}", title_of(hello.key.api), hello.reason);
+  if (hello.client_policy.route == Route::kShared)
+    log::info("{} is shared: {}", descriptor_of(hello.key.api).title, hello.reason);
   return welcome;
 }
 

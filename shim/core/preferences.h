@@ -2,8 +2,9 @@
 
 // What a process tells the service when it joins, on either route.
 
-#include "protocol/control.h"
-#include "protocol/settings.h"
+#include "protocol/config/settings.h"
+#include "protocol/config/shims.h"
+#include "protocol/ipc/control.h"
 
 namespace calrun::shim {
 
@@ -22,7 +23,7 @@ Message request_of_service(Descriptor& socket, const Settings& settings, const E
 // The same for a hello, whose answer has memory attached.
 Message join_service(Descriptor& socket, const Settings& settings, const Environment& environment, const Hello& hello);
 
-// Says once why a client's terms are not met. Throws Disconnected unless they may be later.
+// Says once why a client's policy cannot be met. Throws Disconnected unless it may be later.
 void report_unmet(const std::string& why, bool is_for_now);
 
 }  // namespace calrun::shim

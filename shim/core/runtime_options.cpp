@@ -2,8 +2,8 @@
 
 #include <mutex>
 
-#include "protocol/error.h"
-#include "protocol/log.h"
+#include "protocol/base/error.h"
+#include "protocol/base/log.h"
 #include "shim/core/first_time.h"
 #include "shim/core/per_process.h"
 #include "shim/include/calrun.h"

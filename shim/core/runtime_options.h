@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "protocol/options.h"
+#include "protocol/config/options.h"
 
 namespace calrun::shim {
 

@@ -1,6 +1,6 @@
 #include "shim/core/segments.h"
 
-#include "protocol/text.h"
+#include "protocol/base/text.h"
 
 namespace calrun::shim {
 
@@ -10,7 +10,7 @@ Place Segments::add(size_t size, void* address) {
   const std::lock_guard attaching(attach_mutex_);
   const Place start{memory->bytes().data(), ++made_, 0};
   const Completion attached(completions_);
-  const ReplyAddress reply{attached.ticket(), {}};
+  const ReplyAddress reply{attached.token(), {}};
   channel_.send_segment(file);
   channel_.push(Api::kCore, static_cast<uint16_t>(CoreOp::kAttachSegment), bytes_of(start.segment), &reply);
   if (attached.wait(spinner_) != 0)

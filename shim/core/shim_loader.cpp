@@ -10,7 +10,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "protocol/environment.h"
+#include "protocol/config/environment.h"
 #include "shim/include/calrun.h"
 
 namespace calrun::shim {

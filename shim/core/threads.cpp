@@ -5,7 +5,7 @@
 #include <csignal>
 #include <thread>
 
-#include "protocol/log.h"
+#include "protocol/base/log.h"
 #include "shim/core/channel.h"
 
 namespace calrun::shim {

@@ -9,8 +9,8 @@
 #include <set>
 
 #include "shim/core/per_process.h"
-#include "shim/cuda/forms.h"
 #include "shim/cuda/host_memory.h"
+#include "shim/cuda/marshallers.h"
 
 namespace calrun::shim::cuda {
 namespace {
@@ -87,7 +87,7 @@ Advice common_advice(CUdeviceptr start, size_t size) {
   return *common;
 }
 
-int value_of(const Advice& advice, CUmem_range_attribute attribute) {
+int attribute_of(const Advice& advice, CUmem_range_attribute attribute) {
   switch (attribute) {
     case CU_MEM_RANGE_ATTRIBUTE_READ_MOSTLY:
       return advice.is_read_mostly ? 1 : 0;
@@ -175,7 +175,7 @@ CUresult manual::cuMemRangeGetAttribute(void* data, size_t room, CUmem_range_att
     std::copy_n(advice.accessed_by.begin(), std::min(advice.accessed_by.size(), values.size()), values.begin());
   } else {
     require(values.size() == 1);
-    values.front() = value_of(advice, attribute);
+    values.front() = attribute_of(advice, attribute);
   }
   return CUDA_SUCCESS;
 }

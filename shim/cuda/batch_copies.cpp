@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "shim/cuda/copies.h"
-#include "shim/cuda/forms.h"
+#include "shim/cuda/marshallers.h"
 
 namespace calrun::shim::cuda {
 namespace {

@@ -3,7 +3,7 @@
 #include "shim/cuda/capture.h"
 
 #include "shim/core/per_process.h"
-#include "shim/cuda/forms.h"
+#include "shim/cuda/marshallers.h"
 
 namespace calrun::shim::cuda {
 namespace {
@@ -119,15 +119,15 @@ CUresult manual::cuStreamEndCapture(CUstream stream, CUgraph* graph) {
 // Libraries ask before nearly every launch.
 CUresult manual::cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
   Client& client = Client::get();
-  Shape shape;
-  shape.add(static_cast<uint64_t>(Op::cuStreamIsCapturing) << 32 | client.epochs.everything);
-  shape.add(number_of(Thread::get().current_handle())).add(number_of(stream)).add(client.epochs.of(number_of(stream)));
-  if (client.captures == 0 && client.connection.shapes().contains(shape)) {
+  ValidationKey key;
+  key.add(static_cast<uint64_t>(Op::cuStreamIsCapturing) << 32 | client.epochs.everything);
+  key.add(number_of(Thread::get().current_handle())).add(number_of(stream)).add(client.epochs.of(number_of(stream)));
+  if (client.captures == 0 && client.connection.validated().contains(key)) {
     given(status) = CU_STREAM_CAPTURE_STATUS_NONE;
     return CUDA_SUCCESS;
   }
   check(forward::cuStreamIsCapturing(stream, status));
-  if (client.captures == 0) client.connection.shapes().add(shape);
+  if (client.captures == 0) client.connection.validated().add(key);
   return CUDA_SUCCESS;
 }
 

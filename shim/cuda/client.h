@@ -6,6 +6,7 @@
 #include "generated/cuda/ops.h"
 #include "protocol/cuda/messages.h"
 #include "shim/core/address_space.h"
+#include "shim/core/api_client.h"
 #include "shim/core/connection.h"
 #include "shim/core/recent.h"
 #include "shim/core/runtime_options.h"
@@ -34,35 +35,32 @@ struct Thread {
   bool has_logged = false;
 };
 
-// A command being written.
-class Command : public Writer {
+// It starts with the calling thread's context.
+class Command : public BasicCommand<Op> {
  public:
   template <class... Fields>
-  explicit Command(Op its_op, const Fields&... fields) : op(its_op) {
+  explicit Command(Op its_op, const Fields&... fields) : BasicCommand(its_op) {
     calrun::put(*this, context, fields...);
   }
 
-  const Op op;
   Thread& thread = Thread::get();
   CUcontext context = thread.current_handle();
 };
 
-// Counts what can change the driver's verdict on a call that it has accepted before. The counts go into its shape.
+// Counts what can change the driver's status for a call that it has accepted before. The counts go into its key.
 struct Epochs {
-  std::atomic<uint32_t>& of(uint64_t handle) { return handles[Shape().add(handle).digest() % handles.size()]; }
+  std::atomic<uint32_t>& of(uint64_t handle) { return handles[ValidationKey().add(handle).digest() % handles.size()]; }
 
   std::atomic<uint32_t> everything{0};
   std::atomic<uint32_t> memory{0};
   std::array<std::atomic<uint32_t>, 1024> handles{};
 };
 
-// This process's link to its CUDA worker. Any thread may use it.
-class Client {
+class Client : public ApiClient<Client, Command> {
  public:
   // Throws CUDA_ERROR_NOT_INITIALIZED before cuInit has succeeded.
   static Client& get();
-  // For the calls that need no cuInit. Throws Disconnected.
-  static Client& connected();
+
   static Client* if_started();
   struct WorkersDriver {
     int version;
@@ -71,27 +69,19 @@ class Client {
   // If there is none, the path is empty, or a call that requires one fails and says why.
   WorkersDriver ask_for_driver(bool is_required = true);
 
-  Client() : connection(Connection::get(Api::kCuda)) {}
-  // For cuInit. The first verdict stands.
+  Client() : ApiClient(kBuiltApi) {}
+  // For cuInit. The first status stands.
   CUresult start();
 
   // A round trip.
   Reply exchange(const Command& command);
-  // Throws the call's failure.
-  template <class... Fields>
-  Reply call(Op op, const Fields&... fields) {
-    Reply reply = exchange(Command(op, fields...));
-    check(static_cast<CUresult>(reply.status));
-    return reply;
-  }
-  void post(const Command& command) { connection.post(Api::kCuda, static_cast<uint16_t>(command.op), command.bytes()); }
-  // Posts the command if one of this shape has succeeded, and else waits for the driver's verdict.
-  CUresult submit(const Command& command, Shape shape);
+  // Posts the command if one of this key has succeeded, and else waits for the driver's status.
+  CUresult submit(const Command& command, ValidationKey key);
 
   template <class Handle>
   Completion watch(Wait wait, Handle handle) {
     Completion done(connection.completions());
-    post(Command(Op::kAwait, wait, handle, done.ticket()));
+    post(Op::kAwait, wait, handle, done.token());
     return done;
   }
   // Also reports the failure of a posted command.
@@ -105,27 +95,24 @@ class Client {
   // For CUDA_LOG_FILE.
   void log_failure(const char* function, const char* error);
 
-  Connection& connection;
   AddressSpace addresses;
   Epochs epochs;
   int device_count = 0;
   // The mask shows more than CAL_DEVICE or CAL_USE_GPU have left.
   bool has_hidden_devices = false;
   bool launches_block = false;
-  // While there are any, verdicts depend on their state, so nothing is posted.
+  // While there are any, statuses depend on their state, so nothing is posted.
   std::atomic<size_t> captures{0};
   // Some memory's copies and fills must be complete when a synchronous call returns.
   std::atomic<bool> synchronises_memory{false};
 
  private:
   void open_log();
-  void show_text();
 
   std::once_flag started_;
-  CUresult verdict_ = CUDA_SUCCESS;
+  CUresult start_status_ = CUDA_SUCCESS;
   std::atomic<bool> is_started_{false};
   FILE* log_ = nullptr;
-  std::mutex text_mutex_;
 };
 
 }  // namespace calrun::shim::cuda

@@ -1,6 +1,6 @@
 #include <bit>
 
-#include "shim/cuda/forms.h"
+#include "shim/cuda/marshallers.h"
 
 namespace calrun::shim::cuda {
 namespace {

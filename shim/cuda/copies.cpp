@@ -2,9 +2,9 @@
 
 #include <bit>
 
-#include "shim/cuda/forms.h"
 #include "shim/cuda/host_functions.h"
 #include "shim/cuda/host_memory.h"
+#include "shim/cuda/marshallers.h"
 #include "shim/cuda/staging.h"
 
 namespace calrun::shim::cuda {
@@ -56,24 +56,18 @@ CUresult finish(const Plan& plan) {
   return finish_synchronous(plan.to != Memory::kDevice || plan.from != Memory::kDevice);
 }
 
-CUresult copy_staged(const Plan& plan, const std::vector<Piece>& pieces) {
+CUresult copy_staged(const Plan& plan, const Chunks& chunks) {
   if (needs_staging(plan.from)) {
     await_source(plan);
-    upload(plan.stream, pieces, timing_of(plan, true));
+    upload(plan.stream, chunks, timing_of(plan, true));
   } else {
-    download(plan.stream, pieces, timing_of(plan, false));
+    download(plan.stream, chunks, timing_of(plan, false));
   }
   return finish(plan);
 }
 
 CUresult copy_on_host(const Plan& plan, const HostRegion& to, const HostRegion& from) {
-  const auto move = [to, from](CUresult /*status*/) {
-    if (to.is_contiguous() && from.is_contiguous())
-      return static_cast<void>(std::copy_n(from.start, to.size(), to.start));
-    std::vector<std::byte> packed(from.size());
-    from.pack(packed.data(), 0, packed.size());
-    to.unpack(packed.data(), 0, packed.size());
-  };
+  const auto move = [to, from](CUresult /*status*/) { from.copy_to(to); };
   if (is_capturing(plan.stream) && plan.pace != Pace::kSynchronous) {
     HostFunctions::get().enqueue(plan.stream, {move});
   } else {
@@ -84,21 +78,21 @@ CUresult copy_on_host(const Plan& plan, const HostRegion& to, const HostRegion& 
 }
 
 template <class Copy>
-Shape shape_of(const Copy& copy) {
+ValidationKey key_of(const Copy& copy) {
   Epochs& epochs = Client::get().epochs;
-  return Shape().add(bytes_of(copy)).add(epochs.memory).add(epochs.of(number_of(copy.stream)));
+  return ValidationKey().add(bytes_of(copy)).add(epochs.memory).add(epochs.of(number_of(copy.stream)));
 }
 
 void send_copy(LinearCopy copy, const std::byte* inline_source = nullptr) {
   copy.stream = Thread::get().resolve(copy.stream);
   Command command(Op::kCopy, copy);
   command.put_array(inline_source, copy.size);
-  check(Client::get().submit(command, shape_of(copy).add(inline_source != nullptr ? 1 : 0)));
+  check(Client::get().submit(command, key_of(copy).add(inline_source != nullptr ? 1 : 0)));
 }
 
 void send_copy(BoxCopy copy) {
   copy.stream = Thread::get().resolve(copy.stream);
-  check(Client::get().submit(Command(Op::kCopyBox, copy), shape_of(copy)));
+  check(Client::get().submit(Command(Op::kCopyBox, copy), key_of(copy)));
 }
 
 // The fields of one side of a box.
@@ -142,50 +136,54 @@ struct Side {
   size_t &x, &y, &z, &pitch, &height;
 };
 
-Piece piece_of(BoxCopy copy, bool is_upload, size_t row, size_t rows, size_t slice, size_t slices) {
-  CUDA_MEMCPY3D_PEER& box = copy.box;
-  box.Height = rows;
-  box.Depth = slices;
-  for (const Side& side : {Side::source(box), Side::target(box)}) {
+BoxCopy part_of(BoxCopy copy, size_t row, size_t rows, size_t slice, size_t slices) {
+  copy.box.Height = rows;
+  copy.box.Depth = slices;
+  for (const Side& side : {Side::source(copy.box), Side::target(copy.box)}) {
     side.y += row;
     side.z += slice;
   }
-  const HostRegion host = (is_upload ? Side::source(box) : Side::target(box)).region(box);
-  return {host, [copy, is_upload](CUdeviceptr staged) mutable {
-            const Side side = is_upload ? Side::source(copy.box) : Side::target(copy.box);
-            side.type = CU_MEMORYTYPE_HOST;
-            side.host = reinterpret_cast<void*>(staged);
-            side.device = side.x = side.y = side.z = 0;
-            side.pitch = copy.box.WidthInBytes;
-            side.height = copy.box.Height;
-            send_copy(copy);
-          }};
+  return copy;
+}
+
+void send_staged(BoxCopy copy, bool is_upload, CUdeviceptr staged) {
+  const Side side = is_upload ? Side::source(copy.box) : Side::target(copy.box);
+  side.type = CU_MEMORYTYPE_HOST;
+  side.host = reinterpret_cast<void*>(staged);
+  side.device = side.x = side.y = side.z = 0;
+  side.pitch = copy.box.WidthInBytes;
+  side.height = copy.box.Height;
+  send_copy(copy);
 }
 
 // The last comes first, so that a box that reaches too far fails before anything is copied.
-std::vector<Piece> pieces_of(const BoxCopy& copy, bool is_upload) {
+Chunks chunks_of(const BoxCopy& copy, bool is_upload) {
   const CUDA_MEMCPY3D_PEER& box = copy.box;
   // Arrays of compressed blocks cannot be cut at just any row.
   constexpr size_t kRowsOfBlock = 4;
-  const size_t most_rows = std::max(kPieceBytes / box.WidthInBytes / kRowsOfBlock, size_t{1}) * kRowsOfBlock;
+  const size_t most_rows = std::max(kChunkBytes / box.WidthInBytes / kRowsOfBlock, size_t{1}) * kRowsOfBlock;
   const size_t most_slices = std::max(most_rows / box.Height, size_t{1});
-  std::vector<Piece> pieces;
+  std::vector<BoxCopy> parts;
   for (size_t slice = 0; slice < box.Depth; slice += most_slices) {
     for (size_t row = 0; row < box.Height; row += most_rows) {
-      pieces.push_back(piece_of(copy, is_upload, row, std::min(most_rows, box.Height - row), slice,
-                                std::min(most_slices, box.Depth - slice)));
+      parts.push_back(
+          part_of(copy, row, std::min(most_rows, box.Height - row), slice, std::min(most_slices, box.Depth - slice)));
     }
   }
-  if (pieces.size() > 1) {
-    // The driver would not check them for a piece of one row or slice.
+  if (parts.size() > 1) {
+    // The driver would not check them for a chunk of one row or slice.
     CUDA_MEMCPY3D_PEER whole = box;
     (is_upload ? Side::target(whole) : Side::source(whole)).check_pitches(whole);
   }
-  std::swap(pieces.front(), pieces.back());
-  return pieces;
+  std::swap(parts.front(), parts.back());
+  Chunks chunks{{},
+                [parts, is_upload](size_t chunk, CUdeviceptr staged) { send_staged(parts[chunk], is_upload, staged); }};
+  for (BoxCopy& part : parts)
+    chunks.host.push_back((is_upload ? Side::source(part.box) : Side::target(part.box)).region(part.box));
+  return chunks;
 }
 
-// No machine has the memory, and the list of its pieces would be huge.
+// No machine has the memory, and the list of its chunks would be huge.
 void require_plausible(double bytes) { require(bytes < 0x1p42); }
 
 }  // namespace
@@ -212,22 +210,21 @@ CUresult copy_linear(Operand to, Operand from, size_t size, CUstream stream, Pac
   }
   require_plausible(static_cast<double>(size));
   const Settings& settings = Client::get().connection.settings();
-  const bool is_dedicated = settings.dedicated_streams && size > kPieceBytes &&
+  const bool is_dedicated = settings.dedicated_streams && size > kChunkBytes &&
                             timing_of(plan, is_upload) == Timing::kAtCall && !is_capturing(stream);
   const bool waits_on_host = is_dedicated && settings.event_sync == "1";
   if (waits_on_host) check(Client::get().await_stream(stream));
-  std::vector<Piece> pieces;
-  for (size_t at = 0; at < size; at += kPieceBytes) {
-    const size_t count = std::min(kPieceBytes, size - at);
+  const auto enqueue = [&](size_t chunk, CUdeviceptr staged) {
+    const size_t at = chunk * kChunkBytes;
+    const size_t count = std::min(kChunkBytes, size - at);
     const LinearCopy::Lane lane = !is_dedicated               ? LinearCopy::kClients
                                   : at == 0 && !waits_on_host ? LinearCopy::kDedicatedAfterClients
                                                               : LinearCopy::kDedicated;
-    pieces.push_back({HostRegion::linear((is_upload ? source : target) + at, count), [=](CUdeviceptr staged) {
-                        send_copy(is_upload ? LinearCopy{to.address + at, staged, count, size - at, 0, stream, lane}
-                                            : LinearCopy{staged, from.address + at, count, 0, size - at, stream, lane});
-                      }});
-  }
-  return copy_staged(plan, pieces);
+    send_copy(is_upload ? LinearCopy{to.address + at, staged, count, size - at, 0, stream, lane}
+                        : LinearCopy{staged, from.address + at, count, 0, size - at, stream, lane});
+  };
+  return copy_staged(plan,
+                     {StagedCopy::cut(HostRegion::linear(is_upload ? source : target, size), kChunkBytes), enqueue});
 }
 
 CUresult copy_box(BoxCopy copy, Pace pace) {
@@ -241,7 +238,7 @@ CUresult copy_box(BoxCopy copy, Pace pace) {
                     static_cast<double>(box.Depth));
   if (needs_staging(plan.from) && needs_staging(plan.to))
     return copy_on_host(plan, Side::target(box).region(box), Side::source(box).region(box));
-  return copy_staged(plan, pieces_of(copy, needs_staging(plan.from)));
+  return copy_staged(plan, chunks_of(copy, needs_staging(plan.from)));
 }
 
 void require_reachable(const CUDA_MEMCPY3D& box) {

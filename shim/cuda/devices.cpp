@@ -3,7 +3,7 @@
 #include <map>
 
 #include "shim/core/per_process.h"
-#include "shim/cuda/forms.h"
+#include "shim/cuda/marshallers.h"
 
 namespace calrun::shim::cuda {
 namespace {

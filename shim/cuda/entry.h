@@ -1,15 +1,15 @@
 #pragma once
 
-// The edge of the shim: no exception crosses an entry point.
-
 #include <atomic>
 #include <exception>
 #include <string>
 #include <utility>
 
+#include "generated/cuda/ops.h"
 #include "generated/cuda/table.h"
 #include "protocol/cuda/result.h"
 #include "protocol/cuda/wire_types.h"
+#include "shim/core/entry.h"
 
 namespace calrun::shim::cuda {
 
@@ -34,12 +34,9 @@ class TwinScope {
 
 // Null for a code that the headers do not have.
 const char* name_of(CUresult status);
-// The API's code for the exception being handled. It logs what the code cannot tell.
+
 CUresult status_of_exception(const char* function);
 void note_failure(const char* function, CUresult status);
-
-// For a use of a call that cannot be forwarded. Says so once.
-[[noreturn]] void refuse(const std::string& what);
 
 template <class Result, class Body>
 Result guard(const char* function, std::nullptr_t /*no_error_parameter*/, const Body& body) {
@@ -51,16 +48,6 @@ Result guard(const char* function, std::nullptr_t /*no_error_parameter*/, const 
   }
   if (status != CUDA_SUCCESS && status != CUDA_ERROR_NOT_READY) note_failure(function, status);
   return status;
-}
-
-void report_refusal(const char* function, const char* reason);
-
-template <class Result>
-Result refuse(std::atomic_flag& reported, const char* function, const char* reason,
-              std::nullptr_t /*no_error_parameter*/) {
-  if (!reported.test_and_set()) report_refusal(function, reason);
-  note_failure(function, kNotSupported);
-  return kNotSupported;
 }
 
 }  // namespace calrun::shim::cuda

@@ -5,9 +5,9 @@
 #include <dlfcn.h>
 
 #include "protocol/cuda/device_facts.h"
-#include "protocol/log.h"
+#include "protocol/base/log.h"
 #include "shim/core/per_process.h"
-#include "shim/cuda/forms.h"
+#include "shim/cuda/marshallers.h"
 #include "shim/direct/client.h"
 #include "shim/direct/libraries.h"
 

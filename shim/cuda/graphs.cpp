@@ -2,7 +2,7 @@
 
 #include <fstream>
 
-#include "shim/cuda/forms.h"
+#include "shim/cuda/marshallers.h"
 #include "shim/cuda/host_functions.h"
 
 namespace calrun::shim::cuda {

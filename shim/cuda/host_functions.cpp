@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "protocol/log.h"
+#include "protocol/base/log.h"
 #include "shim/core/per_process.h"
 #include "shim/core/threads.h"
 #include "shim/cuda/capture.h"

@@ -12,7 +12,7 @@ uint64_t pin(const BlockRef& whole) { return Client::get().call(Op::kPin, whole)
 
 void unpin(uint64_t address) {
   ++Client::get().epochs.memory;
-  Client::get().post(Command(Op::kUnpin, address));
+  Client::get().post(Op::kUnpin, address);
 }
 
 }  // namespace

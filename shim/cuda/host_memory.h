@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "protocol/range_map.h"
+#include "protocol/base/range_map.h"
 #include "shim/core/pinned_segments.h"
 #include "shim/cuda/contexts.h"
 
@@ -48,8 +48,8 @@ class HostMemory {
   };
 
   PinnedSegments segments_;
-  Heap allocations_{segments_.supply(size_t{2} << 20)};
-  Heap staging_{segments_.supply(size_t{4} << 20)};
+  Heap allocations_{segments_.supply(size_t{2} << 20, size_t{512} << 10)};
+  Heap staging_{segments_.supply(size_t{4} << 20, size_t{4} << 20)};
   std::mutex mutex_;
   RangeMap<Held> ranges_;
   uint64_t made_ = 0;

@@ -3,7 +3,7 @@
 #include <unordered_map>
 
 #include "shim/core/per_process.h"
-#include "shim/cuda/forms.h"
+#include "shim/cuda/marshallers.h"
 
 namespace calrun::shim::cuda {
 namespace {
@@ -122,17 +122,17 @@ CUresult manual::cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction funct
   Client& client = Client::get();
   Command command(Op::kLaunch, function);
   CUstream stream = put_configuration(command, given(config));
-  Shape shape;
-  shape.add(number_of(function), number_of(stream));
-  shape.add(pair(config->gridDimX, config->blockDimX), pair(config->gridDimY, config->blockDimY));
-  shape.add(pair(config->gridDimZ, config->blockDimZ),
+  ValidationKey key;
+  key.add(number_of(function), number_of(stream));
+  key.add(pair(config->gridDimX, config->blockDimX), pair(config->gridDimY, config->blockDimY));
+  key.add(pair(config->gridDimZ, config->blockDimZ),
             pair(config->sharedMemBytes, client.epochs.of(number_of(stream))));
-  shape.add(put_arguments(command, function, arguments, extra));
+  key.add(put_arguments(command, function, arguments, extra));
   for (const CUlaunchAttribute& attribute : std::span(config->attrs, config->numAttrs)) {
-    shape.add(attribute.id).add(bytes_of(attribute.value).first(used_size(attribute.id)));
+    key.add(attribute.id).add(bytes_of(attribute.value).first(used_size(attribute.id)));
   }
   check_before_launch(config->hStream);
-  return finish_launch(client, client.submit(command, shape), config->hStream);
+  return finish_launch(client, client.submit(command, key), config->hStream);
 }
 
 CUresult manual::cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,

@@ -11,7 +11,7 @@ Parameters parameters_of(CUfunction function);
 // After code has been unloaded: the driver may give its handles to other functions.
 void forget_functions();
 
-// Writes the arguments as the worker's KernelArguments reads them. Returns what of them the driver's verdict may depend
+// Writes the arguments as the worker's KernelArguments reads them. Returns what of them the driver's status may depend
 // on.
 uint64_t put_arguments(Command& command, CUfunction function, void** one_by_one, void** extra);
 

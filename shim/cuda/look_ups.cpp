@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 
 #include "generated/cuda/entries.h"
-#include "protocol/log.h"
+#include "protocol/base/log.h"
 #include "shim/core/first_time.h"
 #include "shim/cuda/client.h"
 #include "shim/cuda/direct/hooks.h"
@@ -34,7 +34,7 @@ std::span<const Variant> variants_of(std::string_view base) {
 
 // The front's own address, and not the shim's: UCX patches those to learn of allocations.
 void* in_front(const char* symbol) {
-  static void* const front = front_library(Api::kCuda);
+  static void* const front = front_library(kDescriptor);
   return dlsym(front, symbol);
 }
 

@@ -1,6 +1,6 @@
 // Allocating host memory, freeing, and asking about pointers.
 
-#include "shim/cuda/forms.h"
+#include "shim/cuda/marshallers.h"
 #include "shim/cuda/host_memory.h"
 
 namespace calrun::shim::cuda {

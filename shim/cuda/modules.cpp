@@ -5,8 +5,8 @@
 
 #include "protocol/cuda/image.h"
 #include "shim/core/per_process.h"
-#include "shim/cuda/forms.h"
 #include "shim/cuda/launches.h"
+#include "shim/cuda/marshallers.h"
 
 namespace calrun::shim::cuda {
 namespace {
@@ -62,7 +62,7 @@ struct KeptForApplication {
   std::set<std::string> names;
 };
 
-std::string read_file(const char* path) {
+std::string contents_of(const char* path) {
   require(path != nullptr);
   std::ifstream file(path, std::ios::binary);
   std::string content;
@@ -99,7 +99,7 @@ CUresult load(Handle* handle, const Jit& jit, const void* image, const char* pat
   if (path == nullptr) {
     put_images(command, image);
   } else {
-    put(command, uint32_t{0}, read_file(path) + '\0');
+    put(command, uint32_t{0}, contents_of(path) + '\0');
   }
   Reply reply = client.exchange(command);
   jit.take_results(reply.payload);
@@ -198,7 +198,7 @@ CUresult manual::cuLinkAddData_v2(CUlinkState link, CUjitInputType type, void* d
 
 CUresult manual::cuLinkAddFile_v2(CUlinkState link, CUjitInputType type, const char* path, unsigned count,
                                   CUjit_option* options, void** values) {
-  std::string content = read_file(path);
+  std::string content = contents_of(path);
   if (type == CU_JIT_INPUT_PTX) content.push_back('\0');
   return manual::cuLinkAddData_v2(link, type, content.data(), content.size(), path, count, options, values);
 }

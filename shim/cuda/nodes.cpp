@@ -2,7 +2,7 @@
 
 #include "shim/core/per_process.h"
 #include "shim/cuda/copies.h"
-#include "shim/cuda/forms.h"
+#include "shim/cuda/marshallers.h"
 #include "shim/cuda/host_functions.h"
 #include "shim/cuda/launches.h"
 

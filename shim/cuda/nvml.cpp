@@ -2,8 +2,8 @@
 
 #include <dlfcn.h>
 
-#include "protocol/job.h"
-#include "protocol/log.h"
+#include "protocol/base/log.h"
+#include "protocol/config/job.h"
 #include "shim/core/first_time.h"
 #include "shim/core/preferences.h"
 #include "shim/cuda/front.h"
@@ -69,13 +69,13 @@ int ask_nvml(const char* name, void* device, void* memory) {
   }
 }
 
-const StandIn kForNvml("libnvidia-ml.so", [](const char* name, int flags, const void* caller) {
-  if (!has_front(Api::kCuda) || !read_settings(current_environment()).memory_limit) return name;
+const StandIn kForNvml(kDescriptor.library_prefixes[1], [](const char* name, int flags, const void* caller) {
+  if (!has_front(kDescriptor) || !read_settings(current_environment()).memory_limit) return name;
   void* library = search_and_open(name, caller, RTLD_LAZY | (flags & RTLD_NOLOAD));
   if (library == nullptr || (opened_nvml != nullptr && opened_nvml != library)) return name;
   opened_nvml = library;
   constexpr const char* kView = "libcalrun_view_nvml.so";
-  load_view(kView, front_library(Api::kCuda), library);
+  load_view(kView, front_library(kDescriptor), library);
   return kView;
 });
 

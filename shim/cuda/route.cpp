@@ -6,9 +6,9 @@
 
 #include <filesystem>
 
+#include "protocol/base/files.h"
+#include "protocol/base/log.h"
 #include "protocol/cuda/device_facts.h"
-#include "protocol/files.h"
-#include "protocol/log.h"
 #include "shim/core/first_time.h"
 #include "shim/cuda/client.h"
 #include "shim/direct/libraries.h"
@@ -88,11 +88,11 @@ std::optional<Sign> sign_in_constants(std::vector<LoadedObject> objects) {
   return std::nullopt;
 }
 
-std::string chosen_driver() { return std::string(trim(calrun::value_of(current_environment(), "CAL_CUDA_DRIVER"))); }
+std::string chosen_driver() { return std::string(trim(value_of(current_environment(), "CAL_CUDA_DRIVER"))); }
 
 class CudaRouter : public Router {
  public:
-  CudaRouter() : Router(Api::kCuda, "libcuda.so.1", {cuda::entry_points(), &kDispatchTable, &vendor, &routed}) {}
+  CudaRouter() : Router(kBuiltApi, {cuda::entry_points(), &kDispatchTable, &vendor, &routed}) {}
 
   // The front answers to the driver's name on either route, but only a view has the names that calrun does not know.
   bool stands_in() override { return true; }
@@ -120,7 +120,7 @@ class CudaRouter : public Router {
       return real_name_of(path) == std::filesystem::path(workers.path).filename();
     };
     // Loading the driver is the slow way to learn which it is.
-    if (opened_vendor() == nullptr && chosen_driver().empty() && !is_workers(search(library))) open_vendor();
+    if (opened_vendor() == nullptr && chosen_driver().empty() && !is_workers(search(api.library))) open_vendor();
     if (opened_vendor() == nullptr && workers.path.empty()) return std::nullopt;
     if (opened_vendor() != nullptr && !is_workers(path_of(opened_vendor())))
       return Sign{text("its driver, {}, is not the service's", path_of(opened_vendor()))};
@@ -143,10 +143,10 @@ class CudaRouter : public Router {
     if (!is_by_path && std::strchr(name, '/') != nullptr && access(name, F_OK) != 0) return nullptr;
     if (!is_by_path && !chosen.empty()) driver = open_library(chosen, RTLD_LAZY);
     if (!is_by_path && chosen.empty() && (driver = search_and_open(name, caller, RTLD_LAZY)) == nullptr)
-      driver = search_and_open(library, caller, RTLD_LAZY);
+      driver = search_and_open(api.library, caller, RTLD_LAZY);
     if (driver == nullptr) return nullptr;
     // Behind the front, for code that is linked to a name which only the driver has.
-    void* front = open_library(own_file(front_of(api)), RTLD_LAZY | RTLD_GLOBAL);
+    void* front = open_library(own_file(kDescriptor.front), RTLD_LAZY | RTLD_GLOBAL);
     open_library(path_of(driver), RTLD_LAZY | RTLD_GLOBAL);
     // Programs learn by dlsym whether an older driver has a function.
     if (front != nullptr && expected_route() != Route::kShared) {
@@ -161,12 +161,12 @@ class CudaRouter : public Router {
   }
 };
 
-const StandIn kForCuda("libcuda.so", [](const char* name, int flags, const void* caller) {
+const StandIn kForCuda(kDescriptor.library_prefixes[0], [](const char* name, int flags, const void* caller) {
   // The preloaded front has that name, and a shared client need not load the driver.
   if (router().expected_route() == Route::kShared && (std::strchr(name, '/') == nullptr || access(name, F_OK) == 0) &&
-      open_library(own_file(front_of(Api::kCuda)), RTLD_LAZY | RTLD_NOLOAD) != nullptr)
-    return router().library;
-  return stand_in_by(router(), "libcalrun_view_cuda.so", name, flags, caller);
+      open_library(own_file(kDescriptor.front), RTLD_LAZY | RTLD_NOLOAD) != nullptr)
+    return kDescriptor.library;
+  return stand_in_by(router(), name, flags, caller);
 });
 
 // For a name that the front has and the headers lack. The result takes any arguments.
@@ -175,7 +175,7 @@ void* other_function(const char* name) {
   if (router().route() == Route::kDirect) {
     void* driver = router().open_vendor();
     if (void* function = driver != nullptr ? dlsym(driver, name) : nullptr) return function;
-  } else if (is_first_time(name)) {
+  } else {
     report_refusal(name, "it is for graphics, or newer than calrun's headers");
   }
   return reinterpret_cast<void*>(+[] { return kNotSupported; });

@@ -10,118 +10,106 @@
 namespace calrun::shim::cuda {
 namespace {
 
-// Enough for the shim's copy of one piece to overlap the device's of others.
-constexpr size_t kPiecesInFlight = 4;
+// Enough for the shim's copy of one chunk to overlap the device's of others.
+constexpr size_t kSlots = 4;
 
-struct InFlight {
-  Block block;
-  Completion done;
-  HostRegion host;
-};
+std::shared_ptr<StagedCopy> stage(const Chunks& chunks, size_t slots) {
+  return std::make_shared<StagedCopy>(
+      chunks.host, slots, [](size_t size) { return std::make_shared<Window>(HostMemory::get().stage(size)); });
+}
 
-// Staging that the device has yet to read, though the calls have returned.
-struct Uploads {
-  void keep(InFlight upload) {
-    const std::lock_guard lock(mutex);
+// Staging that the device has yet to use, though the calls have returned.
+class Unfinished {
+ public:
+  void keep(std::shared_ptr<StagedCopy> copy, Completion done) {
+    const std::lock_guard lock(mutex_);
     // Streams finish in any order. Looking at all only when they have doubled keeps the cost constant for each.
-    if (pending.size() > next_sweep) {
-      std::erase_if(pending, [&](const auto& earlier) {
-        const bool is_done = earlier.done.is_done();
-        if (is_done) bytes -= earlier.block.ref().size;
-        return is_done;
-      });
-      next_sweep = 2 * pending.size();
+    if (copies_.size() > next_sweep_) {
+      std::erase_if(copies_, [](const auto& earlier) { return earlier.second.is_done(); });
+      next_sweep_ = 2 * copies_.size();
     }
-    bytes += upload.block.ref().size;
-    pending.push_back(std::move(upload));
+    copies_.emplace_back(std::move(copy), std::move(done));
   }
 
   // A bare driver also makes a pageable copy wait once its own staging is full.
   void make_room() {
-    constexpr size_t kMostBytes = size_t{256} << 20;
-    for (std::unique_lock lock(mutex); bytes > kMostBytes; lock.lock()) {
-      const InFlight oldest = std::move(pending.front());
-      pending.pop_front();
-      bytes -= oldest.block.ref().size;
+    for (std::unique_lock lock(mutex_); Window::is_over_budget() && !copies_.empty(); lock.lock()) {
+      const auto oldest = std::move(copies_.front());
+      copies_.pop_front();
       lock.unlock();
-      Client::get().connection.await(oldest.done);
+      Client::get().connection.await(oldest.second);
     }
   }
 
-  std::mutex mutex;
-  std::deque<InFlight> pending;
-  size_t bytes = 0;
-  size_t next_sweep = 0;
+ private:
+  std::mutex mutex_;
+  std::deque<std::pair<std::shared_ptr<StagedCopy>, Completion>> copies_;
+  size_t next_sweep_ = 0;
 };
 
-// Staging may not be used again while a queued copy names it, also if a later piece fails.
-class Window {
+// The chunks of one copy that are in the stream. Their staging outlasts them, also if a later one fails.
+class Pipeline {
  public:
-  Window() = default;
-  Window(const Window&) = delete;
-  Window& operator=(const Window&) = delete;
-  ~Window() {
-    for (InFlight& piece : pieces) per_process<Uploads>().keep(std::move(piece));
+  Pipeline(CUstream stream, const Chunks& chunks) : copy(stage(chunks, kSlots)), stream_(stream), chunks_(chunks) {}
+  Pipeline(const Pipeline&) = delete;
+  Pipeline& operator=(const Pipeline&) = delete;
+  ~Pipeline() {
+    if (!queued_.empty()) per_process<Unfinished>().keep(copy, std::move(queued_.back()));
   }
 
-  std::deque<InFlight> pieces;
+  void send(size_t chunk, Wait wait) {
+    chunks_.enqueue(chunk, number_of(copy->slot_of(chunk)));
+    queued_.push_back(Client::get().watch(wait, Thread::get().resolve(stream_)));
+  }
+  void await_oldest() {
+    check(Client::get().await(queued_.front()));
+    queued_.pop_front();
+  }
+
+  const std::shared_ptr<StagedCopy> copy;
+
+ private:
+  CUstream stream_;
+  const Chunks& chunks_;
+  std::deque<Completion> queued_;
 };
 
-InFlight& send(Window& window, CUstream stream, const Piece& piece, Block block, Wait wait) {
-  piece.enqueue(number_of(block.data()));
-  return window.pieces.emplace_back(
-      InFlight{std::move(block), Client::get().watch(wait, Thread::get().resolve(stream)), piece.host});
-}
-
-// A graph may run twice at once, so there each piece has its own staging. A stream's pieces take turns in one block.
-void copy_in_stream(CUstream stream, const std::vector<Piece>& pieces, bool is_upload) {
+// A graph may run twice at once, so there each chunk has its own slot. In a stream, one slot serves them all.
+void copy_in_stream(CUstream stream, const Chunks& chunks, bool is_upload) {
   const bool is_captured = is_capturing(stream);
   HostFunctions& functions = HostFunctions::get();
-  std::shared_ptr<Block> block;
-  for (const Piece& piece : pieces) {
-    const HostRegion host = piece.host;
-    if (is_upload && block && !is_captured && block->ref().size < host.size())
-      functions.enqueue(stream, {[block](CUresult) {}});
-    if (!block || is_captured || block->ref().size < host.size())
-      block = std::make_shared<Block>(HostMemory::get().stage(host.size()));
-    if (is_upload) functions.enqueue(stream, {[block, host](CUresult) { host.pack(block->data(), 0, host.size()); }});
-    piece.enqueue(number_of(block->data()));
-    if (!is_upload)
-      functions.enqueue(stream, {[block, host](CUresult) { host.unpack(block->data(), 0, host.size()); }});
+  const std::shared_ptr<StagedCopy> copy = stage(chunks, is_captured ? SIZE_MAX : 1);
+  for (size_t chunk = 0; chunk < copy->chunks(); ++chunk) {
+    if (is_upload) functions.enqueue(stream, {[copy, chunk](CUresult) { copy->fill(chunk); }});
+    chunks.enqueue(chunk, number_of(copy->slot_of(chunk)));
+    if (!is_upload) functions.enqueue(stream, {[copy, chunk](CUresult) { copy->empty(chunk); }});
   }
   // Holds the staging until the device has read it.
-  if (is_upload && !is_captured) functions.enqueue(stream, {[block](CUresult) {}});
+  if (is_upload && !is_captured) functions.enqueue(stream, {[copy](CUresult) {}});
 }
 
 }  // namespace
 
-void upload(CUstream stream, const std::vector<Piece>& pieces, Timing timing) {
-  if (timing == Timing::kInStream) return copy_in_stream(stream, pieces, true);
-  per_process<Uploads>().make_room();
-  Window window;
-  for (const Piece& piece : pieces) {
-    if (window.pieces.size() == kPiecesInFlight) {
-      check(Client::get().await(window.pieces.front().done));
-      window.pieces.pop_front();
-    }
-    Block block = HostMemory::get().stage(piece.host.size());
-    piece.host.pack(block.data(), 0, piece.host.size());
-    send(window, stream, piece, std::move(block), pieces.size() > kPiecesInFlight ? Wait::kPiece : Wait::kStaging);
+void upload(CUstream stream, const Chunks& chunks, Timing timing) {
+  if (timing == Timing::kInStream) return copy_in_stream(stream, chunks, true);
+  per_process<Unfinished>().make_room();
+  Pipeline pipeline(stream, chunks);
+  const size_t count = chunks.host.size();
+  for (size_t chunk = 0; chunk < count; ++chunk) {
+    if (chunk >= kSlots) pipeline.await_oldest();
+    pipeline.copy->fill(chunk);
+    pipeline.send(chunk, count > kSlots ? Wait::kChunk : Wait::kStaging);
   }
 }
 
-void download(CUstream stream, const std::vector<Piece>& pieces, Timing timing) {
-  if (timing == Timing::kInStream) return copy_in_stream(stream, pieces, false);
-  size_t whole = 0;
-  for (const Piece& piece : pieces) whole += piece.host.size();
-  Window window;
-  for (auto next = pieces.begin(); next != pieces.end() || !window.pieces.empty(); window.pieces.pop_front()) {
-    for (; next != pieces.end() && window.pieces.size() < kPiecesInFlight; ++next) {
-      send(window, stream, *next, HostMemory::get().stage(next->host.size()), Wait::kPiece);
-    }
-    const InFlight& oldest = window.pieces.front();
-    check(Client::get().await(oldest.done));
-    oldest.host.unpack(oldest.block.data(), 0, oldest.host.size(), whole);
+void download(CUstream stream, const Chunks& chunks, Timing timing) {
+  if (timing == Timing::kInStream) return copy_in_stream(stream, chunks, false);
+  Pipeline pipeline(stream, chunks);
+  const size_t count = chunks.host.size();
+  for (size_t chunk = 0, sent = 0; chunk < count; ++chunk) {
+    for (; sent < std::min(count, chunk + kSlots); ++sent) pipeline.send(sent, Wait::kChunk);
+    pipeline.await_oldest();
+    pipeline.copy->empty(chunk);
   }
 }
 

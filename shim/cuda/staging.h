@@ -1,20 +1,21 @@
 #pragma once
 
-// Moves the application's own memory through pinned staging, a piece at a time.
+// Moves the application's own memory through pinned staging, a chunk at a time.
 
 #include <functional>
 
 #include "shim/core/host_region.h"
+#include "shim/core/staging.h"
 #include "shim/cuda/client.h"
 
 namespace calrun::shim::cuda {
 
-inline constexpr size_t kPieceBytes = size_t{1} << 20;
+inline constexpr size_t kChunkBytes = size_t{1} << 20;
 
-struct Piece {
-  HostRegion host;
-  // Queues the copy between the device and this address, where the piece lies without its gaps.
-  std::function<void(CUdeviceptr staged)> enqueue;
+struct Chunks {
+  std::vector<HostRegion> host;
+  // Queues the copy between the device and this address, where the chunk lies without its gaps.
+  std::function<void(size_t chunk, CUdeviceptr staged)> enqueue;
 };
 
 enum class Timing {
@@ -22,7 +23,7 @@ enum class Timing {
   kInStream,  // As for pinned memory: host functions in the stream read or fill it.
 };
 
-void upload(CUstream stream, const std::vector<Piece>& pieces, Timing timing);
-void download(CUstream stream, const std::vector<Piece>& pieces, Timing timing);
+void upload(CUstream stream, const Chunks& chunks, Timing timing);
+void download(CUstream stream, const Chunks& chunks, Timing timing);
 
 }  // namespace calrun::shim::cuda

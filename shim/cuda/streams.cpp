@@ -1,4 +1,4 @@
-#include "shim/cuda/forms.h"
+#include "shim/cuda/marshallers.h"
 #include "shim/cuda/host_functions.h"
 
 namespace calrun::shim::cuda {

@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "protocol/log.h"
+#include "protocol/base/log.h"
 #include "shim/core/call_scope.h"
 #include "shim/core/first_time.h"
 #include "shim/core/runtime_options.h"
@@ -30,27 +30,27 @@ void Charges::erase_owned_by(const void* owner) {
   std::erase_if(entries_, [&](const auto& entry) { return entry.second.owner == owner; });
 }
 
-DirectClient::DirectClient(const Router& router, int32_t lost)
-    : lost_(lost),
+DirectClient::DirectClient(const Router& router)
+    : lost_(router.built.codes.device_lost),
       memory_(shake_hands(router), policy::kBytesBeforeSlots),
       page_(memory_.as<policy::Page>()),
       record(page_.clients.at(slot_)),
       registry(page_, record.known_devices),
       tenant(registry, record) {
   const Sign& sign = router.sign();
-  const std::string line = text("{} goes direct, with a context of its own: {}", title_of(router.api), sign.reason);
+  const std::string line = text("{} goes direct, with a context of its own: {}", router.api.title, sign.reason);
   sign.is_surprising ? log::warning("{}", line) : log::info("{}", line);
-  CallScope::note_direct(router.api);
+  CallScope::note_direct(router.api.id);
   note_direct_route();
 }
 
 Descriptor DirectClient::shake_hands(const Router& router) {
   try {
     settings = settings_for_joining(environment);
-    Hello hello = hello_of(router.api, settings, environment);
-    hello.terms.route = Route::kDirect;
+    Hello hello = hello_of(router.api.id, settings, environment);
+    hello.client_policy.route = Route::kDirect;
     hello.reason = router.sign().reason;
-    hello.wants_mps = settings.mps && router.api == Api::kCuda;
+    hello.wants_mps = settings.mps && router.api.has_mps;
     Message welcome = join_service(socket_, settings, environment, hello);
     Reader fields(welcome.payload);
     slot_ = fields.get<uint32_t>();

@@ -2,10 +2,11 @@
 
 #include <unordered_map>
 
+#include "protocol/ipc/shared_memory.h"
 #include "protocol/policy/tenant.h"
-#include "protocol/shared_memory.h"
 #include "shim/core/preferences.h"
 #include "shim/direct/router.h"
+#include "shim/direct/scoped_environment.h"
 
 namespace calrun::shim {
 
@@ -62,10 +63,10 @@ class Charges {
 // joined. Any thread may use it.
 class DirectClient {
  public:
-  // Joins. If that fails, it has said why, once, and throws Disconnected. `lost` is what calls get after an eviction.
-  DirectClient(const Router& router, int32_t lost);
+  // Joins. If that fails, it has said why, once, and throws Disconnected.
+  explicit DirectClient(const Router& router);
 
-  // Those of the devices that its terms give it, for which it waits if they say so. Throws Disconnected.
+  // Those of the devices that its policy gives it, for which it waits if that says so. Throws Disconnected.
   std::vector<SharedDevice*> admit(const std::function<std::vector<SharedDevice*>()>& list_devices);
 
   void require_not_evicted() const {
@@ -117,20 +118,6 @@ class DirectClient {
   policy::ClientRecord& record;
   policy::DeviceRegistry registry;
   policy::Tenant tenant;
-};
-
-// The environment as the vendor's library is to see it while it starts. Afterwards the program's children find calrun's
-// variables again.
-class ScopedEnvironment {
- public:
-  explicit ScopedEnvironment(Environment wanted) : wanted_(std::move(wanted)) { change_environment(before_, wanted_); }
-  ScopedEnvironment(const ScopedEnvironment&) = delete;
-  ScopedEnvironment& operator=(const ScopedEnvironment&) = delete;
-  ~ScopedEnvironment() { change_environment(wanted_, before_); }
-
- private:
-  const Environment before_ = current_environment();
-  const Environment wanted_;
 };
 
 }  // namespace calrun::shim

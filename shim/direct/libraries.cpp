@@ -7,10 +7,10 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "protocol/endpoint.h"
-#include "protocol/files.h"
-#include "protocol/text.h"
-#include "protocol/wire.h"
+#include "protocol/base/files.h"
+#include "protocol/base/text.h"
+#include "protocol/ipc/endpoint.h"
+#include "protocol/ipc/wire.h"
 
 namespace calrun::shim {
 namespace {
@@ -120,7 +120,7 @@ std::string own_file(std::string_view name) {
   return std::filesystem::path(path_of(object_at(reinterpret_cast<const void*>(&own_file)))).replace_filename(name);
 }
 
-void* front_library(Api api) { return open_library(own_file(front_of(api)), RTLD_LAZY); }
+void* front_library(const ApiDescriptor& api) { return open_library(own_file(api.front), RTLD_LAZY); }
 
 // A view needs $ORIGIN/front.so and $ORIGIN/vendor.so, and its origin is wherever it was opened.
 void load_view(const char* view, void* front, void* vendor) {

@@ -5,7 +5,8 @@
 #include <string>
 #include <string_view>
 
-#include "protocol/commands.h"
+#include "protocol/config/api.h"
+#include "protocol/ipc/commands.h"
 
 namespace calrun::shim {
 
@@ -27,7 +28,7 @@ std::string path_of(void* library);
 // A file beside the shim.
 std::string own_file(std::string_view name);
 // The API's front, which is loaded if need be. Null if it cannot be.
-void* front_library(Api api);
+void* front_library(const ApiDescriptor& api);
 
 // Makes `view`, one of our empty libraries, depend on these two, so that dlsym on it finds the front's functions and
 // then all the rest that the vendor's library has. From then on, dlopen finds it by that name. Throws Error.

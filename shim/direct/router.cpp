@@ -5,7 +5,8 @@
 
 #include <algorithm>
 
-#include "protocol/log.h"
+#include "protocol/apis.h"
+#include "protocol/base/log.h"
 #include "shim/core/call_scope.h"
 #include "shim/core/connection.h"
 #include "shim/core/first_time.h"
@@ -18,9 +19,9 @@ namespace {
 
 // Recursive, because a driver that is starting may call the API. Libraries are opened outside it: the dynamic linker
 // has a lock of its own, under which a constructor may make the first call.
-struct Choosing : std::array<std::recursive_mutex, static_cast<size_t>(Api::kCount)> {};
+struct Choosing : std::array<std::recursive_mutex, kApis.size() + 1> {};
 
-std::recursive_mutex& lock_of(Api api) { return per_process<Choosing>()[static_cast<size_t>(api)]; }
+std::recursive_mutex& lock_of(const ApiDescriptor& api) { return per_process<Choosing>()[static_cast<size_t>(api.id)]; }
 
 }  // namespace
 
@@ -46,7 +47,7 @@ std::optional<Sign> Router::find_common_sign(std::string_view function) const {
 
   if (needs_direct(function, true)) return Sign{text("it calls {}, which the shared route refuses", function)};
   for (const LoadedObject& object : loaded_objects()) {
-    if (!object.needs(library_stem(library))) continue;
+    if (!object.needs(library_stem(api.library))) continue;
     for (const std::string_view name : object.imports()) {
       if (needs_direct(name, object.is_program))
         return Sign{text("{} is bound to {}, which the shared route refuses", object.name(), name)};
@@ -58,9 +59,9 @@ std::optional<Sign> Router::find_common_sign(std::string_view function) const {
 std::optional<Sign> Router::find_last_sign() {
   try {
     std::optional<Sign> sign = find_sign_in_worker();
-    if (!sign) sign = sign_in_self_test(api);
+    if (!sign) sign = sign_in_self_test(built);
     if (!sign || open_vendor() == nullptr) return std::nullopt;
-    Connection::get(api).channel().leave();
+    Connection::get(built).channel().leave();
     return sign;
   } catch (const Disconnected&) {
     return std::nullopt;
@@ -70,14 +71,14 @@ std::optional<Sign> Router::find_last_sign() {
 void* Router::load_vendor(const char* name, const void* caller) {
   // A program that is linked to it has it already, perhaps a copy under another name.
   for (const LoadedObject& object : caller == nullptr ? loaded_objects() : std::vector<LoadedObject>()) {
-    if (object.name().starts_with(library_stem(library))) return open_library(object.path, RTLD_LAZY);
+    if (object.name().starts_with(library_stem(api.library))) return open_library(object.path, RTLD_LAZY);
   }
   return search_and_open(name, caller, RTLD_LAZY);
 }
 
 void* Router::open_vendor(const char* name, const void* caller) {
   if (void* known = vendor_) return known;
-  void* opened = load_vendor(name != nullptr ? name : library, caller);
+  void* opened = load_vendor(name != nullptr ? name : api.library, caller);
   if (opened == nullptr) return nullptr;
   std::vector<void*> functions;
   for (const EntryPoint& entry : entry_points()) functions.push_back(dlsym(opened, entry.name));
@@ -124,15 +125,15 @@ const void* Router::choose(std::string_view function) noexcept {
     if (sign && open_vendor() == nullptr) {
       if (expected_route() == Route::kAuto) {
         sign.reset();
-      } else if (is_first_time(library)) {
-        log::error("the direct route needs {}, and this process cannot open it; try --route shared", library);
+      } else if (is_first_time(api.library)) {
+        log::error("the direct route needs {}, and this process cannot open it; try --route shared", api.library);
       }
     }
     const std::lock_guard lock(lock_of(api));
     if (route_ == Route::kAuto) commit(sign);
     return tables_.routed;
   } catch (const std::exception& error) {
-    log::error("cannot choose a route for {}: {}", title_of(api), error.what());
+    log::error("cannot choose a route for {}: {}", api.title, error.what());
     return tables_.shared;
   }
 }
@@ -143,7 +144,7 @@ bool Router::choose_shared() {
   if (expected_route() == Route::kDirect) {
     if (const std::string line = text("{} is refused the direct route, because this program reaches its loader past "
                                       "calrun's preloaded library; --route shared serves it",
-                                      title_of(api));
+                                      api.title);
         is_first_time(line))
       log::error("{}", line);
     return false;

@@ -8,8 +8,9 @@
 #include <span>
 #include <string>
 
-#include "protocol/commands.h"
-#include "protocol/terms.h"
+#include "protocol/config/api.h"
+#include "protocol/config/client_policy.h"
+#include "protocol/ipc/commands.h"
 
 namespace calrun::shim {
 
@@ -42,7 +43,7 @@ class Router {
     void* routed;
   };
 
-  Router(Api its_api, const char* its_library, Tables tables) : api(its_api), library(its_library), tables_(tables) {}
+  Router(const BuiltApi& its_api, Tables tables) : built(its_api), api(built.descriptor), tables_(tables) {}
   virtual ~Router() = default;
 
   // Returns the table that is to take the call of `function`.
@@ -68,8 +69,8 @@ class Router {
   bool goes_straight_to_vendor(const EntryPoint& entry) const { return slot(tables_.routed, entry) == vendors(entry); }
   std::span<const EntryPoint> entry_points() const { return tables_.entry_points; }
 
-  const Api api;
-  const char* const library;
+  const BuiltApi& built;
+  const ApiDescriptor& api;
 
  protected:
   virtual std::optional<Sign> find_sign(std::string_view /*function*/) { return std::nullopt; }

@@ -1,22 +1,24 @@
 #include "shim/direct/self_test.h"
 
-#include "protocol/log.h"
-#include "protocol/self_test.h"
+#include <filesystem>
+#include "protocol/base/log.h"
+#include "protocol/config/self_test_cache.h"
 #include "shim/core/connection.h"
+#include "shim/direct/libraries.h"
 
 namespace calrun::shim {
 namespace {
 
-std::string ask_for_self_test(Api api, const std::string& identity, const Settings& settings,
-                              const Environment& environment, Environment variables) {
-  for (const char* name : {"CAL_GROUP", "CAL_DRIVER_ENV", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER",
-                           "ZE_AFFINITY_MASK", "ZE_FLAT_DEVICE_HIERARCHY", "ZE_ENABLE_PCI_ID_DEVICE_ORDER"}) {
+std::string ask_for_self_test(const ApiDescriptor& api, const std::string& identity, const Settings& settings,
+                              const Environment& environment) {
+  Environment variables = device_settings(environment, settings.driver_variables, api);
+  for (const char* name : {kGroupVariable, "CAL_DRIVER_ENV"}) {
     if (environment.contains(name)) variables[name] = environment.at(name);
   }
   if (settings.use_gpu == UseGpu::kNo) variables["CAL_USE_GPU"] = "no";
   Writer request;
   request.put_array(identity);
-  request.put(api);
+  request.put(api.id);
   put_variables(request, variables);
   Descriptor socket;
   return request_of_service(socket, settings, environment, MessageKind::kSelfTest, request.bytes()).text();
@@ -24,17 +26,21 @@ std::string ask_for_self_test(Api api, const std::string& identity, const Settin
 
 }  // namespace
 
-std::optional<Sign> sign_in_self_test(Api api) {
+std::optional<Sign> sign_in_self_test(const BuiltApi& api) {
   Connection& connection = Connection::get(api);
-  Reply reply = connection.call(Api::kCore, static_cast<uint16_t>(CoreOp::kDescribeDriver), bytes_of(uint64_t{0}));
+  Reply reply = connection.call(CoreOp::kDescribeDriver);
   const std::string description(reply.status == 0 ? reply.payload.get_text() : "");
   if (description.empty()) return std::nullopt;
   const Environment environment = current_environment();
-  const Environment variables = driver_settings(environment, connection.settings().driver_variables, api);
-  const std::string identity = identity_of_driver(description, variables);
+  const Environment variables = driver_settings(environment, connection.settings().driver_variables, api.descriptor);
+  // Another build of calrun may fare otherwise.
+  std::error_code unknown;
+  const auto build =
+      std::filesystem::last_write_time(own_file("libcalrun_shim.so"), unknown).time_since_epoch().count();
+  const std::string identity = identity_of_driver(text("{} {}", build, description), variables);
   std::optional<std::string> failure = recall_self_test(identity);
   try {
-    if (!failure) failure = ask_for_self_test(api, identity, connection.settings(), environment, variables);
+    if (!failure) failure = ask_for_self_test(api.descriptor, identity, connection.settings(), environment);
   } catch (const Error& error) {
     log::info("the driver is shared untested: {}", error.what());
     return std::nullopt;

@@ -5,6 +5,6 @@
 namespace calrun::shim {
 
 // Joins the service, which tests this process's driver if nobody has. Throws Disconnected.
-std::optional<Sign> sign_in_self_test(Api api);
+std::optional<Sign> sign_in_self_test(const BuiltApi& api);
 
 }  // namespace calrun::shim

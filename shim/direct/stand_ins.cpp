@@ -4,7 +4,7 @@
 
 #include <filesystem>
 
-#include "protocol/log.h"
+#include "protocol/base/log.h"
 #include "shim/core/first_time.h"
 #include "shim/direct/libraries.h"
 
@@ -33,12 +33,13 @@ const char* stand_in_for(const char* name, int flags, const void* caller) {
 StandIn::StandIn(const char* its_prefix, Choose its_choice)
     : prefix(its_prefix), choose(its_choice), next(std::exchange(newest_stand_in, this)) {}
 
-bool has_front(Api api) {
-  return (api == Api::kCuda && getenv(kLateCudaVariable) != nullptr) ||
-         open_library(own_file(front_of(api)), RTLD_LAZY | RTLD_NOLOAD) != nullptr;
+bool has_front(const ApiDescriptor& api) {
+  const char* late = getenv(kLateFrontVariable);
+  return (late != nullptr && api.name == late) || open_library(own_file(api.front), RTLD_LAZY | RTLD_NOLOAD) != nullptr;
 }
 
-const char* view_of(Api api, const char* view, void* vendor) {
+const char* view_of(const ApiDescriptor& api, void* vendor) {
+  const char* view = api.view;
   if (open_library(view, RTLD_LAZY | RTLD_NOLOAD) != nullptr) return view;
   void* front = front_library(api);
   if (front == nullptr) throw Error(dlerror());
@@ -51,18 +52,18 @@ const char* view_of(Api api, const char* view, void* vendor) {
   }
 }
 
-const char* stand_in_by(Router& router, const char* view, const char* name, int flags, const void* caller) {
+const char* stand_in_by(Router& router, const char* name, int flags, const void* caller) {
   if (!has_front(router.api) || ((flags & RTLD_NOLOAD) != 0 && open_library(name, flags) == nullptr)) return name;
   void* vendor = router.stands_in() ? router.open_vendor(name, caller) : nullptr;
   if (vendor == nullptr) return name;
   std::error_code missing;
   if (std::strchr(name, '/') != nullptr && !std::filesystem::equivalent(name, path_of(vendor), missing)) {
-    const bool is_front = std::filesystem::equivalent(name, own_file(front_of(router.api)), missing);
+    const bool is_front = std::filesystem::equivalent(name, own_file(router.api.front), missing);
     if (!is_front && !missing && is_first_time(name))
       log::warning("this process's use of {} is not governed, because it uses {} already", name, path_of(vendor));
     if (!is_front) return name;
   }
-  return view_of(router.api, view, vendor);
+  return view_of(router.api, vendor);
 }
 
 }  // namespace calrun::shim

@@ -19,10 +19,10 @@ struct StandIn {
 };
 
 // Whether calrun serves this API here.
-bool has_front(Api api);
-// The usual choice: the view of that name, if the router stands in and the vendor's library is there.
-const char* stand_in_by(Router& router, const char* view, const char* name, int flags, const void* caller);
+bool has_front(const ApiDescriptor& api);
+// The usual choice: the API's view, if the router stands in and the vendor's library is there.
+const char* stand_in_by(Router& router, const char* name, int flags, const void* caller);
 // The view, or if that cannot be loaded, the front alone.
-const char* view_of(Api api, const char* view, void* vendor);
+const char* view_of(const ApiDescriptor& api, void* vendor);
 
 }  // namespace calrun::shim

@@ -1,6 +1,6 @@
 #include "shim/level_zero/chains.h"
 
-#include "protocol/log.h"
+#include "protocol/base/log.h"
 #include "shim/core/address_space.h"
 #include "shim/core/first_time.h"
 

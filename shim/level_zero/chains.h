@@ -1,6 +1,6 @@
 #pragma once
 
-// Arrays of structures, with the chain of each. daemon/level_zero/forms.h reads them.
+// Arrays of structures, with the chain of each. daemon/level_zero/marshallers.h reads them.
 
 #include <vector>
 
@@ -32,7 +32,7 @@ template <class Type>
   const std::span all(static_cast<const Type*>(elements), elements != nullptr ? count : 0);
   // The room for handles, text and binaries holds nothing that the driver reads.
   const bool is_blank = is_output && (IsHandle<Type> || (sizeof(Type) == 1 && count > 1));
-  put(writer, static_cast<uint8_t>(elements != nullptr), is_blank ? all.first(0) : all);
+  writer.put_array(all.data(), is_blank ? 0 : all.size());
   SentArray sent{static_cast<std::byte*>(const_cast<void*>(elements)), sizeof(Type), IsChained<Type>, IsHandle<Type>};
   if constexpr (IsChained<Type>) {
     for (const Type& element : all) {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "shim/level_zero/forms.h"
 #include "shim/level_zero/host_steps.h"
+#include "shim/level_zero/marshallers.h"
 #include "shim/level_zero/memory.h"
 
 namespace calrun::shim::level_zero {
@@ -91,11 +91,7 @@ ze_result_t manual::zeCommandListAppendMemoryCopyRegion(ze_command_list_handle_t
   }
   require(target.row_bytes == source.row_bytes && target.rows == source.rows && target.slices == source.slices);
   if (source.size() == 0 || (!reaches_to && !reaches_from)) {
-    return append_on_host(list, ordering, [=] {
-      std::vector<std::byte> packed(source.size());
-      source.pack(packed.data(), 0, packed.size());
-      target.unpack(packed.data(), 0, packed.size());
-    });
+    return append_on_host(list, ordering, [=] { source.copy_to(target); });
   }
   const ze_copy_region_t whole{0, 0, 0, from_region->width, from_region->height, from_region->depth};
   require(whole.depth == 0 || source.row_bytes * source.rows <= UINT32_MAX, ZE_RESULT_ERROR_UNSUPPORTED_SIZE);
@@ -121,7 +117,7 @@ ze_result_t manual::zeCommandListAppendMemoryFill(ze_command_list_handle_t list,
     return forward::zeCommandListAppendMemoryFill(list, to, pattern, pattern_size, size, signal, count, waits);
   require(pattern != nullptr, ZE_RESULT_ERROR_INVALID_NULL_POINTER);
   require(std::has_single_bit(pattern_size) && pattern_size <= kMostElements, ZE_RESULT_ERROR_INVALID_SIZE);
-  // The driver fills the first repeat, and so gives its verdict on the pattern.
+  // The driver fills the first repeat, and so gives its status on the pattern.
   const HostRegion first = HostRegion::linear(to, std::min(size, pattern_size));
   check(append_download(list, first, false, {nullptr, count, waits}, [&](void* staged, size_t, size_t part, Ordering) {
     return forward::zeCommandListAppendMemoryFill(list, staged, pattern, pattern_size, part, nullptr, 0, nullptr);

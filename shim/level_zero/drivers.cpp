@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "protocol/level_zero/affinity_mask.h"
-#include "protocol/log.h"
+#include "protocol/base/log.h"
 #include "shim/core/first_time.h"
-#include "shim/level_zero/forms.h"
+#include "shim/level_zero/marshallers.h"
 
 namespace calrun::shim::level_zero {
 namespace {

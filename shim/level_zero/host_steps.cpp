@@ -2,23 +2,26 @@
 
 #include <bit>
 
-#include "shim/level_zero/forms.h"
+#include "shim/level_zero/marshallers.h"
 #include "shim/level_zero/memory.h"
 
 namespace calrun::shim::level_zero {
 namespace {
 
 // Large enough that the stop at each step counts for little.
-constexpr size_t kPieceBytes = size_t{4} << 20;
+constexpr size_t kChunkBytes = size_t{4} << 20;
 
-// Every use of it is behind a barrier, so one window serves the whole list.
-std::byte* window_of(ze_command_list_handle_t handle, size_t size) {
+// Every use of a window is behind a barrier, so one with one slot serves the whole list.
+std::shared_ptr<StagedCopy> stage(ze_command_list_handle_t handle, const HostRegion& host, bool divisible) {
   Object& list = Client::get().objects.get(handle);
-  if (list.windows.empty() || list.windows.back().ref().size < size) {
-    require(PinnedSegments::could_fit(size), ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY);
-    list.windows.push_back(Memory::get().stage(list.driver, std::bit_ceil(std::max<size_t>(size, 4096))));
-  }
-  return list.windows.back().data();
+  return std::make_shared<StagedCopy>(StagedCopy::cut(host, divisible ? kChunkBytes : SIZE_MAX), 1, [&](size_t size) {
+    if (list.windows.empty() || list.windows.back()->block.ref().size < size) {
+      require(PinnedSegments::could_fit(size), ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY);
+      list.windows.push_back(
+          std::make_shared<Window>(Memory::get().stage(list.driver, std::bit_ceil(std::max<size_t>(size, 4096)))));
+    }
+    return list.windows.back();
+  });
 }
 
 HostStep append_step(ze_command_list_handle_t handle, Ordering ordering, std::function<void()> work) {
@@ -27,12 +30,12 @@ HostStep append_step(ze_command_list_handle_t handle, Ordering ordering, std::fu
   require(ordering.waits != nullptr || ordering.count == 0, ZE_RESULT_ERROR_INVALID_SIZE);
   auto step = std::make_shared<std::function<void()>>(std::move(work));
   const std::span waits(ordering.waits, ordering.count);
-  CallShape shape(client);
-  shape.add(handle);
-  for (ze_event_handle_t event : waits) shape.add(event);
-  std::vector<Ticket> tickets;
-  if (list.is_immediate) tickets.push_back(ticket_for(handle, step));
-  check(client.submit(Command(Op::kHostStep, handle, waits, tickets), shape.get()));
+  CallKey key(client);
+  key.add(handle);
+  for (ze_event_handle_t event : waits) key.add(event);
+  std::vector<Token> tokens;
+  if (list.is_immediate) tokens.push_back(token_for(handle, step));
+  check(client.submit(Command(Op::kHostStep, handle, waits, tokens), key.get()));
   if (!list.is_immediate) list.steps.push_back(step);
   return step;
 }
@@ -41,31 +44,26 @@ ze_result_t signal_after_step(ze_command_list_handle_t list, ze_event_handle_t s
   return forward::zeCommandListAppendBarrier(list, signal, 0, nullptr);
 }
 
-size_t piece_size(const HostRegion& host, bool divisible) {
-  return divisible ? std::min(kPieceBytes, host.size()) : host.size();
-}
-
 }  // namespace
 
-Ticket ticket_for(ze_command_list_handle_t list, const HostStep& step) {
+Token token_for(ze_command_list_handle_t list, const HostStep& step) {
   Client& client = Client::get();
   const auto reached = std::make_shared<Completion>(client.connection.completions());
-  return client.connection.chores().expect(reached->ticket(Notice::kUrgentChore), [&client, list, step,
-                                                                                   reached](int32_t status) {
-    if (status != ZE_RESULT_SUCCESS) return;
-    if (*step) (*step)();
-    client.connection.channel().push(Api::kLevelZero, static_cast<uint16_t>(Op::kOpenGate), bytes_of(number_of(list)));
-  });
+  return client.connection.host_copies().expect(
+      reached->token(Queueing::kUrgentHostCopy), [&client, list, step, reached](int32_t status) {
+        if (status != ZE_RESULT_SUCCESS) return;
+        if (*step) (*step)();
+        client.connection.channel().push(kApi, static_cast<uint16_t>(Op::kOpenGate), bytes_of(number_of(list)));
+      });
 }
 
 ze_result_t append_upload(ze_command_list_handle_t list, const HostRegion& source, bool divisible, Ordering ordering,
                           const AppendCopy& copy) {
-  const size_t piece = piece_size(source, divisible);
-  std::byte* window = window_of(list, piece);
-  for (size_t at = 0; at < source.size(); at += piece) {
-    const size_t size = std::min(piece, source.size() - at);
-    const HostStep step = append_step(list, at == 0 ? ordering : Ordering(), [=] { source.pack(window, at, size); });
-    const ze_result_t status = copy(window, at, size, {at + size == source.size() ? ordering.signal : nullptr});
+  const std::shared_ptr<StagedCopy> staged = stage(list, source, divisible);
+  for (size_t chunk = 0; chunk < staged->chunks(); ++chunk) {
+    const HostStep step = append_step(list, chunk == 0 ? ordering : Ordering(), [=] { staged->fill(chunk); });
+    const ze_result_t status = copy(staged->slot_of(chunk), chunk * kChunkBytes, staged->size_of(chunk),
+                                    {chunk + 1 == staged->chunks() ? ordering.signal : nullptr});
     // The application need not keep the source of a copy that has failed.
     if (status != ZE_RESULT_SUCCESS && !Client::get().objects.get(list).is_immediate) *step = nullptr;
     check(status);
@@ -75,14 +73,12 @@ ze_result_t append_upload(ze_command_list_handle_t list, const HostRegion& sourc
 
 ze_result_t append_download(ze_command_list_handle_t list, const HostRegion& target, bool divisible, Ordering ordering,
                             const AppendCopy& copy) {
-  const size_t piece = piece_size(target, divisible);
-  std::byte* window = window_of(list, piece);
+  const std::shared_ptr<StagedCopy> staged = stage(list, target, divisible);
   // An earlier upload may still be reading the window.
   check(forward::zeCommandListAppendBarrier(list, nullptr, ordering.count, ordering.waits));
-  for (size_t at = 0; at < target.size(); at += piece) {
-    const size_t size = std::min(piece, target.size() - at);
-    check(copy(window, at, size, {}));
-    append_step(list, {}, [=] { target.unpack(window, at, size); });
+  for (size_t chunk = 0; chunk < staged->chunks() && target.size() != 0; ++chunk) {
+    check(copy(staged->slot_of(chunk), chunk * kChunkBytes, staged->size_of(chunk), {}));
+    append_step(list, {}, [=] { staged->empty(chunk); });
   }
   return signal_after_step(list, ordering.signal);
 }

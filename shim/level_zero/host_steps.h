@@ -15,10 +15,10 @@ struct Ordering {
   ze_event_handle_t* waits = nullptr;
 };
 
-// Appends a command that moves a piece to or from this staging, where it lies without its gaps.
+// Appends a command that moves a chunk to or from this staging, where it lies without its gaps.
 using AppendCopy = std::function<ze_result_t(void* staged, size_t at, size_t size, Ordering ordering)>;
 
-// Contiguous memory that is `divisible` goes in several pieces.
+// Contiguous memory that is `divisible` goes in several chunks.
 ze_result_t append_upload(ze_command_list_handle_t list, const HostRegion& source, bool divisible, Ordering ordering,
                           const AppendCopy& copy);
 ze_result_t append_download(ze_command_list_handle_t list, const HostRegion& target, bool divisible, Ordering ordering,
@@ -26,7 +26,7 @@ ze_result_t append_download(ze_command_list_handle_t list, const HostRegion& tar
 // For a command that touches only ordinary memory.
 ze_result_t append_on_host(ze_command_list_handle_t list, Ordering ordering, std::function<void()> work);
 
-// A ticket whose payment carries out the step, and lets the list go on.
-Ticket ticket_for(ze_command_list_handle_t list, const HostStep& step);
+// A token whose signal carries out the step, and lets the list go on.
+Token token_for(ze_command_list_handle_t list, const HostStep& step);
 
 }  // namespace calrun::shim::level_zero

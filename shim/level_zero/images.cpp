@@ -1,5 +1,5 @@
 #include "protocol/level_zero/image_layout.h"
-#include "shim/level_zero/forms.h"
+#include "shim/level_zero/marshallers.h"
 #include "shim/level_zero/host_steps.h"
 #include "shim/level_zero/memory.h"
 

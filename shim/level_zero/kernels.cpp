@@ -1,10 +1,10 @@
-#include "shim/level_zero/forms.h"
+#include "shim/level_zero/marshallers.h"
 #include "shim/level_zero/memory.h"
 
 namespace calrun::shim::level_zero {
 namespace {
 
-// What the driver's verdict on an argument can depend on: whether it is null, memory, or anything else.
+// What the driver's status for an argument can depend on: whether it is null, memory, or anything else.
 uint64_t class_of_argument(const void* value, size_t size) {
   if (value == nullptr || size != sizeof(void*)) return value == nullptr ? 0 : 1;
   const void* pointer = nullptr;
@@ -13,22 +13,11 @@ uint64_t class_of_argument(const void* value, size_t size) {
 }
 
 template <class Append>
-ze_result_t launch_in_turn(Client& client, ze_command_list_handle_t handle, std::span<const ze_kernel_handle_t> kernels,
-                           const Append& append) {
-  const auto may_print = [&](auto* kernel) { return client.objects.get(kernel).may_print.load(); };
-  if (!client.has_made_printing_kernel || std::none_of(kernels.begin(), kernels.end(), may_print)) return append();
-  Object& list = client.objects.get(handle);
-  list.may_print = true;
-  return list.is_immediate ? client.while_printing(Wait::kList, handle, append) : append();
-}
-
-template <class Append>
-ze_result_t launch(ze_command_list_handle_t handle, std::span<const ze_kernel_handle_t> kernels, const Append& append) {
+ze_result_t launch(ze_command_list_handle_t handle, const Append& append) {
   Client& client = Client::get();
-  if (!runtime_options().checks_at_launch || !client.objects.get(handle).is_immediate)
-    return launch_in_turn(client, handle, kernels, append);
+  if (!runtime_options().checks_at_launch || !client.objects.get(handle).is_immediate) return append();
   client.check_for_errors(Wait::kList, handle);
-  check(launch_in_turn(client, handle, kernels, append));
+  check(append());
   client.check_for_errors(Wait::kList, handle);
   return ZE_RESULT_SUCCESS;
 }
@@ -43,7 +32,7 @@ void require_on_device(const void* counts) {
 ze_result_t manual::zeKernelCreate(ze_module_handle_t module, const ze_kernel_desc_t* description,
                                    ze_kernel_handle_t* made) {
   Client& client = Client::get();
-  const bool may_print = client.objects.get(module).may_print;
+  client.objects.get(module);
   Command command(Op::kCreateKernel, module);
   put_elements<ze_kernel_desc_t>(command, &given(description), 1, false);
   command.put_string(description->pKernelName);
@@ -51,8 +40,7 @@ ze_result_t manual::zeKernelCreate(ze_module_handle_t module, const ze_kernel_de
   Reply reply = client.exchange(command);
   check(static_cast<ze_result_t>(reply.status));
   *made = reply.payload.get<ze_kernel_handle_t>();
-  client.objects.add(*made).may_print = may_print;
-  if (may_print) client.has_made_printing_kernel = true;
+  client.objects.add(*made);
   return ZE_RESULT_SUCCESS;
 }
 
@@ -63,7 +51,8 @@ ze_result_t manual::zeKernelSetArgumentValue(ze_kernel_handle_t kernel, uint32_t
   Command command(Op::kSetArgument, kernel, index, size);
   command.put_array(static_cast<const std::byte*>(value), size);
   return client.submit(
-      command, Shape().add(client.objects.get(kernel).serial).add(index).add(size).add(class_of_argument(value, size)));
+      command,
+      ValidationKey().add(client.objects.get(kernel).serial).add(index).add(size).add(class_of_argument(value, size)));
 }
 
 ze_result_t manual::zeKernelGetSourceAttributes(ze_kernel_handle_t handle, uint32_t* size, char** room) {
@@ -100,14 +89,14 @@ ze_result_t manual::zeKernelGetIndirectAccess(ze_kernel_handle_t kernel, ze_kern
 ze_result_t manual::zeCommandListAppendLaunchKernel(ze_command_list_handle_t list, ze_kernel_handle_t kernel,
                                                     const ze_group_count_t* groups, ze_event_handle_t signal,
                                                     uint32_t count, ze_event_handle_t* waits) {
-  return launch(list, {&kernel, 1},
+  return launch(list,
                 [&] { return forward::zeCommandListAppendLaunchKernel(list, kernel, groups, signal, count, waits); });
 }
 
 ze_result_t manual::zeCommandListAppendLaunchCooperativeKernel(ze_command_list_handle_t list, ze_kernel_handle_t kernel,
                                                                const ze_group_count_t* groups, ze_event_handle_t signal,
                                                                uint32_t count, ze_event_handle_t* waits) {
-  return launch(list, {&kernel, 1}, [&] {
+  return launch(list, [&] {
     return forward::zeCommandListAppendLaunchCooperativeKernel(list, kernel, groups, signal, count, waits);
   });
 }
@@ -116,7 +105,7 @@ ze_result_t manual::zeCommandListAppendLaunchKernelIndirect(ze_command_list_hand
                                                             const ze_group_count_t* groups, ze_event_handle_t signal,
                                                             uint32_t count, ze_event_handle_t* waits) {
   require_on_device(groups);
-  return launch(list, {&kernel, 1}, [&] {
+  return launch(list, [&] {
     return forward::zeCommandListAppendLaunchKernelIndirect(list, kernel, groups, signal, count, waits);
   });
 }
@@ -126,7 +115,7 @@ ze_result_t manual::zeCommandListAppendLaunchMultipleKernelsIndirect(
     const ze_group_count_t* groups, ze_event_handle_t signal, uint32_t count, ze_event_handle_t* waits) {
   require_on_device(launches);
   require_on_device(groups);
-  return launch(list, {&given(kernels), kernel_count}, [&] {
+  return launch(list, [&] {
     return forward::zeCommandListAppendLaunchMultipleKernelsIndirect(list, kernel_count, kernels, launches, groups,
                                                                      signal, count, waits);
   });

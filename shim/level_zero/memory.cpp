@@ -3,7 +3,7 @@
 #include <bit>
 
 #include "shim/core/per_process.h"
-#include "shim/level_zero/forms.h"
+#include "shim/level_zero/marshallers.h"
 
 namespace calrun::shim::level_zero {
 namespace {
@@ -45,8 +45,8 @@ Memory::Pages::Pages(ze_driver_handle_t driver, AddressSpace& addresses)
     : segments(
           Client::get().connection.segments(), addresses,
           [driver](const BlockRef& whole) { return pin(driver, whole); },
-          [](uint64_t address) { Client::get().post(Command(Op::kUnpin, address)); }),
-      heap(segments.supply(size_t{4} << 20)) {}
+          [](uint64_t address) { Client::get().post(Op::kUnpin, address); }),
+      heap(segments.supply(size_t{4} << 20, size_t{1} << 20)) {}
 
 Memory& Memory::get() { return per_process<Memory>(); }
 

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "protocol/range_map.h"
+#include "protocol/base/range_map.h"
 #include "shim/core/pinned_segments.h"
 #include "shim/level_zero/client.h"
 

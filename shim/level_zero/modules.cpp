@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "shim/level_zero/forms.h"
+#include "shim/level_zero/marshallers.h"
 #include "shim/level_zero/memory.h"
 #include "shim/level_zero/spirv.h"
 
@@ -56,14 +56,15 @@ ze_result_t manual::zeModuleCreate(ze_context_handle_t context, ze_device_handle
           ZE_RESULT_ERROR_INVALID_NULL_POINTER);
   Command command(Op::kCreateModule, context, device, description->format, static_cast<uint8_t>(log != nullptr));
   require(description->inputSize != 0 || program != nullptr, ZE_RESULT_ERROR_INVALID_SIZE);
-  std::vector<CodeFacts> parts = {put_part(command, description->pInputModule, description->inputSize,
+  Writer inputs;
+  std::vector<CodeFacts> parts = {put_part(inputs, description->pInputModule, description->inputSize,
                                            description->pBuildFlags, description->pConstants)};
   // With the program extension, only its own inputs count.
   if (program != nullptr) parts.clear();
   for (uint32_t i = 0; program != nullptr && i < program->count; ++i) {
     require(program->pInputModules != nullptr && program->inputSizes != nullptr && program->pInputModules[i] != nullptr,
             ZE_RESULT_ERROR_INVALID_NULL_POINTER);
-    parts.push_back(put_part(command, program->pInputModules[i], program->inputSizes[i],
+    parts.push_back(put_part(inputs, program->pInputModules[i], program->inputSizes[i],
                              program->pBuildFlags != nullptr ? program->pBuildFlags[i] : nullptr,
                              program->pConstants != nullptr ? program->pConstants[i] : nullptr));
   }
@@ -71,12 +72,13 @@ ze_result_t manual::zeModuleCreate(ze_context_handle_t context, ze_device_handle
   if (description->format == ZE_MODULE_FORMAT_IL_SPIRV &&
       !std::all_of(parts.begin(), parts.end(), std::mem_fn(&CodeFacts::is_spirv)))
     return reject_code(log);
-  const bool may_print = std::any_of(parts.begin(), parts.end(), std::mem_fn(&CodeFacts::may_print));
+  command.put(static_cast<uint8_t>(std::ranges::any_of(parts, &CodeFacts::may_print)));
+  command.put_fields(inputs.bytes());
   Reply reply = client.exchange(command);
   if (reply.payload.empty()) return static_cast<ze_result_t>(reply.status);
   *made = reply.payload.get<ze_module_handle_t>();
   set_if_given(log, reply.payload.get<ze_module_build_log_handle_t>());
-  if (*made != nullptr) client.objects.add(*made).may_print = may_print;
+  if (*made != nullptr) client.objects.add(*made);
   return static_cast<ze_result_t>(reply.status);
 }
 
@@ -96,14 +98,12 @@ ze_result_t manual::zeModuleBuildLogDestroy(ze_module_build_log_handle_t log) {
   return ZE_RESULT_SUCCESS;
 }
 
-ze_result_t manual::zeModuleDynamicLink(uint32_t count, ze_module_handle_t* handles,
-                                        ze_module_build_log_handle_t* log) {
-  check(forward::zeModuleDynamicLink(count, handles, log));
-  Objects& objects = Client::get().objects;
-  const std::span modules(handles, count);
-  if (std::any_of(modules.begin(), modules.end(), [&](auto* module) { return objects.get(module).may_print.load(); })) {
-    for (ze_module_handle_t module : modules) objects.get(module).may_print = true;
-  }
+ze_result_t manual::zeModuleDestroy(ze_module_handle_t module) {
+  const std::vector<const void*> variables = Client::get().objects.get(module).variables;
+  check(forward::zeModuleDestroy(module));
+  for (const void* start : variables) Memory::get().release(start);
+  // A command that names one of them must get the worker's answer again.
+  if (!variables.empty()) Client::get().connection.validated().clear();
   return ZE_RESULT_SUCCESS;
 }
 
@@ -126,6 +126,9 @@ ze_result_t manual::zeModuleGetGlobalPointer(ze_module_handle_t module, const ch
   void* found = nullptr;
   check(forward::zeModuleGetGlobalPointer(module, name, &found_size, &found));
   Memory::get().add_on_device(found, found_size);
+  Object& owner = Client::get().objects.get(module);
+  const std::lock_guard lock(owner.query_mutex);
+  owner.variables.push_back(found);
   set_if_given(size, found_size);
   set_if_given(start, found);
   return ZE_RESULT_SUCCESS;

@@ -7,6 +7,7 @@
 
 #include "shim/core/completion.h"
 #include "shim/core/heap.h"
+#include "shim/core/staging.h"
 #include "shim/level_zero/entry.h"
 
 namespace calrun::shim::level_zero {
@@ -28,11 +29,12 @@ struct Object {
   bool is_immediate = false;
   bool is_closed = false;
   std::vector<HostStep> steps;
-  // The staging that a list's host steps take turns in. The last is the largest.
-  std::vector<Block> windows;
+  // The staging of a list's copies. The last is the largest.
+  std::vector<std::shared_ptr<Window>> windows;
 
-  // A module, a kernel, or a list that launches one.
-  std::atomic<bool> may_print{false};
+  // A module: the addresses of its variables that have been asked for.
+  std::vector<const void*> variables;
+  // A kernel.
   ze_kernel_indirect_access_flags_t added_access = 0;
   // Text that the application has pointers into.
   std::vector<std::string> texts;

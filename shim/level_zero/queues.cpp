@@ -1,5 +1,5 @@
-#include "shim/level_zero/forms.h"
 #include "shim/level_zero/host_steps.h"
+#include "shim/level_zero/marshallers.h"
 
 namespace calrun::shim::level_zero {
 namespace {
@@ -57,7 +57,7 @@ ze_result_t manual::zeCommandListReset(ze_command_list_handle_t handle) {
   check(forward::zeCommandListReset(handle));
   Object& list = Client::get().objects.get(handle);
   list.is_closed = false;
-  list.may_print = false;
+
   list.steps.clear();
   if (!list.is_immediate && list.windows.size() > 1) list.windows.erase(list.windows.begin(), list.windows.end() - 1);
   return ZE_RESULT_SUCCESS;
@@ -68,23 +68,17 @@ ze_result_t manual::zeCommandQueueExecuteCommandLists(ze_command_queue_handle_t 
   Client& client = Client::get();
   const bool is_synchronous = client.objects.get(queue).is_synchronous;
   const std::span lists(&given(handles), count);
-  CallShape shape(client);
-  shape.add(queue);
-  shape.add(fence);
-  bool may_print = false;
-  for (ze_command_list_handle_t list : lists) {
-    shape.add(list);
-    may_print = may_print || client.objects.get(list).may_print;
-  }
-  const auto execute = [&] {
-    std::vector<Ticket> tickets;
-    for (ze_command_list_handle_t list : lists) {
-      for (const HostStep& step : client.objects.get(list).steps) tickets.push_back(ticket_for(list, step));
-    }
-    return client.submit(Command(Op::kExecute, queue, fence, lists, tickets), shape.get());
-  };
+  CallKey key(client);
+  key.add(queue);
+  key.add(fence);
+
+  for (ze_command_list_handle_t list : lists) key.add(list);
   client.check_for_errors(Wait::kQueue, queue);
-  check(may_print ? client.while_printing(Wait::kQueue, queue, execute) : execute());
+  std::vector<Token> tokens;
+  for (ze_command_list_handle_t list : lists) {
+    for (const HostStep& step : client.objects.get(list).steps) tokens.push_back(token_for(list, step));
+  }
+  check(client.submit(Command(Op::kExecute, queue, fence, lists, tokens), key.get()));
   client.check_for_errors(Wait::kQueue, queue);
   return is_synchronous ? client.await(Wait::kQueue, queue) : ZE_RESULT_SUCCESS;
 }

@@ -4,8 +4,8 @@
 #include <dlfcn.h>
 
 #include "generated/level_zero/routes.h"
-#include "protocol/environment.h"
-#include "protocol/text.h"
+#include "protocol/base/text.h"
+#include "protocol/config/environment.h"
 #include "shim/core/per_process.h"
 #include "shim/direct/libraries.h"
 #include "shim/direct/stand_ins.h"
@@ -15,8 +15,7 @@ namespace {
 
 class LevelZeroRouter : public Router {
  public:
-  LevelZeroRouter()
-      : Router(Api::kLevelZero, "libze_loader.so.1", {level_zero::entry_points(), &kDispatchTable, &vendor, &routed}) {}
+  LevelZeroRouter() : Router(kBuiltApi, {level_zero::entry_points(), &kDispatchTable, &vendor, &routed}) {}
 
  private:
   // These turn on the driver's interfaces for tools, which the shared route refuses.
@@ -32,9 +31,9 @@ class LevelZeroRouter : public Router {
 
   // If the program has pointed the loader elsewhere, calls go straight to the shim.
   void prepare_shared() override {
-    const std::string drivers(value_of(current_environment(), "ZE_ENABLE_ALT_DRIVERS"));
-    if (drivers.find(kLevelZeroDriver) != std::string::npos && drivers.find(',') == std::string::npos)
-      loader_ = open_library(library, RTLD_NOW | RTLD_NOLOAD);
+    const std::string drivers(value_of(current_environment(), kLoaderVariables[0]));
+    if (drivers.find(api.loader.entry) != std::string::npos && drivers.find(',') == std::string::npos)
+      loader_ = open_library(api.library, RTLD_NOW | RTLD_NOLOAD);
   }
   void* shared_function(const EntryPoint& entry) override {
     void* in_loader = loader_ != nullptr ? dlsym(loader_, entry.name) : nullptr;
@@ -44,8 +43,8 @@ class LevelZeroRouter : public Router {
   void* loader_ = nullptr;
 };
 
-const StandIn kForLevelZero("libze_loader.so", [](const char* name, int flags, const void* caller) {
-  return stand_in_by(router(), "libcalrun_view_level_zero.so", name, flags, caller);
+const StandIn kForLevelZero(kDescriptor.library_prefixes[0], [](const char* name, int flags, const void* caller) {
+  return stand_in_by(router(), name, flags, caller);
 });
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "protocol/wire.h"
+#include "protocol/ipc/wire.h"
 
 namespace calrun::shim::level_zero {
 

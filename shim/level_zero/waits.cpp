@@ -1,6 +1,6 @@
 // Events, and waiting for them and for fences, queues and lists.
 
-#include "shim/level_zero/forms.h"
+#include "shim/level_zero/marshallers.h"
 
 namespace calrun::shim::level_zero {
 namespace {
@@ -18,9 +18,10 @@ ze_result_t query(Wait wait, const void* handle) {
   }
   // What an ended watch says may be stale, since the device can reset an event.
   object.query = Completion(client.connection.completions());
-  client.call(Op::kQuery, wait, handle, object.query.ticket());
-  if (!object.query.is_done()) return client.conclude(ZE_RESULT_NOT_READY, false);
-  return client.conclude(static_cast<ze_result_t>(object.query.status()), object.query.reply_size() != 0);
+  client.call(Op::kQuery, wait, handle, object.query.token());
+  if (!object.query.is_done()) return client.conclude(ZE_RESULT_NOT_READY);
+  client.connection.drain();
+  return client.conclude(static_cast<ze_result_t>(object.query.status()));
 }
 
 ze_result_t wait_or_query(Wait wait, const void* handle, uint64_t nanoseconds) {

@@ -4,8 +4,8 @@
 
 #include <vector>
 
+#include "protocol/ipc/wire.h"
 #include "protocol/opencl/messages.h"
-#include "protocol/wire.h"
 
 namespace calrun::shim::opencl {
 
@@ -16,11 +16,11 @@ struct Object;
 // A kernel argument, but for the bytes of a value.
 struct ArgumentContent {
   ArgumentHeader header;
-  // An object's Name, or an address in shared virtual memory.
+  // An object's ObjectId, or an address in shared virtual memory.
   uint64_t reference = 0;
   // Not retained, as the API has it. The name tells whether it is still the same object.
   const Object* object = nullptr;
-  // What of it can sway the driver's verdict.
+  // What of it can sway the driver's status.
   uint64_t traits = 0;
 
   bool has_reference() const {
@@ -63,7 +63,7 @@ class Arguments {
   auto begin() const { return all_.begin(); }
   auto end() const { return all_.end(); }
   Bytes fields() const { return fields_; }
-  // What of them can sway the driver's verdict.
+  // What of them can sway the driver's status.
   uint64_t traits() const { return traits_; }
 
  private:

@@ -4,8 +4,8 @@
 #include <array>
 #include <cstring>
 
-#include "protocol/text.h"
-#include "shim/opencl/forms.h"
+#include "protocol/base/text.h"
+#include "shim/opencl/marshallers.h"
 
 namespace calrun::shim::opencl {
 namespace {
@@ -111,7 +111,7 @@ cl_version version_in(const std::string& description) {
 
 ExtensionForm form_of(cl_platform_id platform, const char* function) {
   ExtensionForm form{};
-  Query call(Op::kFindExtensionFunction, sizeof form, &form, nullptr, Cache::kAlways);
+  Query call(Op::kFindExtensionFunction, sizeof form, &form, nullptr);
   call.put_handle(platform);
   call.put_string(function);
   call.send();

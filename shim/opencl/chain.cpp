@@ -34,10 +34,10 @@ void Chain::then_copy(cl_mem from, cl_mem to) {
 }
 
 void Chain::then_on_host(std::function<void()> work) {
-  if (!last_) then(take_turn);
+  if (!last_) then(enqueue_placeholder);
   const Ref<_cl_event> may_start = std::exchange(last_, create_host_step(last_->context.get()));
   manual::clSetEventCallback(may_start.get(), CL_COMPLETE, HostStep::run, new HostStep{std::move(work), last_});
-  then(take_turn);
+  then(enqueue_placeholder);
 }
 
 cl_int Chain::finish(cl_command_type type) {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "protocol/log.h"
+#include "protocol/base/log.h"
 #include "shim/opencl/entry.h"
 
 namespace calrun::shim::opencl {
@@ -16,7 +16,7 @@ Kind* make_permanent(Client& client) {
 }
 
 using opencl::release_in_worker;
-void release_in_worker(Object& object) { object.owner->post(Op::kRelease, object.name); }
+void release_in_worker(Object& object) { object.owner->post(Op::kRelease, object.id); }
 
 template <class Kind>
 void destroy_as(Object& base) {
@@ -35,9 +35,7 @@ void destroy_as(Object& base) {
 
 }  // namespace
 
-Client::Client()
-    : connection_(Connection::get(Api::kOpenCl)),
-      transfers_(connection_, Api::kOpenCl, static_cast<uint16_t>(Op::kOpenGate)) {
+Client::Client() : ApiClient(kBuiltApi), transfers_(connection) {
   fill_loaders_table();
   Reply reply = call(Op::kEnumerate);
   memory_limit_ = reply.payload.get<uint64_t>();
@@ -48,7 +46,7 @@ Client::Client()
       root_devices_.back()->platform = platforms_.back();
     }
   }
-  if (platforms_.empty() && connection_.settings().use_gpu != UseGpu::kNo) {
+  if (platforms_.empty() && connection.settings().use_gpu != UseGpu::kNo) {
     // Programs probe for every API, so that is no error.
     log::info(
         "the service found no OpenCL driver; install one (pocl-opencl-icd needs no GPU) or check "
@@ -56,24 +54,11 @@ Client::Client()
   }
 }
 
-cl_device_id Client::root_device(Name name) const {
-  const auto found = std::find_if(root_devices_.begin(), root_devices_.end(),
-                                  [&](cl_device_id device) { return device->name == name; });
+cl_device_id Client::root_device(ObjectId id) const {
+  const auto found =
+      std::find_if(root_devices_.begin(), root_devices_.end(), [&](cl_device_id device) { return device->id == id; });
   require(found != root_devices_.end(), CL_INVALID_DEVICE);
   return *found;
-}
-
-Reply Client::exchange(Op op, Bytes payload) {
-  log::performance("{} takes a round trip", kOpNames[static_cast<size_t>(op)]);
-  return connection_.call(Api::kOpenCl, static_cast<uint16_t>(op), payload);
-}
-
-void Client::report_deferred_error() {
-  const std::optional<DeferredError> error = connection_.take_deferred_error();
-  if (!error) return;
-  log::warning("an earlier call ({}) failed with error {} after it had returned; CAL_ASYNC_CALLS=0 shows which",
-               kOpNames.at(error->op), error->status);
-  if (runtime_options().returns_deferred_errors) throw Failure(error->status);
 }
 
 void Client::reject_inherited(cl_int status) {

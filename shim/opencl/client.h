@@ -2,25 +2,25 @@
 
 #include <tuple>
 
-#include "shim/core/names.h"
-#include "shim/core/object_pool.h"
+#include "shim/core/api_client.h"
 #include "shim/core/per_process.h"
 #include "shim/core/runtime_options.h"
-#include "shim/core/transfers.h"
+#include "shim/opencl/object_ids.h"
+#include "shim/opencl/object_pool.h"
 #include "shim/opencl/objects.h"
 #include "shim/opencl/shared_virtual_memory.h"
+#include "shim/opencl/staged_transfers.h"
 #include "shim/opencl/unified_memory.h"
 
 namespace calrun::shim::opencl {
 
 // This process's OpenCL.
-class Client {
+class Client : public ApiClient<Client, BasicCommand<Op>> {
  public:
   // Connects on first use. Throws Disconnected.
-  [[gnu::always_inline]] static Client& get() { return per_process<Client>(); }
+  [[gnu::always_inline]] static Client& get() { return connected(); }
   Client();
 
-  Connection& connection() { return connection_; }
   SharedVirtualMemory& svm() { return svm_; }
   UnifiedMemory& usm() { return usm_; }
   Transfers& transfers() { return transfers_; }
@@ -28,35 +28,17 @@ class Client {
   const std::vector<cl_device_id>& root_devices() const { return root_devices_; }
   // UINT64_MAX if there is none.
   uint64_t memory_limit() const { return memory_limit_; }
-  cl_device_id root_device(Name name) const;
+  cl_device_id root_device(ObjectId id) const;
   // While there are any, the application may go on preparing the data of commands that it has queued.
   std::atomic<size_t>& unset_user_events() { return unset_user_events_; }
 
-  // No round trip.
-  template <class... Fields>
-  void post(Op op, const Fields&... fields) {
-    Writer payload;
-    (payload.put(fields), ...);
-    connection_.post(Api::kOpenCl, static_cast<uint16_t>(op), payload.bytes());
-  }
-  // A round trip. Throws the worker's failure.
-  template <class... Fields>
-  Reply call(Op op, const Fields&... fields) {
-    Writer payload;
-    (payload.put(fields), ...);
-    Reply reply = exchange(op, payload.bytes());
-    require_success(reply.status);
-    return reply;
-  }
-  // A round trip that leaves the status to the caller.
-  Reply exchange(Op op, Bytes payload);
   // At a synchronisation: throws the error of a posted command, if there was one.
-  void report_deferred_error();
+  void report_deferred_error() { require_success(connection.take_deferred_error()); }
 
   template <class Kind>
   Ref<Kind> make(_cl_context* context = nullptr) {
     Kind* object = std::get<ObjectPool<Kind>>(pools_).take();
-    object->name = names_.take();
+    object->id = ids_.take();
     object->owner = this;
     object->context = context;
     object->tag.store(Kind::kTag, std::memory_order_relaxed);
@@ -68,7 +50,7 @@ class Client {
   }
   template <class Kind>
   void recycle(Kind& object) {
-    names_.give_back(object.name);
+    ids_.give_back(object.id);
     std::get<ObjectPool<Kind>>(pools_).give_back(&object);
   }
 
@@ -84,11 +66,10 @@ class Client {
  private:
   [[noreturn]] void reject_inherited(cl_int status);
 
-  Connection& connection_;
   Transfers transfers_;
   SharedVirtualMemory svm_;
   UnifiedMemory usm_;
-  Names names_;
+  ObjectIds ids_;
   uint64_t memory_limit_;
   std::tuple<ObjectPool<_cl_platform_id>, ObjectPool<_cl_device_id>, ObjectPool<_cl_context>,
              ObjectPool<_cl_command_queue>, ObjectPool<_cl_mem>, ObjectPool<_cl_sampler>, ObjectPool<_cl_program>,

@@ -3,7 +3,7 @@
 #include "shim/opencl/command_buffers.h"
 
 #include "shim/opencl/entry.h"
-#include "shim/opencl/forms.h"
+#include "shim/opencl/marshallers.h"
 
 namespace calrun::shim::opencl {
 namespace {
@@ -54,8 +54,8 @@ cl_int manual::clEnqueueCommandBufferKHR(cl_uint num_queues, cl_command_queue* q
   Enqueue call(Op::kRunCommandBuffer, queues != nullptr ? queues[0] : command_buffer->queue.get(),
                num_events_in_wait_list, event_wait_list, event);
   call.put_handle(command_buffer);
-  call.put_value(command_buffer->may_print ? call.client().connection().kernel_output() : Ticket());
-  // The verdict depends on whether an earlier run has ended.
+  call.put_value(command_buffer->may_print ? call.client().connection.kernel_output() : Token());
+  // The status depends on whether an earlier run has ended.
   call.send_and_wait();
   return call.result();
 }
@@ -73,7 +73,7 @@ cl_int manual::clGetCommandBufferInfoKHR(cl_command_buffer_khr command_buffer, c
   if (param_name == CL_COMMAND_BUFFER_REFERENCE_COUNT_KHR) return target.give(command_buffer->references.load());
   target.forward_to(forward::clGetCommandBufferInfoKHR, command_buffer, param_name);
   // The state may tell the application that a run is complete.
-  command_buffer->owner->connection().settle();
+  command_buffer->owner->connection.drain();
   return CL_SUCCESS;
 }
 

@@ -1,8 +1,8 @@
 // Each client sees contexts of its own. In the worker, those on the same devices are one.
 
-#include "protocol/log.h"
+#include "protocol/base/log.h"
 #include "shim/opencl/devices.h"
-#include "shim/opencl/forms.h"
+#include "shim/opencl/marshallers.h"
 
 namespace calrun::shim::opencl {
 namespace {

@@ -1,11 +1,11 @@
-// Platforms and devices.
+// DriverState and devices.
 
 #include "shim/opencl/devices.h"
 
 #include "shim/opencl/capabilities.h"
 #include "shim/opencl/command_buffers.h"
 #include "shim/opencl/entry.h"
-#include "shim/opencl/forms.h"
+#include "shim/opencl/marshallers.h"
 
 namespace calrun::shim::opencl {
 namespace {
@@ -41,7 +41,7 @@ Devices roots_of(cl_platform_id platform) {
 
 // The answer is an array of pointers, so the strings must be here, and stay.
 std::vector<const char*> name_list(_cl_device_id& device, cl_device_info query) {
-  Reply reply = device.owner->call(Op::kGetDeviceNames, device.name, query);
+  Reply reply = device.owner->call(Op::kGetDeviceNames, device.id, query);
   const std::lock_guard lock(device.mutex);
   std::vector<const char*> names;
   while (!reply.payload.empty()) names.push_back(device.names.emplace(reply.payload.get_text()).first->c_str());
@@ -50,17 +50,13 @@ std::vector<const char*> name_list(_cl_device_id& device, cl_device_info query) 
 
 }  // namespace
 
-Cache cache_for_device(cl_device_info query) {
-  return query == CL_DEVICE_AVAILABLE || query == CL_DEVICE_GLOBAL_FREE_MEMORY_AMD ? Cache::kNever : Cache::kAlways;
-}
-
 std::vector<cl_device_id> devices_of(cl_platform_id platform, cl_device_type type) {
   Call call(Op::kGetDevices);
   call.put_optional_handle(platform);
   call.put_value(type);
   call.send();
   std::vector<cl_device_id> devices;
-  while (!call.reply().empty()) devices.push_back(call.client().root_device(call.reply().get<Name>()));
+  while (!call.reply().empty()) devices.push_back(call.client().root_device(call.reply().get<ObjectId>()));
   require(!devices.empty(), CL_DEVICE_NOT_FOUND);
   return devices;
 }
@@ -87,7 +83,7 @@ cl_int manual::clGetPlatformInfo(cl_platform_id platform, cl_platform_info param
     return target.give(
         forwarded_extensions(info_array<cl_name_version>(query, platform, param_name), roots_of(platform)));
   }
-  if (param_name == CL_PLATFORM_NAME && Client::get().connection().settings().custom_platform_name) {
+  if (param_name == CL_PLATFORM_NAME && Client::get().connection.settings().custom_platform_name) {
     return target.give(info_string(query, platform, param_name) + " (aggregated by calrun)");
   }
   return target.forward_to(query, platform, param_name);

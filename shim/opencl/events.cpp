@@ -1,13 +1,13 @@
 // An event costs nothing until somebody asks about it. From then on its status is read from shared memory.
 
-#include "shim/opencl/forms.h"
+#include "shim/opencl/marshallers.h"
 
 namespace calrun::shim::opencl {
 namespace {
 
-cl_int outcome_of(int32_t paid, cl_int trigger) {
-  if (paid == kServiceFailure) return kDeviceLost;
-  return paid < 0 ? paid : trigger;
+cl_int outcome_of(int32_t signalled, cl_int trigger) {
+  if (signalled == kServiceFailure) return kDeviceLost;
+  return signalled < 0 ? signalled : trigger;
 }
 
 void learn(_cl_event& event, cl_int status) {
@@ -20,8 +20,8 @@ void learn(_cl_event& event, cl_int status) {
 void watch(_cl_event& event, cl_int trigger, bool is_awaited = false) {
   Completion& reached = event.reached.at(trigger);
   if (reached) return;
-  reached = Completion(event.owner->connection().completions());
-  event.owner->post(Op::kWatchEvent, EventWatch{event.name, trigger, reached.ticket(), is_awaited ? 1U : 0U});
+  reached = Completion(event.owner->connection.completions());
+  event.owner->post(Op::kWatchEvent, EventWatch{event.id, trigger, reached.token(), is_awaited ? 1U : 0U});
 }
 
 void watch_for_completion(_cl_event& event) {
@@ -34,7 +34,7 @@ void poll(_cl_event& event) {
   const std::lock_guard lock(event.mutex);
   if (!event.is_polled) {
     // A watch would answer too late: after clFinish, the very first look must say that it is complete.
-    learn(event, client.call(Op::kGetEventStatus, event.name).payload.get<cl_int>());
+    learn(event, client.call(Op::kGetEventStatus, event.id).payload.get<cl_int>());
     for (cl_int trigger = CL_COMPLETE; trigger < event.status; ++trigger) watch(event, trigger);
     event.is_polled = true;
     return;
@@ -43,13 +43,13 @@ void poll(_cl_event& event) {
     const Completion& reached = event.reached.at(trigger);
     if (reached && reached.is_done()) learn(event, outcome_of(reached.status(), trigger));
   }
-  if (event.status > CL_COMPLETE) client.connection().channel().check_alive_now_and_then();
+  if (event.status > CL_COMPLETE) client.connection.channel().check_alive_now_and_then();
 }
 
 cl_int execution_status(_cl_event& event) {
   if (event.type != CL_COMMAND_USER && event.status > CL_COMPLETE) poll(event);
   const cl_int status = event.status;
-  event.owner->connection().settle();
+  event.owner->connection.drain();
   return status;
 }
 
@@ -83,7 +83,7 @@ Ref<_cl_event> make_unset_event(cl_context context) {
 
 Ref<_cl_event> create_host_step(cl_context context) {
   auto event = make_unset_event(context);
-  event->owner->post(Op::kCreateHostStep, event->name);
+  event->owner->post(Op::kCreateHostStep, event->id);
   event->is_bound = true;
   return event;
 }
@@ -91,18 +91,18 @@ Ref<_cl_event> create_host_step(cl_context context) {
 void await_event(_cl_event& event, Connection::Help offered) {
   watch_for_completion(event);
   if (event.status > CL_COMPLETE)
-    learn(event, outcome_of(event.owner->connection().await(event.reached[CL_COMPLETE], offered), CL_COMPLETE));
+    learn(event, outcome_of(event.owner->connection.await(event.reached[CL_COMPLETE], offered), CL_COMPLETE));
 }
 
 cl_event manual::clCreateUserEvent(cl_context context, cl_int* /*errcode_ret*/) {
   Client& client = Client::get();
   auto event = make_unset_event(context);
-  const Shape shape = Shape().add(context->name).add(static_cast<uint64_t>(Op::kCreateUserEvent));
-  if (client.connection().shapes().contains(shape)) {
-    client.post(Op::kCreateUserEvent, event->name, context->name);
+  const ValidationKey key = ValidationKey().add(context->id.bits()).add(static_cast<uint64_t>(Op::kCreateUserEvent));
+  if (client.connection.validated().contains(key)) {
+    client.post(Op::kCreateUserEvent, event->id, context->id);
   } else {
-    client.call(Op::kCreateUserEvent, event->name, context->name);
-    client.connection().shapes().add(shape);
+    client.call(Op::kCreateUserEvent, event->id, context->id);
+    client.connection.validated().add(key);
   }
   event->is_bound = true;
   return event.detach();
@@ -117,7 +117,7 @@ cl_int manual::clSetUserEventStatus(cl_event event, cl_int execution_status) {
   cl_int unset = CL_SUBMITTED;
   require(event->status.compare_exchange_strong(unset, execution_status), CL_INVALID_OPERATION);
   --client.unset_user_events();
-  client.post(Op::kSetUserEvent, event->name, execution_status);
+  client.post(Op::kSetUserEvent, event->id, execution_status);
   return CL_SUCCESS;
 }
 
@@ -132,7 +132,7 @@ cl_int manual::clWaitForEvents(cl_uint num_events, const cl_event* event_list) {
     await_event(*event, Connection::Help::kWithCallbacks);
     any_failed = any_failed || event->status < CL_COMPLETE;
   }
-  client.connection().settle();
+  client.connection.drain();
   client.report_deferred_error();
   return any_failed ? CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST : CL_SUCCESS;
 }
@@ -145,15 +145,15 @@ cl_int manual::clSetEventCallback(cl_event event, cl_int command_exec_callback_t
   require(pfn_notify != nullptr && trigger >= CL_COMPLETE && trigger <= CL_SUBMITTED, CL_INVALID_VALUE);
   // As drivers do when the moment has passed.
   if (const cl_int known = event->status; known <= trigger) {
-    client.connection().settle();
+    client.connection.drain();
     pfn_notify(event, outcome_of(known, trigger), user_data);
     return CL_SUCCESS;
   }
-  const Ticket ticket = client.connection().callback([subject, trigger, pfn_notify, user_data](int32_t paid) {
-    learn(*subject, outcome_of(paid, trigger));
-    pfn_notify(subject.get(), outcome_of(paid, trigger), user_data);
+  const Token token = client.connection.callback([subject, trigger, pfn_notify, user_data](int32_t signalled) {
+    learn(*subject, outcome_of(signalled, trigger));
+    pfn_notify(subject.get(), outcome_of(signalled, trigger), user_data);
   });
-  client.post(Op::kWatchEvent, EventWatch{event->name, trigger, ticket});
+  client.post(Op::kWatchEvent, EventWatch{event->id, trigger, token});
   return CL_SUCCESS;
 }
 
@@ -179,8 +179,8 @@ cl_int manual::clGetEventProfilingInfo(cl_event event, cl_profiling_info param_n
   }
   // Success tells the application that the command is complete, so its data must be in place.
   if (event->status > CL_COMPLETE)
-    learn(*event, event->owner->call(Op::kGetEventStatus, event->name).payload.get<cl_int>());
-  event->owner->connection().settle();
+    learn(*event, event->owner->call(Op::kGetEventStatus, event->id).payload.get<cl_int>());
+  event->owner->connection.drain();
   return CL_SUCCESS;
 }
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "protocol/opencl/info_readers.h"
-#include "protocol/wire.h"
+#include "protocol/ipc/wire.h"
 
 namespace calrun::shim::opencl {
 

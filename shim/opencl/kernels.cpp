@@ -1,6 +1,6 @@
 // Kernel arguments stay in the shim and travel with each launch.
 
-#include "protocol/log.h"
+#include "protocol/base/log.h"
 #include "shim/opencl/programs.h"
 #include "shim/opencl/transfers.h"
 
@@ -13,8 +13,8 @@ constexpr size_t kLargestValue = size_t{64} << 10;
 void learn_signature(_cl_kernel& kernel, cl_program program) {
   kernel.program = program;
   ++program->kernels;
-  Reply reply = kernel.owner->call(Op::kDescribeKernel, kernel.name);
-  kernel.function = Shape().add(program->name).add(program->builds).add(reply.payload.get_array());
+  Reply reply = kernel.owner->call(Op::kDescribeKernel, kernel.id);
+  kernel.function = ValidationKey().add(program->id.bits()).add(program->builds).add(reply.payload.get_array());
   while (!reply.payload.empty()) kernel.arguments.add(reply.payload.get<ArgumentKind>());
 }
 
@@ -50,7 +50,7 @@ void learn_signature(_cl_kernel& kernel, cl_program program) {
     content.object = &memory;
     content.traits = memory.traits;
   }
-  if (content.object != nullptr) content.reference = content.object->name.bits();
+  if (content.object != nullptr) content.reference = content.object->id.bits();
   return content;
 }
 
@@ -65,14 +65,14 @@ void learn_signature(_cl_kernel& kernel, cl_program program) {
 // Nothing changes unless the driver accepts it.
 [[gnu::always_inline]] inline cl_int set_argument(_cl_kernel& kernel, cl_uint index, ArgumentContent content,
                                                   const void* bytes) {
-  KnownShapes& shapes = kernel.owner->connection().shapes();
-  Shape shape = kernel.function;
-  shape.add(uint64_t{index} << 8 | content.header.content, content.header.size).add(content.traits);
-  if (!shapes.contains(shape)) {
+  ValidatedKeys& validated = kernel.owner->connection.validated();
+  ValidationKey key = kernel.function;
+  key.add(uint64_t{index} << 8 | content.header.content, content.header.size).add(content.traits);
+  if (!validated.contains(key)) {
     set_in_worker(kernel, index, content, bytes);
-    shapes.add(shape);
+    validated.add(key);
   }
-  content.traits = shape.digest();
+  content.traits = key.digest();
   kernel.arguments.set(index, content, bytes);
   return CL_SUCCESS;
 }
@@ -82,34 +82,34 @@ struct Range {
   std::array<const size_t*, 3> offsets_and_sizes;
 };
 
-// Returns the launch's shape. `output` makes the ticket for what the kernel prints.
+// Returns the launch's key. `output` makes the token for what the kernel prints.
 template <class Output>
-Shape put_launch(Call& call, cl_kernel kernel, const Range& range, cl_bool as_task, const Output& output) {
+ValidationKey put_launch(Call& call, cl_kernel kernel, const Range& range, cl_bool as_task, const Output& output) {
   // No device has more, and a wild count must not be read.
   constexpr cl_uint kMostDimensions = 3;
-  const Name name = call.name_of(kernel);
+  const ObjectId id = call.id_of(kernel);
   require(range.dimensions <= kMostDimensions, CL_INVALID_WORK_DIMENSION);
-  // Before the ticket is made: from then on, the command must be sent.
+  // Before the token is made: from then on, the command must be sent.
   for (const Argument& argument : kernel->arguments) {
     if (argument.content.object == nullptr) continue;
-    if (argument.content.object->name.bits() != argument.content.reference) {
+    if (argument.content.object->id.bits() != argument.content.reference) {
       log::warning("a kernel is launched with an argument that has been released");
       throw Failure(CL_INVALID_KERNEL_ARGS);
     }
     call.join_context(argument.content.object->context.get());
   }
-  call.out().emplace<Launch>(name, range.dimensions, as_task, kernel->program->may_print ? output() : Ticket());
-  Shape shape = kernel->function;
-  // One word of the shape: the dimensions, then a bit for a task, and one for each array that is given.
+  call.out().emplace<Launch>(id, range.dimensions, as_task, kernel->program->may_print ? output() : Token());
+  ValidationKey key = kernel->function;
+  // One word of the key: the dimensions, then a bit for a task, and one for each array that is given.
   uint64_t form = range.dimensions << 1 | as_task;
 #pragma GCC unroll 3
   for (const size_t* values : range.offsets_and_sizes) {
     call.out().put_array(values, range.dimensions);
     form = form << 1 | (values != nullptr ? 1 : 0);
-    for (const size_t value : std::span(values, values != nullptr ? range.dimensions : 0)) shape.add(value);
+    for (const size_t value : std::span(values, values != nullptr ? range.dimensions : 0)) key.add(value);
   }
   call.out().put_fields(kernel->arguments.fields());
-  return shape.add(kernel->arguments.traits(), form);
+  return key.add(kernel->arguments.traits(), form);
 }
 
 // For debug.checkForDeviceErrorAtRun. With a user event unset, the queue may be waiting for this very thread.
@@ -120,7 +120,7 @@ void check_queue(cl_command_queue queue) {
 cl_int send_launch(const Schedule& schedule, cl_kernel kernel, const Range& range, cl_bool as_task) {
   check_queue(schedule.queue);
   Enqueue call(Op::kLaunch, schedule.queue, schedule.wait_count, schedule.wait_list, schedule.event);
-  call.send(put_launch(call, kernel, range, as_task, [&] { return call.client().connection().kernel_output(); }));
+  call.send(put_launch(call, kernel, range, as_task, [&] { return call.client().connection.kernel_output(); }));
   check_queue(schedule.queue);
   return call.result();
 }
@@ -212,7 +212,7 @@ cl_int manual::clCommandNDRangeKernelKHR(cl_command_buffer_khr command_buffer, c
   call.out().put_array(sync_point_wait_list, num_sync_points_in_wait_list);
   put_launch(call, kernel, {work_dim, {global_work_offset, global_work_size, local_work_size}}, CL_FALSE, [&] {
     command_buffer->may_print = true;
-    return Ticket();
+    return Token();
   });
   call.send();
   if (sync_point != nullptr) *sync_point = call.reply().get<cl_sync_point_khr>();
@@ -225,7 +225,7 @@ cl_int manual::clGetKernelSuggestedLocalWorkSizeKHR(cl_command_queue command_que
   Call call(Op::kSuggestLocalSize);
   call.put_handle(command_queue);
   put_launch(call, kernel, {work_dim, {global_work_offset, global_work_size, nullptr}}, CL_FALSE,
-             [] { return Ticket(); });
+             [] { return Token(); });
   call.send();
   require(suggested_local_work_size != nullptr, CL_INVALID_VALUE);
   std::copy_n(call.reply().get<Triple>().begin(), work_dim, suggested_local_work_size);

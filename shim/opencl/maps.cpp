@@ -15,7 +15,7 @@ std::byte* mapped_start(_cl_mem& memory) {
   if (memory.parent && !memory.image) return mapped_start(*memory.parent) + memory.origin;
   Block& shadow = remains_of(memory).shadow;
   const std::lock_guard lock(memory.mutex);
-  if (!shadow) shadow = Block(memory.owner->connection().staging(), memory.size);
+  if (!shadow) shadow = Block(memory.owner->connection.staging(), memory.size);
   return shadow.data();
 }
 
@@ -58,7 +58,7 @@ void* map(const Schedule& schedule, const Part& part, cl_map_flags flags, cl_com
   if (invalidates) {
     require(memory.context == schedule.queue->context, CL_INVALID_CONTEXT);
     Chain chain(schedule);
-    chain.then(take_turn);
+    chain.then(enqueue_placeholder);
     chain.finish(type);
   } else if (may_read) {
     transfer(schedule, Direction::kToHost, part, host);
@@ -122,7 +122,7 @@ cl_int manual::clEnqueueUnmapMemObject(cl_command_queue command_queue, cl_mem me
                                       : Part::of_buffer(memobj, mapping.origin[0], mapping.extent[0]);
       transfer(schedule, Direction::kToDevice, part, mapped_region(part));
     } else {
-      take_turn(schedule);
+      enqueue_placeholder(schedule);
     }
   } catch (const Failure&) {
     // A rejected unmap leaves it mapped.

@@ -4,7 +4,7 @@
 
 #include <unistd.h>
 
-#include "shim/opencl/forms.h"
+#include "shim/opencl/marshallers.h"
 
 namespace calrun::shim::opencl {
 namespace {
@@ -26,7 +26,7 @@ struct Recipe {
 Ref<_cl_mem> create_in_worker(const Recipe& recipe, cl_mem_flags flags, const BlockRef& host) {
   Call call(recipe.image ? Op::kCreateImage : Op::kCreateBuffer);
   auto memory = call.client().make<_cl_mem>(recipe.context);
-  call.put_value(NewMemory{memory->name, recipe.context->name, flags, recipe.properties ? 1U : 0U, host});
+  call.put_value(NewMemory{memory->id, recipe.context->id, flags, recipe.properties ? 1U : 0U, host});
   call.put_properties(recipe.properties.value_or(nullptr));
   recipe.image ? call.put_value(*recipe.image) : call.put_value(recipe.size);
   call.send();
@@ -61,15 +61,15 @@ Ref<_cl_mem> create(const Recipe& recipe, void* host_ptr, size_t readable_bytes)
   Block host;
   if (!is_svm && (shadowed || host_ptr != nullptr)) {
     if (recipe.size > kLargestUnprobed && !recipe.image) create_in_worker(recipe, recipe.flags & ~kHostMemoryFlags, {});
-    host = Block(client.connection().staging(), std::max<size_t>(recipe.size, shadowed ? getpagesize() : 0));
+    host = Block(client.connection.staging(), std::max<size_t>(recipe.size, shadowed ? getpagesize() : 0));
     if (host_ptr != nullptr) std::memcpy(host.data(), host_ptr, readable_bytes);
   }
   auto memory =
       create_in_worker(recipe, shadowed ? (recipe.flags & ~kHostMemoryFlags) | CL_MEM_USE_HOST_PTR : recipe.flags,
-                       is_svm ? client.connection().segments().locate(host_ptr, recipe.size).value() : host.ref());
+                       is_svm ? client.connection.segments().locate(host_ptr, recipe.size).value() : host.ref());
   memory->flags = recipe.flags;
   memory->size = recipe.size;
-  memory->traits = Shape().add(recipe.flags).add(recipe.size).digest();
+  memory->traits = ValidationKey().add(recipe.flags).add(recipe.size).digest();
   if (uses_host) memory->host_pointer = static_cast<std::byte*>(host_ptr);
   if (shadowed) remains_of(*memory).shadow = std::move(host);
   return memory;
@@ -80,7 +80,7 @@ void inherit(_cl_mem& memory, cl_mem parent, size_t origin) {
   memory.origin = origin;
   memory.flags |= parent->flags & (kHostMemoryFlags | ((memory.flags & kHostAccessFlags) == 0 ? kHostAccessFlags : 0));
   if (parent->host_pointer != nullptr) memory.host_pointer = parent->host_pointer + origin;
-  memory.traits = Shape().add(parent->traits).add(memory.flags).add(memory.size).add(origin).digest();
+  memory.traits = ValidationKey().add(parent->traits).add(memory.flags).add(memory.size).add(origin).digest();
 }
 
 cl_mem create_buffer(const Recipe& recipe, void* host_ptr) {
@@ -98,7 +98,8 @@ cl_mem create_image(Recipe recipe, const cl_image_format* format, const cl_image
           CL_INVALID_IMAGE_DESCRIPTOR);
   check_host_pointer(recipe.flags, host_ptr);
   cl_mem parent = description->buffer;
-  recipe.image = {*format, *description, parent != nullptr ? check(parent, CL_INVALID_IMAGE_DESCRIPTOR).name : Name()};
+  recipe.image = {*format, *description,
+                  parent != nullptr ? check(parent, CL_INVALID_IMAGE_DESCRIPTOR).id : ObjectId()};
   recipe.image->description.buffer = nullptr;
   if (host_ptr != nullptr) {
     // The driver gets to reject the description before the shim reads by it.
@@ -113,7 +114,7 @@ cl_mem create_image(Recipe recipe, const cl_image_format* format, const cl_image
   image->image = image->host_pointer != nullptr ? layout : layout.with(layout.extent, 0, 0);
   image->size = image->image->bytes();
   image->traits =
-      Shape().add(image->traits).add(bytes_of(*format)).add(layout.type).add(bytes_of(layout.extent)).digest();
+      ValidationKey().add(image->traits).add(bytes_of(*format)).add(layout.type).add(bytes_of(layout.extent)).digest();
   return image.detach();
 }
 
@@ -138,24 +139,24 @@ MemoryRemains& remains_of(_cl_mem& memory) {
 
 void release_in_worker(_cl_mem& memory) {
   Client& client = *memory.owner;
-  Connection& connection = client.connection();
+  Connection& connection = client.connection;
   const std::shared_ptr<MemoryRemains> remains = memory.remains;
-  if (!remains) return client.post(Op::kRelease, memory.name);
+  if (!remains) return client.post(Op::kRelease, memory.id);
 
   const auto destroyed = std::make_shared<Completion>(connection.completions());
   if (remains->destructors.empty()) {
     // A shadow with a segment to itself should not wait for the next synchronisation.
-    const Notice notice = memory.size > kLargestUnprobed ? Notice::kUrgentChore : Notice::kQuietChore;
-    return client.post(Op::kReleaseMemory, memory.name,
-                       connection.chores().expect(destroyed->ticket(notice), [destroyed, remains](int32_t) {}));
+    const Queueing queueing = memory.size > kLargestUnprobed ? Queueing::kUrgentHostCopy : Queueing::kHostCopy;
+    return client.post(Op::kReleaseMemory, memory.id,
+                       connection.host_copies().expect(destroyed->token(queueing), [destroyed, remains](int32_t) {}));
   }
-  const Ticket ticket =
+  const Token token =
       connection.callback(destroyed, [remains, handle = &memory](int32_t) { remains->destructors.run(handle); });
   // Drivers run them within the release of an idle object, on the caller's thread, and programs rely on it.
   remains->destructors.run_if(&memory, [&] {
-    client.call(Op::kReleaseMemory, memory.name, ticket);
+    client.call(Op::kReleaseMemory, memory.id, token);
     const bool is_destroyed = destroyed->is_done();
-    connection.settle();
+    connection.drain();
     return is_destroyed;
   });
 }

@@ -49,12 +49,12 @@ struct Object {
   std::atomic<Tag> tag{Tag::kReleased};
   // The application's, and those of objects that depend on this one, which is how drivers count.
   std::atomic<cl_uint> references{0};
-  Name name;
+  ObjectId id;
   // After a fork, not the child's.
   Client* owner = nullptr;
   // Whether the worker may have an object of this name.
   bool is_bound = false;
-  // Platforms and root devices.
+  // DriverState and root devices.
   bool is_permanent = false;
   // Contexts of several clients are one to the driver, so the shim keeps their objects apart.
   Ref<_cl_context> context;
@@ -194,7 +194,7 @@ struct _cl_kernel : calrun::shim::opencl::Object {
   static constexpr auto kTag = calrun::shim::opencl::Tag::kKernel;
   calrun::shim::opencl::Ref<_cl_program> program;
   // The same for all kernel objects of one function of one build.
-  calrun::shim::Shape function;
+  calrun::shim::ValidationKey function;
   calrun::shim::opencl::Arguments arguments;
   // It may reach shared memory through pointers that are not its arguments.
   bool has_indirect_access = false;

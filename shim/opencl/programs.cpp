@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "shim/opencl/capabilities.h"
-#include "shim/opencl/forms.h"
+#include "shim/opencl/marshallers.h"
 
 namespace calrun::shim::opencl {
 namespace {
@@ -80,22 +80,22 @@ cl_program for_devices(cl_program program, const cl_device_id* devices, cl_uint 
 
 cl_int give_per_device(const InfoTarget& target, _cl_program& program, cl_program_info query) {
   const bool needs_data = query != CL_PROGRAM_BINARIES || target.value != nullptr;
-  Reply reply = program.owner->call(Op::kGetProgramDevices, program.name, needs_data ? query : CL_PROGRAM_DEVICES);
+  Reply reply = program.owner->call(Op::kGetProgramDevices, program.id, needs_data ? query : CL_PROGRAM_DEVICES);
   struct Entry {
-    Name device;
+    ObjectId device;
     size_t size;
     Bytes binary;
   };
   std::vector<Entry> entries;
   while (!reply.payload.empty()) {
-    entries.push_back({reply.payload.get<Name>(), reply.payload.get<size_t>(), reply.payload.get_array()});
+    entries.push_back({reply.payload.get<ObjectId>(), reply.payload.get<size_t>(), reply.payload.get_array()});
   }
 
   std::vector<size_t> sizes;
   std::vector<Bytes> binaries;
   // PoCL lists a sub-device's root in its place.
   const auto stands_for = [](const Entry& entry, cl_device_id device) {
-    while (device != nullptr && device->name != entry.device) device = device->parent.get();
+    while (device != nullptr && device->id != entry.device) device = device->parent.get();
     return device != nullptr;
   };
   for (cl_device_id device : program.devices) {
@@ -242,7 +242,7 @@ cl_program manual::clLinkProgram(cl_context context, cl_uint num_devices, const 
   order.put(call, context, options != nullptr && *options != 0 ? options : nullptr);
   require(num_input_programs != 0 && input_programs != nullptr, CL_INVALID_VALUE);
   auto program = call.client().make<_cl_program>(context);
-  call.put_value(program->name);
+  call.put_value(program->id);
   call.put_handles(input_programs, num_input_programs);
   program->may_print = std::any_of(input_programs, input_programs + num_input_programs,
                                    [](cl_program input) { return input->may_print.load(); });

@@ -1,6 +1,6 @@
-#include "protocol/log.h"
+#include "protocol/base/log.h"
 #include "shim/opencl/capabilities.h"
-#include "shim/opencl/forms.h"
+#include "shim/opencl/marshallers.h"
 
 namespace calrun::shim::opencl {
 namespace {
@@ -63,20 +63,20 @@ cl_int manual::clGetCommandQueueInfo(cl_command_queue command_queue, cl_command_
 
 cl_int manual::clFlush(cl_command_queue command_queue) {
   Client& client = Client::get();
-  client.post(Op::kFlush, client.check(command_queue).name);
+  client.post(Op::kFlush, client.check(command_queue).id);
   return CL_SUCCESS;
 }
 
 cl_int manual::clFinish(cl_command_queue command_queue) {
   Client& client = Client::get();
-  Connection& connection = client.connection();
-  const Name queue = client.check(command_queue).name;
+  Connection& connection = client.connection;
+  const ObjectId queue = client.check(command_queue).id;
   const Completion finished(connection.completions());
-  client.post(Op::kFinish, queue, finished.ticket());
+  client.post(Op::kFinish, queue, finished.token());
   if (connection.await(finished, Connection::Help::kWithCallbacks) != CL_SUCCESS) {
     // Only the driver knows what its clFinish makes of a failure.
     client.call(Op::kFinishInDriver, queue);
-    connection.settle();
+    connection.drain();
   }
   client.report_deferred_error();
   return CL_SUCCESS;

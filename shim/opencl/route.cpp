@@ -10,8 +10,7 @@ namespace {
 
 class OpenClRouter : public Router {
  public:
-  OpenClRouter()
-      : Router(Api::kOpenCl, "libOpenCL.so.1", {opencl::entry_points(), &kDispatchTable, &vendor, &routed}) {}
+  OpenClRouter() : Router(kBuiltApi, {opencl::entry_points(), &kDispatchTable, &vendor, &routed}) {}
 
  private:
   // A loader looks for its drivers once, at its first call.
@@ -22,8 +21,8 @@ class OpenClRouter : public Router {
   }
 };
 
-const StandIn kForOpenCl("libOpenCL.so", [](const char* name, int flags, const void* caller) {
-  return stand_in_by(router(), "libcalrun_view_opencl.so", name, flags, caller);
+const StandIn kForOpenCl(kDescriptor.library_prefixes[0], [](const char* name, int flags, const void* caller) {
+  return stand_in_by(router(), name, flags, caller);
 });
 
 }  // namespace

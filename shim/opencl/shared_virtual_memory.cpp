@@ -1,8 +1,8 @@
 #include "shim/opencl/shared_virtual_memory.h"
 
-#include "protocol/log.h"
+#include "protocol/base/log.h"
 #include "shim/opencl/capabilities.h"
-#include "shim/opencl/forms.h"
+#include "shim/opencl/marshallers.h"
 
 namespace calrun::shim::opencl {
 
@@ -14,19 +14,18 @@ cl_device_svm_capabilities shareable_svm_of(cl_device_id device) {
 
 void* SharedVirtualMemory::allocate(cl_context context, size_t size) {
   std::vector<uint64_t> devices;
-  for (const auto& device : context->devices) devices.push_back(Shape().add(device->name).digest());
+  for (const auto& device : context->devices) devices.push_back(ValidationKey().add(device->id.bits()).digest());
   std::sort(devices.begin(), devices.end());
   const std::lock_guard lock(mutex_);
   context_ = context;
   const auto grow = [this](size_t bytes) { return add_segment(bytes); };
-  Block block(heaps_.try_emplace(devices, Heap::over(context->owner->connection().segments(), grow)).first->second,
-              size);
+  Block block(heaps_.try_emplace(devices, Heap::over(context->owner->connection.segments(), grow)).first->second, size);
   Client& client = *context->owner;
   const auto address = reinterpret_cast<uintptr_t>(block.data());
   if (client.memory_limit() == UINT64_MAX) {
-    client.post(Op::kCountSvm, address, context->name, size);
+    client.post(Op::kCountSvm, address, context->id, size);
   } else {
-    client.call(Op::kCountSvm, address, context->name, size);
+    client.call(Op::kCountSvm, address, context->id, size);
   }
   return allocations_.emplace(block.data(), std::move(block)).first->second.data();
 }
@@ -35,7 +34,7 @@ void SharedVirtualMemory::free(void* pointer) {
   const std::lock_guard lock(mutex_);
   if (allocations_.erase(static_cast<const std::byte*>(pointer)) == 0) return;
   try {
-    Client::get().post(Op::kCountSvm, reinterpret_cast<uintptr_t>(pointer), Name());
+    Client::get().post(Op::kCountSvm, reinterpret_cast<uintptr_t>(pointer), ObjectId());
   } catch (const Disconnected&) {
     // A program may still clean up.
   }
@@ -54,9 +53,9 @@ Place SharedVirtualMemory::add_segment(size_t size) {
   Client& client = *context_->owner;
   // The driver's address may be taken here. The worker keeps such allocations meanwhile, so the next is elsewhere.
   for (size_t tries = 1;; ++tries) {
-    const auto address = client.call(Op::kReserveSvm, context_->name, size).payload.get<uintptr_t>();
+    const auto address = client.call(Op::kReserveSvm, context_->id, size).payload.get<uintptr_t>();
     try {
-      const Place start = client.connection().segments().add(size, reinterpret_cast<void*>(address));
+      const Place start = client.connection.segments().add(size, reinterpret_cast<void*>(address));
       client.call(Op::kShareSvm, BlockRef{start.segment, 0, size});
       return start;
     } catch (const Error& error) {

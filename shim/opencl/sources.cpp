@@ -8,8 +8,8 @@
 #include <optional>
 #include <set>
 
-#include "protocol/descriptor.h"
-#include "protocol/text.h"
+#include "protocol/base/descriptor.h"
+#include "protocol/base/text.h"
 
 namespace calrun::shim::opencl {
 namespace {

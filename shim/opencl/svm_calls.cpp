@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "protocol/log.h"
+#include "protocol/base/log.h"
 #include "shim/opencl/capabilities.h"
 #include "shim/opencl/chain.h"
 
@@ -29,13 +29,17 @@ void* manual::clSVMAlloc(cl_context context, cl_svm_mem_flags flags, size_t size
     log::warning("clSVMAlloc is refused: this device's memory cannot be shared with the service");
     return nullptr;
   }
-  // Any small size has the same verdict.
+  // Any small size has the same status.
   const size_t size_class = size == 0 ? 0 : std::max(size, size_t{1} << 20);
-  const Shape shape =
-      Shape().add(context->name).add(static_cast<uint64_t>(Op::kTrySvm)).add(flags).add(size_class).add(alignment);
-  if (!client.connection().shapes().contains(shape)) {
-    client.call(Op::kTrySvm, context->name, flags, size, alignment);
-    client.connection().shapes().add(shape);
+  const ValidationKey key = ValidationKey()
+                                .add(context->id.bits())
+                                .add(static_cast<uint64_t>(Op::kTrySvm))
+                                .add(flags)
+                                .add(size_class)
+                                .add(alignment);
+  if (!client.connection.validated().contains(key)) {
+    client.call(Op::kTrySvm, context->id, flags, size, alignment);
+    client.connection.validated().add(key);
   }
   require(alignment <= static_cast<cl_uint>(getpagesize()), CL_INVALID_VALUE);
   return client.svm().allocate(context, std::max<size_t>(size, alignment));
@@ -119,7 +123,7 @@ cl_int manual::clEnqueueSVMMigrateMem(cl_command_queue command_queue, cl_uint nu
   for (cl_uint i = 0; i < num_svm_pointers; ++i)
     require(is_svm(svm_pointers[i], sizes != nullptr ? sizes[i] : 0), CL_INVALID_VALUE);
   Chain chain({command_queue, CL_FALSE, num_events_in_wait_list, event_wait_list, event});
-  chain.then(take_turn);
+  chain.then(enqueue_placeholder);
   return chain.finish(CL_COMMAND_SVM_MIGRATE_MEM);
 }
 

@@ -54,8 +54,7 @@ cl_int transfer_rectangle(const Schedule& schedule, Direction direction, cl_mem 
               checked_sum(in_buffer.offset_of(triple(device.origin)), in_buffer.used_bytes()) <= buffer_size,
           CL_INVALID_VALUE);
   const Part part{
-      buffer,
-      {buffer->name, Geometry::kRectangle, triple(device.origin), extent, device.row_pitch, device.slice_pitch}};
+      buffer, {buffer->id, Geometry::kRectangle, triple(device.origin), extent, device.row_pitch, device.slice_pitch}};
   const std::byte* start = static_cast<const std::byte*>(ptr) + in_host.offset_of(triple(host.origin));
   return transfer(schedule, direction, part, host_region_of(part, start, in_host));
 }
@@ -75,12 +74,12 @@ cl_int transfer_image(const Schedule& schedule, Direction direction, cl_mem imag
 
 Part Part::of_buffer(cl_mem buffer, size_t offset, size_t size) {
   require(checked_sum(offset, size) <= check_buffer(buffer).size, CL_INVALID_VALUE);
-  return {buffer, {buffer->name, Geometry::kLinear, {offset, 0, 0}, {size, 1, 1}}};
+  return {buffer, {buffer->id, Geometry::kLinear, {offset, 0, 0}, {size, 1, 1}}};
 }
 
 Part Part::of_image(cl_mem image, const size_t* origin, const size_t* extent) {
   require(check(image).image.has_value(), CL_INVALID_MEM_OBJECT);
-  const DeviceRegion region{image->name, Geometry::kImage, triple(origin), triple(extent)};
+  const DeviceRegion region{image->id, Geometry::kImage, triple(origin), triple(extent)};
   for (size_t axis = 0; axis < region.extent.size(); ++axis) {
     require(extent[axis] != 0 && checked_sum(origin[axis], extent[axis]) <= image->image->extent[axis],
             CL_INVALID_VALUE);
@@ -98,7 +97,7 @@ HostRegion host_region_of(const Part& part, const void* start, const ImageLayout
           pitches.slice_pitch};
 }
 
-void take_turn(const Schedule& schedule) {
+void enqueue_placeholder(const Schedule& schedule) {
   Enqueue call(Op::kPlaceholder, schedule.queue, schedule.wait_count, schedule.wait_list, schedule.event);
   call.send();
   call.result();
@@ -123,7 +122,7 @@ cl_int enqueue_transfer(const Schedule& schedule, Direction direction, const Par
   const auto chunking = chunking_for(check(schedule.queue).device, part.region, host.size());
   Enqueue call(Op::kTransfer, schedule.queue, schedule.wait_count, schedule.wait_list, schedule.event);
   Client& client = call.client();
-  if (part.memory != nullptr) call.name_of(part.memory);
+  if (part.memory != nullptr) call.id_of(part.memory);
   require(host.start != nullptr, CL_INVALID_VALUE);
   const auto staged = client.transfers().prepare(direction, host, {chunking, client.unset_user_events() != 0});
 
@@ -134,19 +133,19 @@ cl_int enqueue_transfer(const Schedule& schedule, Direction direction, const Par
     first_part->is_bound = true;
   }
   call.put_value(part.region);
-  call.put_value(first_part ? first_part->name : Name());
+  call.put_value(first_part ? first_part->id : ObjectId());
   staged->encode(call.out());
   call.put_value(schedule.blocking);
   // Within bounds, where a linear transfer lies is nothing to the driver. Whether it is empty may be.
-  Shape shape = Shape()
-                    .add(part.memory != nullptr ? part.memory->traits : 0)
-                    .add(static_cast<uint64_t>(direction))
-                    .add(host.size() == 0 ? 0 : 1);
-  if (!part.region.is_linear()) shape.add(bytes_of(part.region));
-  call.send(shape);
+  ValidationKey key = ValidationKey()
+                          .add(part.memory != nullptr ? part.memory->traits : 0)
+                          .add(static_cast<uint64_t>(direction))
+                          .add(host.size() == 0 ? 0 : 1);
+  if (!part.region.is_linear()) key.add(bytes_of(part.region));
+  call.send(key);
 
   if (schedule.blocking == CL_FALSE) return call.result();
-  const cl_int status = client.connection().await(staged->last_chunk());
+  const cl_int status = client.connection.await(staged->last_chunk());
   client.report_deferred_error();
   require(status == CL_SUCCESS, CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST);
   if (call.event() != nullptr) call.event()->status = CL_COMPLETE;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "shim/core/host_region.h"
-#include "shim/opencl/forms.h"
+#include "shim/opencl/marshallers.h"
 
 namespace calrun::shim::opencl {
 
@@ -31,7 +31,7 @@ struct Part {
 HostRegion host_region_of(const Part& part, const void* start, const ImageLayout& pitches);
 
 // A command that moves nothing, and completes when a real one with this schedule could start. It never blocks.
-void take_turn(const Schedule& schedule);
+void enqueue_placeholder(const Schedule& schedule);
 
 cl_int transfer(const Schedule& schedule, Direction direction, const Part& part, const HostRegion& host);
 

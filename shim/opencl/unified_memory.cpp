@@ -1,7 +1,7 @@
 #include "shim/opencl/unified_memory.h"
 
-#include "protocol/fields.h"
-#include "shim/opencl/forms.h"
+#include "protocol/ipc/fields.h"
+#include "shim/opencl/marshallers.h"
 
 namespace calrun::shim::opencl {
 namespace {
@@ -41,7 +41,7 @@ void UnifiedMemory::add(const Facts& facts) {
 UnifiedMemory::Facts UnifiedMemory::facts_of(cl_context context, const void* address) {
   const std::lock_guard lock(mutex_);
   const Facts* found = allocations_.find(number_of(address));
-  return found != nullptr && found->context == context->name ? *found : Facts();
+  return found != nullptr && found->context == context->id ? *found : Facts();
 }
 
 UnifiedMemory::Events UnifiedMemory::remove(const Facts& facts) {
@@ -52,7 +52,7 @@ UnifiedMemory::Events UnifiedMemory::remove(const Facts& facts) {
   require(allocation != nullptr, CL_INVALID_VALUE);
   Events users = std::move(allocation->users);
   std::copy_if(users_of_all_.begin(), users_of_all_.end(), std::back_inserter(users),
-               [&](const Ref<_cl_event>& event) { return event->context->name == facts.context; });
+               [&](const Ref<_cl_event>& event) { return event->context->id == facts.context; });
   allocations_.erase(facts.start);
   if (--count_ == 0) dropped.swap(users_of_all_);
   return users;

@@ -8,7 +8,7 @@
 #include <optional>
 #include <span>
 
-#include "protocol/range_map.h"
+#include "protocol/base/range_map.h"
 #include "shim/opencl/objects.h"
 
 namespace calrun::shim::opencl {
@@ -21,7 +21,7 @@ class UnifiedMemory {
     cl_unified_shared_memory_type_intel type = CL_MEM_TYPE_UNKNOWN_INTEL;
     cl_mem_alloc_flags_intel flags = 0;
     cl_device_id device = nullptr;
-    Name context{};
+    ObjectId context{};
     // The SVM allocation that it lies in.
     void* storage = nullptr;
   };

@@ -4,8 +4,8 @@
 
 #include <bit>
 
-#include "protocol/fields.h"
-#include "protocol/log.h"
+#include "protocol/base/log.h"
+#include "protocol/ipc/fields.h"
 #include "shim/opencl/capabilities.h"
 #include "shim/opencl/chain.h"
 
@@ -22,15 +22,16 @@ void* allocate_usm(cl_unified_shared_memory_type_intel type, cl_context context,
   call.put_properties(properties);
   call.put_value(type);
   call.put_value(alignment);
-  // Any small size has the same verdict.
-  const Shape shape = Shape().add(call.out().bytes()).add(size == 0 ? 0 : std::max(size, size_t{1} << 20));
+  // Any small size has the same status.
+  const ValidationKey key =
+      ValidationKey().add(call.out().bytes()).add(size == 0 ? 0 : std::max(size, size_t{1} << 20));
   call.put_value(size);
-  if (!client.connection().shapes().contains(shape)) {
+  if (!client.connection.validated().contains(key)) {
     call.send();
-    client.connection().shapes().add(shape);
+    client.connection.validated().add(key);
   }
 
-  UnifiedMemory::Facts facts{0, size, type, 0, device, context->name};
+  UnifiedMemory::Facts facts{0, size, type, 0, device, context->id};
   for (size_t i = 0; i < length_of(properties); i += 2) {
     if (properties[i] == CL_MEM_ALLOC_FLAGS_INTEL) facts.flags = properties[i + 1];
   }
@@ -64,7 +65,7 @@ cl_int as_command(cl_command_type type, cl_event* event, cl_int status) {
 
 cl_int enqueue_nothing(cl_command_type type, const Schedule& schedule) {
   Chain chain(schedule);
-  chain.then(take_turn);
+  chain.then(enqueue_placeholder);
   return chain.finish(type);
 }
 

@@ -1,7 +1,7 @@
 // The benchmark's OpenCL program.
 
 #include "tests/bench/workload.h"
-#include "tests/support/compute.h"
+#include "tests/opencl/support/compute.h"
 
 namespace calrun::test {
 namespace {

@@ -13,7 +13,7 @@ target_link_libraries(cublas-sgemm PRIVATE cuda_test_support hardware_stages)
 add_dependencies(bench-cuda-client cuda_test_kernels)
 add_dependencies(kernel-text cuda_test_kernels)
 
-get_directory_property(all_code DIRECTORY ../drivers/cuda/kernels DEFINITION all_code)
+get_directory_property(all_code DIRECTORY ../cuda/driver/kernels DEFINITION all_code)
 add_custom_command(
   OUTPUT runtime.o
   COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -c -std=c++20 ${all_code} -Xcompiler=-fPIC,-Wall,-Wextra

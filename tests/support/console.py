@@ -10,13 +10,15 @@ from support.harness import BUILD, PATIENCE, SOURCE, joined, read_line
 
 
 class Console:
-    """Calling it evaluates an expression in that program of tests/clients. A failed call gives 'error CODE'."""
+    """Calling it evaluates an expression in that program of an API's clients/. A failed call gives 'error CODE'."""
 
     def __init__(self, shell, program, env, bare, prefix=()):
         self.answers, writing = os.pipe()
-        command = sys.executable, "-B", SOURCE / "tests/clients" / program, BUILD / "tests/kernels"
+        script = SOURCE / "tests" / program.removesuffix("_console.py") / "clients" / program
+        command = sys.executable, "-B", script, BUILD / "tests/kernels"
         self.process = shell.start(*prefix, *(command if bare else joined(*command)), stderr=subprocess.PIPE,
-                                   pass_fds=[writing], env=env | {"ANSWERS": writing})
+                                   pass_fds=[writing],
+                                   env=env | {"ANSWERS": writing, "PYTHONPATH": SOURCE / "tests/support"})
         os.close(writing)
 
     def send(self, expression):

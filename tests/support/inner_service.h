@@ -18,18 +18,20 @@ class InnerService {
   // Its connections must have been closed.
   ~InnerService();
 
+  worker::WorkerState& state() { return worker_; }
+
   std::unique_ptr<shim::Connection> connect();
   // Whether one more session has ended and released everything.
   bool await_release(Timeout patience = std::chrono::seconds(60));
 
  private:
-  Api api_;
+  const BuiltApi& api_;
   SharedMemory page_{create_sealed_file("test", sizeof(policy::Page))};
-  worker::Site site_;
+  worker::WorkerState worker_;
   std::filesystem::path directory_;
   Descriptor listener_;
   Descriptor control_;
-  uint64_t seats_ = 0;
+  uint64_t occupants_ = 0;
   std::thread reception_;
 };
 

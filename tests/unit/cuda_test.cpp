@@ -15,7 +15,7 @@ std::string kernel_image(const std::string& name) {
   return {std::istreambuf_iterator<char>(file), {}};
 }
 
-worker::cuda::CodeTraits traits_in(const std::string& image, int architecture) {
+worker::CodeTraits traits_in(const std::string& image, int architecture) {
   return worker::cuda::traits_of(std::as_bytes(std::span(image)), {architecture});
 }
 

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "protocol/error.h"
+#include "protocol/base/error.h"
 #include "protocol/level_zero/affinity_mask.h"
 
 namespace calrun::level_zero {

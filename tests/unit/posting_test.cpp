@@ -5,12 +5,12 @@
 #include <set>
 
 #include "shim/core/recent.h"
-#include "shim/core/shapes.h"
+#include "shim/core/validation_keys.h"
 
 namespace calrun::shim {
 namespace {
 
-TEST(Shapes, DifferForAnyTwoBitsOfAnyLength) {
+TEST(ValidationKeys, DifferForAnyTwoBitsOfAnyLength) {
   std::set<uint64_t> digests;
   size_t made = 0;
   for (size_t size = 0; size <= 33; ++size) {
@@ -19,18 +19,18 @@ TEST(Shapes, DifferForAnyTwoBitsOfAnyLength) {
       for (size_t second = std::min(first + 1, 8 * size); second <= 8 * size; ++second, ++made) {
         std::vector<std::byte> bytes(size + 1);
         for (const size_t bit : {first, second}) bytes[bit / 8] |= std::byte{1} << bit % 8;
-        digests.insert(Shape().add(Bytes(bytes).first(size)).digest());
+        digests.insert(ValidationKey().add(Bytes(bytes).first(size)).digest());
       }
     }
   }
   EXPECT_EQ(digests.size(), made);
 }
 
-TEST(Shapes, DifferForAnyTwoPairsOfSmallValues) {
+TEST(ValidationKeys, DifferForAnyTwoPairsOfSmallValues) {
   constexpr uint64_t kValues = 300;
   std::set<uint64_t> digests;
   for (uint64_t pair = 0; pair < kValues * kValues; ++pair)
-    digests.insert(Shape().add(pair / kValues, pair % kValues).digest());
+    digests.insert(ValidationKey().add(pair / kValues, pair % kValues).digest());
   EXPECT_EQ(digests.size(), kValues * kValues);
 }
 

@@ -1,4 +1,4 @@
-#include "protocol/ring.h"
+#include "protocol/ipc/ring.h"
 
 #include <gtest/gtest.h>
 

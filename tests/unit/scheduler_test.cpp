@@ -27,7 +27,7 @@ struct SlowLauncher {
   Scheduler scheduler{page, record};
 };
 
-// The size that the flood's batches settle at, while `beside` runs between its launches.
+// The size that the flood's batches drain at, while `beside` runs between its launches.
 int settled_batch(Contention& device, SlowLauncher& flood, const std::function<void()>& beside) {
   int batch = 0;
   for (int fences = 0; fences < 8; ++fences) {

@@ -1,16 +1,18 @@
-#include "protocol/settings.h"
+#include "protocol/config/settings.h"
 
 #include <gtest/gtest.h>
 
 #include <filesystem>
 
-#include "protocol/error.h"
+#include "protocol/apis.h"
+#include "protocol/base/error.h"
+#include "protocol/config/shims.h"
 
 namespace calrun {
 namespace {
 
 Environment with_all_shims(const Environment& environment, const std::string& directory) {
-  return with_shims(environment, directory, {Api::kOpenCl, Api::kCuda, Api::kLevelZero});
+  return with_shims(environment, directory, {&opencl::kDescriptor, &cuda::kDescriptor, &level_zero::kDescriptor});
 }
 
 std::string complaint_about(const Environment& environment) {
@@ -70,7 +72,7 @@ TEST(DriverSettings, AreTheDriversVariablesAndNeverTheRanks) {
                                                   {"MINE", "1"},
                                                   {"OCL_ICD_VENDORS", "pocl.icd"}},
                                                  "/opt/lib/calrun");
-  EXPECT_EQ(driver_settings(environment, "OTHER, MINE", Api::kOpenCl),
+  EXPECT_EQ(driver_settings(environment, "OTHER, MINE", opencl::kDescriptor),
             (Environment{{"POCL_DEVICES", "basic"},
                          {"POCL_CACHE_DIR", std::filesystem::current_path() / "cache"},
                          {"MINE", "1"},

@@ -4,9 +4,9 @@
 
 #include <future>
 
-#include "protocol/settings.h"
-#include "protocol/shared_memory.h"
-#include "protocol/text.h"
+#include "protocol/base/text.h"
+#include "protocol/config/settings.h"
+#include "protocol/ipc/shared_memory.h"
 
 namespace calrun::worker {
 namespace {
@@ -14,11 +14,11 @@ namespace {
 constexpr size_t kMiB = size_t{1} << 20;
 
 struct Tenants : ::testing::Test {
-  std::unique_ptr<Tenant> admit(size_t seat, Terms terms = {}) {
+  std::unique_ptr<Tenant> admit(size_t slot_index, ClientPolicy client_policy = {}) {
     page->slots = 4;
-    page->clients.at(seat).account = 1;
-    page->clients.at(seat).terms = terms;
-    auto tenant = std::make_unique<Tenant>(site, page->clients.at(seat), session.as<SessionLayout>());
+    page->clients.at(slot_index).account = 1;
+    page->clients.at(slot_index).client_policy = client_policy;
+    auto tenant = std::make_unique<Tenant>(worker, page->clients.at(slot_index), session.as<SessionLayout>());
     tenant->admit({&device});
     return tenant;
   }
@@ -34,8 +34,8 @@ struct Tenants : ::testing::Test {
   std::unique_ptr<WorkerCounters> counters = std::make_unique<WorkerCounters>();
   std::unique_ptr<policy::Page> page = std::make_unique<policy::Page>();
   SharedMemory session{create_sealed_file("test", sizeof(SessionLayout))};
-  Site site{*counters, *page, 4 * kMiB};
-  SharedDevice& device = site.registry.enrol(this, [] {
+  WorkerState worker{*counters, *page, 4 * kMiB};
+  SharedDevice& device = worker.registry.enrol(this, [] {
     return policy::DeviceFacts{"test", policy::DeviceFacts::kGpu, 64 * kMiB};
   });
 };
@@ -61,23 +61,24 @@ TEST_F(Tenants, AFenceThatIsNeverPassedHoldsAClientUpOnlyOnce) {
 }
 
 TEST_F(Tenants, ThreadsThatChargeAndCacheAtOnceKeepToTheLimitAndLeaveNothing) {
-  const auto churn = [&](size_t seat) {
+  const auto churn = [&](size_t slot_index) {
     for (int round = 0; round < 100; ++round) {
-      const auto tenant = admit(seat, {.memory_limit = {4 * kMiB}});
+      const auto tenant = admit(slot_index, {.memory_limit = {4 * kMiB}});
       const Tenant::Charge charge = tenant->charge(device, kMiB, -1);
       EXPECT_LE(page->memory_of_workload(1), 4 * kMiB);
       const auto old = tenant->take_cached({&device, kMiB});
       const auto memory = old ? std::static_pointer_cast<size_t>(old->hold) : std::make_shared<size_t>(0);
-      EXPECT_EQ(std::exchange(*memory, seat + 1), 0U);
+      EXPECT_EQ(std::exchange(*memory, slot_index + 1), 0U);
       tenant->cache({&device, kMiB}, {0, memory, [word = memory.get()] { return (*word = 0) == 0; }});
-      if (round % 16 == 0) site.cache.release_all();
+      if (round % 16 == 0) worker.cache.release_all();
     }
   };
   std::array<std::future<void>, 4> threads;
-  for (size_t seat = 0; seat < threads.size(); ++seat) threads.at(seat) = std::async(std::launch::async, churn, seat);
+  for (size_t slot_index = 0; slot_index < threads.size(); ++slot_index)
+    threads.at(slot_index) = std::async(std::launch::async, churn, slot_index);
   for (auto& thread : threads) thread.get();
-  site.cache.release_all();
-  EXPECT_EQ(page->memory_of_workload(1) + page->memory_held_on(device.index) + site.cache.bytes_on(device), 0U);
+  worker.cache.release_all();
+  EXPECT_EQ(page->memory_of_workload(1) + page->memory_held_on(device.index) + worker.cache.bytes_on(device), 0U);
 }
 
 TEST(Amounts, TakeBinaryUnitsInAnySpelling) {

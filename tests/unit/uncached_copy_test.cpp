@@ -1,4 +1,4 @@
-#include "protocol/uncached_copy.h"
+#include "protocol/base/uncached_copy.h"
 
 #include <gtest/gtest.h>
 

@@ -1,53 +1,129 @@
 #include <gtest/gtest.h>
 #include <sys/mman.h>
 
-#include "daemon/worker/build_cache.h"
+#include "daemon/opencl/build_cache.h"
 #include "daemon/worker/client_link.h"
-#include "daemon/worker/handle_table.h"
+#include "daemon/worker/object_table.h"
+#include "daemon/worker/request.h"
 #include "daemon/worker/segments.h"
-#include "protocol/error.h"
-#include "protocol/limits.h"
+#include "protocol/base/error.h"
+#include "protocol/base/limits.h"
 
 namespace calrun::worker {
 namespace {
 
-struct Recorded : Resource {
-  Recorded(std::vector<int>& log, int number) : released(log), id(number) {}
-  ~Recorded() override { released.push_back(id); }
-  std::vector<int>& released;
-  int id;
+using opencl::BuildCache;
+
+struct Objects : ::testing::Test {
+  Object& make(uint64_t value, ObjectKey parent = {}) {
+    return table.own(
+        {0, value}, [this, value] { return released.push_back(value), 0; }, {}, parent);
+  }
+  Range& add(Range::Kind kind, uint64_t start, size_t size, ObjectKey parent = {}) {
+    return table.add_range(std::make_shared<Range>(kind, start, size), parent);
+  }
+
+  std::vector<uint64_t> released;
+  ObjectTable table{{[](ObjectKey /*key*/) { return -2; }, -3, -4}};
 };
 
-TEST(HandleTable, FindsOnlyTheLiveObjectOfTheRightKind) {
-  std::vector<int> released;
-  HandleTable table;
-  table.bind({3, 2}, std::make_unique<Recorded>(released, 1));
-  EXPECT_NE(table.find<Recorded>({3, 2}), nullptr);
-  EXPECT_EQ(table.find<Recorded>({3, 1}), nullptr);
-  EXPECT_EQ(table.find<Recorded>({4000, 2}), nullptr);
-  EXPECT_EQ(table.find<Resource>({3, 2}), nullptr);
-  table.erase({3, 1});
-  EXPECT_TRUE(released.empty());
-  table.erase({3, 2});
-  EXPECT_EQ(released, std::vector{1});
+TEST_F(Objects, AreFoundOnlyByTheirKindAndValue) {
+  make(3);
+  EXPECT_NE(table.find({0, 3}), nullptr);
+  EXPECT_EQ(table.find({1, 3}), nullptr);
+  EXPECT_THROW(table.get({0, 4}), Failure);
 }
 
-TEST(HandleTable, RejectsNamesThatAreNullTakenOrWild) {
-  HandleTable table;
-  table.bind({1, 1}, std::make_unique<Resource>());
-  for (const Name name : {Name{0, 0}, Name{1, 2}, Name{UINT32_MAX, 1}}) {
-    EXPECT_THROW(table.bind(name, std::make_unique<Resource>()), ProtocolError);
-  }
+TEST_F(Objects, GoNewestFirstAndChildrenBeforeTheirParent) {
+  for (const uint64_t value : {2, 5, 1}) make(value);
+  make(7, {0, 5});
+  make(6, {0, 5});
+  table.erase({0, 5});
+  table.clear();
+  EXPECT_EQ(released, (std::vector<uint64_t>{6, 7, 5, 1, 2}));
 }
 
-TEST(HandleTable, ReleasesWhatIsLeftNewestFirst) {
-  std::vector<int> released;
-  {
-    HandleTable table;
-    for (const int index : {2, 5, 1})
-      table.bind({static_cast<uint32_t>(index), 1}, std::make_unique<Recorded>(released, index));
+TEST_F(Objects, StayIfTheDriverObjectsToTheirEnd) {
+  make(1);
+  EXPECT_THROW(table.destroy({0, 1}, [] { return -9; }), Failure);
+  table.destroy({0, 1});
+  EXPECT_EQ(released, std::vector<uint64_t>{1});
+}
+
+TEST_F(Objects, RecordTheCommandThatMadeThem) {
+  Writer out;
+  Segments segments;
+  const uint64_t argument = 42;
+  const Request request(9, bytes_of(argument), out, segments, {});
+  const Object::Origin origin = make(1).origin;
+  EXPECT_EQ(origin.op, 9);
+  EXPECT_EQ(Reader(*origin.arguments).get<uint64_t>(), 42U);
+}
+
+TEST_F(Objects, TakeTheirAddressesAndChargeWithThem) {
+  make(1);
+  const auto charge = std::make_shared<int>();
+  add(Range::kGlobal, 100, 8, {0, 1}).charge = charge;
+  table.check_range(100, 8);
+  EXPECT_THROW(table.check_range(104, 8), Failure);
+  table.erase({0, 1});
+  EXPECT_THROW(table.check_range(100, 1), Failure);
+  EXPECT_EQ(charge.use_count(), 1);
+}
+
+TEST_F(Objects, OnlyReservationsRunOnIntoTheNextRange) {
+  add(Range::kReserved, 100, 10);
+  add(Range::kAllocated, 110, 10);
+  add(Range::kAllocated, 120, 10);
+  table.check_range(100, 20);
+  EXPECT_THROW(table.check_range(100, 21), Failure);
+}
+
+struct Polling : ::testing::Test {
+  Poller::Key watch(uint64_t lane, uint64_t sequence, Poller::Rank rank = Poller::kHousekeeping) {
+    return poller.add({.lane = lane,
+                       .sequence = sequence,
+                       .rank = rank,
+                       .query = [this, sequence] { return finished.contains(sequence) ? 0 : Poller::kPending; },
+                       .action = [this, sequence](int32_t /*status*/) { ended.push_back(sequence); }});
   }
-  EXPECT_EQ(released, (std::vector{1, 5, 2}));
+  bool is_done(uint32_t word) const { return link->layout().words[word].state == CompletionWord::kDone; }
+
+  std::unique_ptr<ClientRecord> record = std::make_unique<ClientRecord>();
+  std::shared_ptr<ClientLink> link =
+      std::make_shared<ClientLink>(create_sealed_file("test", sizeof(SessionLayout)), *record);
+  Poller poller{link};
+  std::set<uint64_t> finished;
+  std::vector<uint64_t> ended;
+};
+
+TEST_F(Polling, EndsALanesWatchesInOrderAndWaitsLast) {
+  watch(1, 1, Poller::kWait);
+  watch(2, 2);
+  watch(2, 3);
+  finished = {3};
+  poller.poll();
+  EXPECT_TRUE(ended.empty());
+  finished = {1, 2, 3};
+  poller.poll();
+  EXPECT_EQ(ended, (std::vector<uint64_t>{2, 3, 1}));
+}
+
+TEST_F(Polling, ACallbackSignalsNothingPastAnEarlierWatch) {
+  watch(1, 1);
+  const Poller::Key later = poller.add({.lane = 2, .sequence = 2, .query = [] { return 0; }, .token = {link, {5}}});
+  poller.report(later, 0, true);
+  EXPECT_FALSE(is_done(5));
+  finished = {1};
+  poller.conclude_reported();
+  EXPECT_EQ(ended, std::vector<uint64_t>{1});
+  EXPECT_TRUE(is_done(5));
+}
+
+TEST_F(Polling, ATokenThatIsDroppedTellsOfAFailure) {
+  std::ignore = CompletionToken(link, {5});
+  EXPECT_TRUE(is_done(5));
+  EXPECT_EQ(link->layout().words[5].status, kServiceFailure);
 }
 
 TEST(BuildCache, KeepsTheMostRecentlyUsedWithinItsBoundsAndNoFailure) {
@@ -77,17 +153,17 @@ TEST(ClientLink, CallsTheSessionEarlyOnlyIfThatIsWantedAndTheClientSleeps) {
   ClientRecord record{};
   ClientLink link(create_sealed_file("test", sizeof(SessionLayout)), record);
   std::atomic<uint32_t>& session_sleeps = link.layout().ring.has_commands.sleeping;
-  const auto after_paying = [&](ClientLink::EarlyCall asked, CompletionWord::State client) {
+  const auto after_signalling = [&](ClientLink::EarlyCall asked, CompletionWord::State client) {
     session_sleeps = 1;
     link.early_call = asked;
     link.layout().words[1].state = client;
-    link.pay({1}, 0);
+    link.signal({1}, 0);
     EXPECT_EQ(link.layout().words[1].state, CompletionWord::kDone);
     return std::pair(link.early_call.load(), session_sleeps.load());
   };
-  EXPECT_EQ(after_paying(kWanted, CompletionWord::kAwaited), std::pair(kMade, 0U));
-  EXPECT_EQ(after_paying(kWanted, CompletionWord::kPending), std::pair(kWanted, 1U));
-  EXPECT_EQ(after_paying(kUnwanted, CompletionWord::kAwaited), std::pair(kUnwanted, 1U));
+  EXPECT_EQ(after_signalling(kWanted, CompletionWord::kAwaited), std::pair(kMade, 0U));
+  EXPECT_EQ(after_signalling(kWanted, CompletionWord::kPending), std::pair(kWanted, 1U));
+  EXPECT_EQ(after_signalling(kUnwanted, CompletionWord::kAwaited), std::pair(kUnwanted, 1U));
 }
 
 TEST(Segments, ResolveOnlyBlocksWithinThemAndOutliveTheirDetachment) {

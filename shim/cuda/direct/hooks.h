@@ -1,6 +1,6 @@
 #pragma once
 
-// The hooks that protocol/spec/cuda.toml names. Each makes the driver's call, and may throw a Failure in its place.
+// The hooks that protocol/cuda/spec.toml names. Each makes the driver's call, and may throw a Failure in its place.
 
 #include "shim/cuda/entry.h"
 #include "shim/direct/client.h"

@@ -2,8 +2,8 @@
 
 #include "shim/cuda/direct/process.h"
 
+#include "protocol/base/log.h"
 #include "protocol/cuda/device_facts.h"
-#include "protocol/log.h"
 #include "shim/cuda/direct/hooks.h"
 #include "shim/direct/libraries.h"
 
@@ -61,15 +61,13 @@ DirectProcess* DirectProcess::adopt() {
 // A driver reads its mask once, as it starts, so another process must look at the devices first.
 std::optional<std::string> DirectProcess::choose_mask() {
   if (settings.use_gpu == UseGpu::kNo) return "";
-  if (!record.terms.chooses_by_room()) return std::nullopt;
-  Environment variables = driver_settings(environment, settings.driver_variables, Api::kCuda);
-  for (const char* name : {kMaskVariable, "CUDA_DEVICE_ORDER"}) {
-    if (environment.contains(name)) variables[name] = environment.at(name);
-  }
+  if (!record.client_policy.chooses_by_room()) return std::nullopt;
+
   Writer request;
+  request.put(kApi);
   request.put_array(path_of(router().open_vendor()));
   request.put(static_cast<uint8_t>(settings.use_gpu == UseGpu::kWait));
-  put_variables(request, variables);
+  put_variables(request, device_settings(environment, settings.driver_variables, kDescriptor));
 
   const auto room = std::make_shared<std::map<std::string, uint64_t>>();
   const std::vector<SharedDevice*> chosen = admit([&] {
@@ -129,7 +127,7 @@ CUresult DirectProcess::start(VendorCall<CUresult> start_driver) {
     policy::DeviceFacts facts = facts_of(vendor, ask(vendor.cuDeviceGet, static_cast<int>(ordinal)));
     devices[ordinal] = &registry.enrol(key_of(facts), [&] { return facts; });
   }
-  if (!record.terms.chooses_by_room()) admit([&] { return devices; });
+  if (!record.client_policy.chooses_by_room()) admit([&] { return devices; });
   try {
     apply_mps_limits(tenant, devices, value_of(wanted, kMpsLimitVariable));
   } catch (const Error& error) {

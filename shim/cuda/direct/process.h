@@ -21,7 +21,7 @@ class DirectProcess : public DirectClient {
     return process;
   }
 
-  DirectProcess() : DirectClient(router(), kDeviceLost) {}
+  DirectProcess() : DirectClient(router()) {}
   // For cuInit.
   CUresult start(VendorCall<CUresult> start_driver);
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// The hooks that protocol/spec/level_zero.toml names. Each makes the loader's call, and may throw a Failure in its
+// The hooks that protocol/level_zero/spec.toml names. Each makes the loader's call, and may throw a Failure in its
 // place.
 
 #include "protocol/level_zero/image_layout.h"

@@ -85,9 +85,7 @@ ze_result_t hook::start(Call call) {
   DirectProcess& process = DirectProcess::get();
   struct Starting : std::mutex {};
   const std::lock_guard lock(per_process<Starting>());
-  Environment wanted = with_own_drivers(current_environment(), Api::kLevelZero);
-  if (!process.settings.level_zero_driver.empty()) wanted["ZE_ENABLE_ALT_DRIVERS"] = process.settings.level_zero_driver;
-  const ScopedEnvironment scope(wanted);
+  const ScopedEnvironment scope(with_own_drivers(current_environment(), kDescriptor, process.settings));
   check(call());
   process.admit_devices();
   return ZE_RESULT_SUCCESS;

@@ -30,7 +30,7 @@ class DirectProcess : public DirectClient {
     return process;
   }
 
-  DirectProcess() : DirectClient(router(), kDeviceLost) {}
+  DirectProcess() : DirectClient(router()) {}
 
   // After each call that starts drivers.
   void admit_devices();

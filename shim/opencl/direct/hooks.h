@@ -1,6 +1,6 @@
 #pragma once
 
-// The hooks that protocol/spec/opencl.toml names. Each makes the loader's call, and may throw a Failure in its place.
+// The hooks that protocol/opencl/spec.toml names. Each makes the loader's call, and may throw a Failure in its place.
 
 #include "shim/direct/client.h"
 #include "shim/opencl/entry.h"

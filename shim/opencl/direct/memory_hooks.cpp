@@ -1,6 +1,6 @@
 // The calls that allocate and free device memory.
 
-#include "protocol/fields.h"
+#include "protocol/ipc/fields.h"
 #include "shim/opencl/direct/hooks.h"
 #include "shim/opencl/direct/process.h"
 
@@ -30,20 +30,20 @@ Function extension_for(cl_context context, const char* name) {
   return reinterpret_cast<Function>(function);
 }
 
-template <const char* const& Name>
+template <const char* const& ObjectId>
 void* allocate_unified(cl_context context, cl_device_id device, const cl_mem_properties_intel* properties, size_t size,
                        cl_uint alignment, cl_int* status) {
-  return guard<void*>(Name, status, [&] {
-    const auto allocate = extension_for<decltype(&::clDeviceMemAllocINTEL)>(context, Name);
+  return guard<void*>(ObjectId, status, [&] {
+    const auto allocate = extension_for<decltype(&::clDeviceMemAllocINTEL)>(context, ObjectId);
     return allocate_charged([&] { return allocate(context, device, properties, size, alignment, status); },
                             DirectProcess::get().device(context), size);
   });
 }
 
-template <const char* const& Name>
+template <const char* const& ObjectId>
 cl_int free_unified(cl_context context, void* start) {
-  return guard<cl_int>(Name, nullptr, [&] {
-    const auto free = extension_for<decltype(&::clMemFreeINTEL)>(context, Name);
+  return guard<cl_int>(ObjectId, nullptr, [&] {
+    const auto free = extension_for<decltype(&::clMemFreeINTEL)>(context, ObjectId);
     return per_process<DirectProcess>().allocations.free(number_of(start), [&] { return free(context, start); });
   });
 }

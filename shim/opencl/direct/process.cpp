@@ -19,7 +19,7 @@ cl_int give_list(const std::vector<Handle>& all, cl_uint room, Handle* handles, 
 std::vector<cl_device_id> visible_devices(const DirectProcess& process, cl_platform_id platform, cl_device_type type) {
   require(!process.platforms.empty(), CL_DEVICE_NOT_FOUND);
   std::vector<cl_device_id> devices =
-      devices_of(vendor, platform != nullptr ? platform : process.platforms.front(), type);
+      calrun::opencl::devices_of(vendor, platform != nullptr ? platform : process.platforms.front(), type);
   std::erase_if(devices, [&](cl_device_id device) { return process.hidden_devices.contains(device); });
   if (devices.empty() && type == CL_DEVICE_TYPE_DEFAULT) {
     devices = visible_devices(process, platform, CL_DEVICE_TYPE_ALL);
@@ -30,7 +30,7 @@ std::vector<cl_device_id> visible_devices(const DirectProcess& process, cl_platf
 
 }  // namespace
 
-DirectProcess::DirectProcess() : DirectClient(router(), kDeviceLost) {
+DirectProcess::DirectProcess() : DirectClient(router()) {
   // A buffer goes when the driver's threads are through with it.
   tenant.frees_late = true;
   cl_uint count = 0;

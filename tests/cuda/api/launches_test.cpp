@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "tests/cuda/api/fixture.h"
-#include "tests/drivers/cuda/kernels/arguments.h"
+#include "tests/cuda/driver/kernels/arguments.h"
 
 namespace calrun::test::cuda {
 namespace {

@@ -1,0 +1,197 @@
+#include "daemon/cli/command_line.h"
+
+#include <CLI/CLI.hpp>
+
+#include "protocol/base/error.h"
+#include "protocol/base/text.h"
+#include "protocol/config/api.h"
+#include "protocol/config/job.h"
+#include "protocol/config/options.h"
+#include "protocol/config/settings.h"
+#include "protocol/ipc/control.h"
+
+namespace calrun::cli {
+namespace {
+
+std::vector<std::string> api_names(std::vector<std::string> others = {}) {
+  for (const ApiDescriptor* api : all_apis()) others.emplace_back(api->name);
+  return others;
+}
+
+using Action = CommandLine::Action;
+
+constexpr const char* kUsage = R"(Runs the GPU work of many processes in one shared context.
+
+Usage: calrun [OPTION...] [--] COMMAND [ARGUMENT...]
+                                a service for COMMAND and its descendants
+       calrun [-p]              the per-user service; source cal_setvars.sh to join it
+)";
+
+std::string describe_settings() {
+  std::string help = "\nEnvironment:\n";
+  for (const Setting& setting : settings_table()) {
+    const std::string_view fallback = setting.default_value.empty() ? "unset" : setting.default_value;
+    help +=
+        text("  {} ({}; default {})\n      {}\n", setting.name, accepted_values(setting.type), fallback, setting.help);
+  }
+  help += "\nRuntime options:\n";
+  for (const Option& option : options_table())
+    help += text("  {} ({}; default {})\n      {}\n", option.key, option.takes, option.default_value, option.help);
+  return help;
+}
+
+std::string options_reference() {
+  std::string table = "| Key | Takes | Default | Meaning |\n|---|---|---|---|\n";
+  for (const Option& option : options_table())
+    table += text("| `{}` | {} | {} | {} |\n", option.key, option.takes, option.default_value, option.help);
+  return table;
+}
+
+struct SettingFlag {
+  const char* flag;
+  const char* variable;
+  const char* value;
+  const char* help;
+};
+
+constexpr auto kSettingFlags = std::to_array<SettingFlag>({
+    {"--route", kRouteVariable, "auto|shared|direct", "Share a context where that is safe, always, or never"},
+    {"--group", kGroupVariable, "NAME", "Use the workers of this group"},
+    {"--memory-limit", "CAL_MEMORY_LIMIT", "4G|25%", "Device memory for the whole workload"},
+    {"--priority", "CAL_PRIORITY", "low|normal|high", "Its share of a device under contention"},
+    {"--use-gpu", "CAL_USE_GPU", "yes|no|optional|wait",
+     "Need a GPU, shun it, take what there is, or wait for room on one"},
+    {"--device", "CAL_DEVICE", "all|auto", "auto gives each client the one device with most free memory"},
+});
+
+// Those that go only with a command.
+std::vector<const CLI::Option*> add_command_options(CLI::App& app, CommandLine& line) {
+  const auto is_named =
+      CLI::Validator([](const std::string& name) { return name.empty() ? "the file's name is empty" : ""; }, "");
+  std::vector<const CLI::Option*> options = {app.add_flag(
+      "-s,--shared", line.shared, "Parallel invocations of one command line share a service (for mpirun)")};
+  for (const SettingFlag& each : kSettingFlags) {
+    const auto take = [&line, &each](const std::string& value) {
+      check_flag(each.flag, each.variable, value);
+      line.variables[each.variable] = value;
+    };
+    options.push_back(app.add_option_function<std::string>(each.flag, take, each.help)->type_name(each.value));
+  }
+  options.push_back(app.add_flag_callback(
+      "--mps", [&line] { line.variables["CAL_MPS"] = "1"; }, "Direct CUDA clients share the GPU through MPS"));
+  options.push_back(app.add_option("--options", line.options_file, "Read runtime options from a JSON file")
+                        ->type_name("FILE")
+                        ->check(is_named));
+  options.push_back(app.add_option("--trace", line.trace_file, "Write a timeline of API calls, for Perfetto")
+                        ->type_name("FILE")
+                        ->check(is_named));
+  options.push_back(app.add_flag("--summary", line.summary, "At exit, list the costliest calls and the round trips"));
+  return options;
+}
+
+std::string settings_reference() {
+  std::string table = "| Variable | Takes | Default | Read by | Meaning |\n|---|---|---|---|---|\n";
+  for (const Setting& setting : settings_table()) {
+    table += text("| `{}` | {} | {} | {} | {} |\n", setting.name, accepted_values(setting.type), setting.default_value,
+                  setting.scope, setting.help);
+  }
+  return table;
+}
+
+// The command's own arguments never reach the parser, so none of them is taken for ours or reinterpreted.
+int count_own_arguments(const CLI::App& app, int count, char** arguments) {
+  int own = 1;
+  while (own < count) {
+    const std::string word = arguments[own];
+    if (word.size() < 2 || word.front() != '-' || word == "--") break;
+    const CLI::Option* option = app.get_option_no_throw(word);
+    own += option != nullptr && option->get_items_expected_min() > 0 ? 2 : 1;
+  }
+  return std::min(own, count);
+}
+
+}  // namespace
+
+uint64_t CommandLine::identity_in(const Environment& environment) const {
+  std::string identity = job_of(environment);
+  for (char** word = command; *word != nullptr; ++word) identity.append(1, '\0').append(*word);
+  return std::hash<std::string>()(identity);
+}
+
+CommandLine parse_command_line(int count, char** arguments) {
+  CommandLine line;
+  CLI::App app("", "calrun");
+  app.set_help_flag();
+  const auto flag = [&](const char* names, const char* help) { return app.add_flag(names)->description(help); };
+  const std::vector<const CLI::Option*> for_command = add_command_options(app, line);
+  auto* persistent = flag("-p,--persistent", "Run the per-user service in the foreground");
+  app.add_option("--idle-timeout", line.idle_seconds, "End it after this long without a client")
+      ->type_name("SECONDS")
+      ->check(CLI::Range(0, INT32_MAX).description(""))
+      ->needs(persistent);
+  auto* status = flag("--status", "Show the service's workers and clients");
+  app.add_flag("--json", line.json, "Show the status as JSON")->needs(status);
+  auto* quit = flag("-q,--quit", "Stop the service once its clients have finished");
+  app.add_flag("--force", line.force, "Stop it at once; its clients get errors")->needs(quit);
+  const std::vector<std::pair<const CLI::Option*, Action>> actions = {
+      {status, Action::kStatus},
+      {persistent, Action::kServe},
+      {flag("--top", "Show the clients live"), Action::kTop},
+      {flag("--metrics", "Print the status for Prometheus"), Action::kMetrics},
+      {flag("--doctor", "Check the drivers, devices and limits, and say how to fix them"), Action::kDoctor},
+      {app.add_option("--has", line.argument, "Say by exit status whether this API is built in")
+           ->check(CLI::IsMember(api_names())),
+       Action::kHas},
+      {quit, Action::kQuit},
+      {app.add_option("--kill", line.process, "Evict a client, and reclaim what it held")->type_name("PID"),
+       Action::kEvict},
+      {app.add_option("-u,--unimplemented", line.argument, "List an API's refused entry points")
+           ->check(CLI::IsMember(api_names())),
+       Action::kListRefused},
+      {app.add_option("--print-environment", line.argument)
+           ->check(CLI::IsMember(api_names({"all", "undo"})))
+           ->group(""),
+       Action::kPrintEnvironment},
+  };
+  const auto* reference = app.add_flag("--print-settings-reference")->group("");
+  const auto* keys = app.add_flag("--print-options-reference")->group("");
+  const auto* version = flag("-v,--version", "Show the version");
+  const auto* help = flag("-h,--help", "Show this help");
+
+  int own = count_own_arguments(app, count, arguments);
+  try {
+    app.parse(own, arguments);
+  } catch (const CLI::ParseError& error) {
+    throw Error(text("{}; see calrun --help", error.what()));
+  }
+  const auto print = [&](std::string message) {
+    line.action = Action::kPrint;
+    line.argument = std::move(message);
+    return line;
+  };
+  if (*help)
+    return print(kUsage + CLI::Formatter().make_groups(&app, CLI::AppFormatMode::Normal) + describe_settings());
+  if (*version) return print(text("calrun {} (protocol {})\n", kRelease, kProtocolVersion));
+  if (*reference) return print(settings_reference());
+  if (*keys) return print(options_reference());
+
+  std::vector<std::string> chosen;
+  for (const auto& [option, action] : actions) {
+    if (!*option) continue;
+    chosen.push_back(option->get_name());
+    line.action = action;
+  }
+  const bool has_separator = own < count && std::string_view(arguments[own]) == "--";
+  if (has_separator) ++own;
+  if (own < count) {
+    chosen.emplace_back("a command");
+    line.action = Action::kRun;
+    line.command = arguments + own;
+  } else if (has_separator || std::any_of(for_command.begin(), for_command.end(), std::mem_fn(&CLI::Option::count))) {
+    throw Error("a command is missing; see calrun --help");
+  }
+  if (chosen.size() > 1) throw Error(text("{} do not go together; see calrun --help", join(chosen, " and ")));
+  return line;
+}
+
+}  // namespace calrun::cli

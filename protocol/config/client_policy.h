@@ -1,0 +1,48 @@
+#pragma once
+
+// What a client asks of the service, beyond a worker.
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+namespace calrun {
+
+enum class Priority : uint8_t { kLow, kNormal, kHigh };
+inline constexpr std::array<std::string_view, 3> kPriorityNames = {"low", "normal", "high"};
+
+enum class UseGpu : uint8_t { kYes, kNo, kOptional, kWait };
+enum class DeviceChoice : uint8_t { kAll, kAuto };
+
+// A client's is never kAuto.
+enum class Route : uint8_t { kAuto, kShared, kDirect };
+inline constexpr std::array<std::string_view, 3> kRouteNames = {"auto", "shared", "direct"};
+// How each refusal of the shared route ends.
+inline constexpr const char* kOtherRoute = "--route direct (CAL_ROUTE=direct) runs this program on the driver itself";
+
+// Of memory. At most one of the two is not zero.
+struct Amount {
+  uint64_t bytes = 0;
+  double percent = 0;
+
+  explicit operator bool() const { return bytes != 0 || percent != 0; }
+  uint64_t of(uint64_t total) const {
+    return bytes + static_cast<uint64_t>(static_cast<double>(total) * percent / 100);
+  }
+  bool operator==(const Amount&) const = default;
+};
+
+struct ClientPolicy {
+  Amount memory_limit;
+  // Negative outside a parallel job.
+  int32_t rank = -1;
+  Priority priority = Priority::kNormal;
+  UseGpu use_gpu = UseGpu::kOptional;
+  DeviceChoice devices = DeviceChoice::kAll;
+  Route route = Route::kShared;
+
+  bool chooses_by_room() const { return use_gpu == UseGpu::kWait || devices == DeviceChoice::kAuto; }
+  bool operator==(const ClientPolicy&) const = default;
+};
+
+}  // namespace calrun

@@ -1,0 +1,106 @@
+#include "shim/opencl/marshallers.h"
+
+namespace calrun::shim::opencl {
+namespace {
+
+cl_command_type type_of(Op op) {
+  switch (op) {
+    case Op::kLaunch:
+      return CL_COMMAND_NDRANGE_KERNEL;
+    case Op::kRunCommandBuffer:
+      return CL_COMMAND_COMMAND_BUFFER_KHR;
+    case Op::clEnqueueBarrierWithWaitList:
+      return CL_COMMAND_BARRIER;
+    case Op::clEnqueueMigrateMemObjects:
+      return CL_COMMAND_MIGRATE_MEM_OBJECTS;
+    case Op::clEnqueueFillBuffer:
+      return CL_COMMAND_FILL_BUFFER;
+    case Op::clEnqueueFillImage:
+      return CL_COMMAND_FILL_IMAGE;
+    case Op::clEnqueueSVMMemFill:
+      return CL_COMMAND_SVM_MEMFILL;
+    case Op::clEnqueueSVMMap:
+      return CL_COMMAND_SVM_MAP;
+    case Op::clEnqueueSVMUnmap:
+      return CL_COMMAND_SVM_UNMAP;
+    case Op::clEnqueueCopyBuffer:
+      return CL_COMMAND_COPY_BUFFER;
+    case Op::clEnqueueCopyBufferRect:
+      return CL_COMMAND_COPY_BUFFER_RECT;
+    case Op::clEnqueueCopyImage:
+      return CL_COMMAND_COPY_IMAGE;
+    case Op::clEnqueueCopyImageToBuffer:
+      return CL_COMMAND_COPY_IMAGE_TO_BUFFER;
+    case Op::clEnqueueCopyBufferToImage:
+      return CL_COMMAND_COPY_BUFFER_TO_IMAGE;
+    default:
+      return CL_COMMAND_MARKER;
+  }
+}
+
+}  // namespace
+
+bool Query::is_constant() const {
+  switch (command_.op) {
+    case Op::clGetDeviceInfo:
+      return query_ != CL_DEVICE_AVAILABLE && query_ != CL_DEVICE_GLOBAL_FREE_MEMORY_AMD;
+    case Op::clGetKernelWorkGroupInfo:
+      return query_ != CL_KERNEL_LOCAL_MEM_SIZE;
+    case Op::clGetPlatformInfo:
+    case Op::clGetKernelInfo:
+    case Op::kFindExtensionFunction:
+      return true;
+    default:
+      return false;
+  }
+}
+
+void Query::send() {
+  if (!is_constant() || subject_ == nullptr) {
+    Call::send();
+    target_.give_bytes(reply().get_array());
+    return;
+  }
+  std::string key(reinterpret_cast<const char*>(command_.bytes().data()), command_.bytes().size());
+  key.push_back(static_cast<char>(command_.op));
+  const std::lock_guard lock(subject_->mutex);
+  auto known = subject_->answers.find(key);
+  if (known == subject_->answers.end()) {
+    Call::send();
+    const Bytes answer = reply().get_array();
+    known = subject_->answers.try_emplace(std::move(key), answer.begin(), answer.end()).first;
+  }
+  target_.give_bytes(known->second);
+}
+
+Enqueue::Enqueue(Op op, cl_command_queue queue, cl_uint wait_count, const cl_event* wait_list, cl_event* event)
+    : Call(op), queue_id_(id_of(queue)), event_target_(event) {
+  require((wait_list == nullptr) == (wait_count == 0), CL_INVALID_EVENT_WAIT_LIST);
+  if (event != nullptr) make_event(queue);
+  command_.emplace<EnqueueHeader>(queue_id_, event_ ? event_->id : ObjectId());
+  put_handles(wait_list, wait_count, CL_INVALID_EVENT_WAIT_LIST);
+  parameters_start_ = command_.bytes().size();
+}
+
+void Enqueue::make_event(cl_command_queue queue) {
+  event_ = client_.make<_cl_event>(context_);
+  event_->queue = queue;
+  event_->expected_type = type_of(command_.op);
+}
+
+void Enqueue::send(ValidationKey key) {
+  require_success(client_.post_if_validated(command_, key.add(queue_id_.bits(), static_cast<uint64_t>(command_.op))));
+  if (event_) event_->is_bound = true;
+}
+
+void Enqueue::send_and_wait() {
+  Call::send();
+  if (event_) event_->is_bound = true;
+}
+
+cl_int Enqueue::result() {
+  if (event_) *event_target_ = event_.detach();
+  return CL_SUCCESS;
+}
+
+}  // namespace calrun::shim::opencl

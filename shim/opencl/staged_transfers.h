@@ -1,0 +1,92 @@
+#pragma once
+
+// Moves application memory to and from staging in step with the device's queue. See TransferPlan for the protocol.
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "protocol/opencl/transfer_plan.h"
+#include "shim/core/connection.h"
+#include "shim/core/host_region.h"
+#include "shim/core/staging.h"
+#include "shim/opencl/entry.h"
+
+namespace calrun::shim::opencl {
+
+class Transfers;
+
+// One transfer. It keeps itself alive until the worker has signalled all its tokens.
+class Transfer : public std::enable_shared_from_this<Transfer> {
+ public:
+  Transfer(Transfers& owner, const HostRegion& host) : owner_(owner), host_(host) {}
+
+  // Writes the plan and its tokens. The command must then be sent.
+  void encode(Writer& writer);
+  bool is_chunked() const { return chunks_.size() > 1; }
+  // Once this is done and the connection has been drained, the whole transfer is.
+  const Completion& last_chunk() const { return chunks_.back(); }
+
+ private:
+  friend class Transfers;
+
+  void on_ready(int32_t status);
+  void on_chunk_done(size_t chunk, int32_t status);
+
+  void open_gate(int32_t status);
+
+  Transfers& owner_;
+  HostRegion host_;
+  TransferPlan plan_;
+  // Empty if the host memory is itself shared.
+  std::optional<StagedCopy> copy_;
+  Completion ready_;
+  std::vector<Completion> chunks_;
+  std::optional<std::multimap<const std::byte*, size_t>::iterator> destination_;
+  bool failed_ = false;
+};
+
+class Transfers {
+ public:
+  // No transfer of up to this size is divided.
+  static constexpr size_t kLargestWhole = size_t{2} << 20;
+
+  struct Chunking {
+    size_t bytes;
+    size_t slots;
+  };
+  // Large enough that a wake-up for each chunk does not show beside a copy engine's speed.
+  static constexpr Chunking kForCopyEngine{kLargestWhole, 4};
+  // Small enough that the window stays in the cache, which the other core's copy also passes through.
+  static constexpr Chunking kForCpu{size_t{512} << 10, 3};
+
+  struct Options {
+    // If the device can carry it out in pieces.
+    std::optional<Chunking> chunking;
+    // The application may yet change the source, as it may before it sets a user event.
+    bool source_may_change = false;
+  };
+
+  explicit Transfers(Connection& connection) : connection_(connection) {}
+
+  std::shared_ptr<Transfer> prepare(Direction direction, const HostRegion& host, Options options);
+
+ private:
+  friend class Transfer;
+
+  bool awaits_data(const HostRegion& host);
+  void enrol(Transfer& transfer);
+  void retire(Transfer& transfer);
+
+  Connection& connection_;
+
+  std::atomic<uint64_t> prepared_{0};
+
+  std::mutex mutex_;
+  // Start and extent of the memory that staged downloads have yet to fill.
+  std::multimap<const std::byte*, size_t> destinations_;
+  size_t longest_destination_ = 0;
+};
+
+}  // namespace calrun::shim::opencl

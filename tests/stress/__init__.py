@@ -1,0 +1,1 @@
+"""Tests that load the service: fuzzers, random calls, a soak and many clients."""
