@@ -1,13 +1,31 @@
 #include "daemon/opencl/user_events.h"
 
 #include <algorithm>
+#include <cstring>
 #include <set>
 #include <thread>
 
 namespace calrun::worker::opencl {
 namespace {
 
-constexpr std::chrono::milliseconds kSettlingTime{20};
+// PoCL tells a command's dependants of its end a moment after every query shows that end, and nothing shows
+// when it is through. To fail or release them meanwhile can crash it.
+void outwait_pocl(const std::vector<Command>& commands) {
+  if (commands.empty()) return;
+  cl_device_id device = nullptr;
+  std::array<char, 256> version{};
+  driver().clGetCommandQueueInfo(commands.front().queue->owned.get(), CL_QUEUE_DEVICE, sizeof device, &device, nullptr);
+  driver().clGetDeviceInfo(device, CL_DEVICE_VERSION, version.size() - 1, version.data(), nullptr);
+  if (strcasestr(version.data(), "pocl") == nullptr) return;
+  const auto count_finished = [&] {
+    return std::ranges::count_if(commands,
+                                 [](const Command& command) { return status_of(command.event.get()) <= CL_COMPLETE; });
+  };
+  for (ptrdiff_t before = -1, now = count_finished(); now != before; now = count_finished()) {
+    before = now;
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
+}
 
 }  // namespace
 
@@ -79,19 +97,10 @@ void UserEvents::shelter(const Command& command) {
   sheltered_.push_back(command);
 }
 
-size_t UserEvents::count_finished() const {
-  return std::count_if(sheltered_.begin(), sheltered_.end(),
-                       [](const Command& command) { return status_of(command.event.get()) <= CL_COMPLETE; });
-}
-
 void UserEvents::abandon() {
   gates_.clear();
   if (unset_.empty()) return;
-  // PoCL 3.1 also runs a command that it is failing if the one before completes at that moment. Let them come to rest.
-  for (size_t before = SIZE_MAX, now = count_finished(); now != before; now = count_finished()) {
-    before = now;
-    std::this_thread::sleep_for(kSettlingTime);
-  }
+  outwait_pocl(sheltered_);
   any_failed_ = true;
   for (const auto& [event, unset] : unset_) driver().clSetUserEventStatus(event, kDeviceLost);
   unset_.clear();
@@ -103,8 +112,7 @@ void UserEvents::await_sheltered() {
   std::set<cl_command_queue> queues;
   for (const Command& command : sheltered_) queues.insert(command.queue->owned.get());
   for (cl_command_queue queue : queues) driver().clFinish(queue);
-  // A finished command tells its dependants a moment after its queue counts it as done.
-  std::this_thread::sleep_for(kSettlingTime);
+  outwait_pocl(sheltered_);
   sheltered_.clear();
 }
 

@@ -39,8 +39,6 @@ class UserEvents {
   void await_sheltered();
 
  private:
-  size_t count_finished() const;
-
   struct Unset {
     Owned<cl_event> event;
     uint64_t number;

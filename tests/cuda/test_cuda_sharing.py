@@ -114,7 +114,21 @@ def test_kernel_output_reaches_the_client_that_launched_it_before_its_wait_retur
         assert client.finish() == ((f"kernel says {number}\n" * 2 + "waited\n") * 30, "")
 
 
-def test_a_client_does_not_wait_for_ever_for_its_turn_to_print(pair):
+def test_a_launch_that_waits_to_print_holds_up_no_other_thread(pair):
+    holder, other = (client.do("(printing := load('printing.fatbin'))") for client in pair)
+    other.do("(context := get('CtxGetCurrent'))", "launch(printing, 'say', 0)", "wait()")
+    holder.do("(release := hold()) and 0", "launch(printing, 'say', 1)")
+    other.do("(done := [])",
+             "in_background(lambda: (cu('CtxSetCurrent', context), launch(printing, 'say', 0), done.append(1)))",
+             "__import__('time').sleep(0.2)", "on_device(4)")
+    assert other("done") == []
+    holder.do("release()", "wait()")
+    eventually(lambda: other("done") == [1])
+    assert other.do("wait()").finish() == ("kernel says 0\n" * 2, "")
+    assert holder.finish() == ("kernel says 1\n", "")
+
+
+def test_a_client_does_not_wait_for_ever_to_print(pair):
     holder, other = (client.do("(printing := load('printing.fatbin'))") for client in pair)
     holder.do(HOLD, "launch(printing, 'say', 1)")
     other.do("launch(printing, 'say', 2)", "cu('CtxSynchronize')")

@@ -40,7 +40,7 @@ class Column:
     def figures(self) -> dict[str, float]:
         return {name: statistics.median(values) for name, values in self.samples.items()}
 
-def rate(self, count: int) -> float | None:
+    def rate(self, count: int) -> float | None:
         """Launches a second, of all clients together."""
         each = self.figures.get(f"shared_{count}")
         return 1e6 / each if each else None
@@ -98,7 +98,7 @@ class Benchmark:
 
     def __call__(self, trial: Trial) -> Outcome:
         api = APIS[self.api]
-                columns = {title: Column() for title in (COLUMNS if self.api == "cuda" else ("Bare", "Shared", "Direct"))}
+        columns = {title: Column() for title in (COLUMNS if self.api == "cuda" else ("Bare", "Shared", "Direct"))}
         deadline = time.monotonic() + trial.seconds * len(columns)
         is_rehearsal = trial.host.is_rehearsal
         for count in self.counts:
@@ -111,7 +111,7 @@ class Benchmark:
                     measure(trial, api, title, columns[title], part, deadline)
         for title in columns if self.has_calls and not is_rehearsal else ():
             measure(trial, api, title, columns[title], ["calls"], deadline)
-notes = []
+        notes = []
         if reason := re.search("runs without MPS: (.*)", columns.get("MPS", Column()).log):
             del columns["MPS"]
             notes.append(f"MPS is skipped: {reason[1]}.")

@@ -122,3 +122,11 @@ def test_a_lost_worker_ends_waits_and_polling(service, pair):
     os.kill(service.worker()["pid"], signal.SIGKILL)
     assert waiter.answer() == "error 0x70000001"
     eventually(lambda: poller("ze('EventQueryStatus', gate)") == "error 0x70000001")
+
+
+def test_a_destroyed_modules_variable_is_no_address(shell, service):
+    client = started(shell).do("(kernel := load('globals.spv', 'bump_counter')) and 0")
+    client.do("(address := get('ModuleGetGlobalPointer', modules[-1], b'counter', byref(c_uint64())))")
+    assert client("read(address)") == 7
+    client.do("ze('KernelDestroy', kernel)", "ze('ModuleDestroy', modules[-1])")
+    assert client("read(address)") == "error 0x78000004"

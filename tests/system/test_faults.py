@@ -53,7 +53,7 @@ def test_without_a_service_there_is_no_platform(shell, library):
 @ROUTES
 def test_without_a_driver_there_is_no_platform(shell, library):
     result = shell.run("calrun", *ask_for_platforms(library), env={"OCL_ICD_VENDORS": shell.directory})
-    assert_no_platform_and_one_line(result, "no OpenCL driver", "install")
+    assert (result.stdout, result.stderr) == (f"{PLATFORM_NOT_FOUND} 0 False\n", "")
 
 
 def test_a_worker_whose_loader_lists_the_shim_does_not_call_itself(shell):

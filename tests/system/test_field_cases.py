@@ -91,14 +91,16 @@ def test_after_a_killed_clients_endless_kernel_new_clients_get_a_fresh_worker(sh
     newcomer = api.started(shell)
     assert newcomer("computes()") is survivor("computes()") is True
     workers = {worker["pid"] == stuck: worker for worker in shell.status()["workers"]}
-    assert (workers[True]["state"], workers[False]["state"]) == ("stuck", "serving")
+    # A worker counts as stuck after 3 s, for which the newcomer has not waited.
+    assert (workers[True]["state"], workers[False]["state"]) == ("serving", "serving")
+    eventually(lambda: sorted(worker["state"] for worker in shell.status()["workers"]) == ["serving", "stuck"])
     assert [client["pid"] for client in workers[False]["clients"]] == [newcomer.process.pid]
     survivor.finish()
     eventually(lambda: has_ended(stuck))
 
 
 @on(OPENCL)
-def test_a_killed_clients_endless_kernel_does_not_keep_the_turn_to_print(shell, service, api):
+def test_a_killed_clients_endless_kernel_does_not_keep_its_lease_on_the_output(shell, service, api):
     survivor, victim = api.started(shell), api.started(shell)
     source = b'kernel void say(volatile global int* go) { while (*go == 0) {} printf("said\\n"); }'
     victim.do(f"launcher('say', on_host(), {source})()", "on_device(4)").process.kill()

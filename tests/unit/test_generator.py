@@ -38,6 +38,26 @@ def generate(directory, annotation):
     return subprocess.run([*command, "--output", directory], cwd=SOURCE / "protocol", capture_output=True, text=True)
 
 
+def test_the_wire_version_follows_the_code_and_not_its_comments(tmp_path):
+    def version_of(text):
+        (tmp_path / "layout.h").write_text(text)
+        command = sys.executable, "-B", "-m", "generator.version", "1.0", tmp_path / "out", tmp_path / "layout.h"
+        subprocess.run(command, cwd=SOURCE / "protocol", check=True)
+        return (tmp_path / "out").read_text()
+
+    plain = version_of("struct A { int x; };")
+    assert version_of("// Why.\nstruct A {\n  int x; /* how */\n};") == plain
+    assert version_of("struct A { long x; };") != plain
+
+
+def test_the_wire_version_covers_the_generated_commands(tmp_path):
+    descriptions = set()
+    for annotation in ("", 'apiNew = { form = "Call" }', 'apiPoke = { form = "Call", bytes = "in[size]" }'):
+        assert generate(tmp_path, annotation).returncode == 0
+        descriptions.add((tmp_path / "wire.txt").read_text())
+    assert len(descriptions) == 3
+
+
 def test_one_annotation_makes_both_sides_and_every_other_function_is_refused_with_a_reason(tmp_path):
     assert generate(tmp_path, 'apiPoke = { form = "Call", bytes = "in[size]" }').stderr == ""
     assert (tmp_path / "coverage.tsv").read_text().splitlines() == [

@@ -68,11 +68,13 @@ TEST_F(Modules, LoadFromEveryKindOfImageWhichTheyThenDoNotNeed) {
   }
 }
 
-TEST_F(Modules, LoadFromAFatbinWithOrWithoutItsWrapper) {
+TEST_F(Modules, LoadFromAFatbinAndALibraryAlsoFromItsWrapper) {
   const FatbinWrapper wrapper{.fatbin = fatbin.data()};
   EXPECT_EQ(bump(kept(get(cuModuleLoadFatBinary, fatbin.data()))), 8);
-  EXPECT_EQ(bump(kept(get(cuModuleLoadFatBinary, &wrapper))), 8);
-  EXPECT_EQ(bump(kept(get(cuModuleLoadData, &wrapper))), 8);
+  // NVIDIA's driver takes the wrapper for a library only.
+  CUlibrary library = get(cuLibraryLoadData, &wrapper, nullptr, nullptr, 0, nullptr, nullptr, 0);
+  EXPECT_EQ(bump(get(cuLibraryGetModule, library)), 8);
+  ok(cuLibraryUnload(library));
 }
 
 TEST_F(Modules, LoadFromFilesByAbsoluteAndRelativePaths) {

@@ -51,9 +51,15 @@ TEST_F(Pools, TheirMemoryCanBeFreedSynchronously) {
   const CUdeviceptr address = get(cuMemAllocFromPoolAsync, kSize, pool, stream);
   fill(address, 3, stream);
   EXPECT_EQ(fetch(address, kCount), Ints(kCount, 3));
+  // NVIDIA's driver goes on counting it as used.
   ok(cuMemFree(address));
   ok(cuCtxSynchronize());
-  EXPECT_EQ(bytes(CU_MEMPOOL_ATTR_USED_MEM_CURRENT), 0);
+}
+
+TEST_F(Pools, GiveBackWhatIsOverTheThresholdAtASynchronisation) {
+  ok(cuMemFreeAsync(get(cuMemAllocFromPoolAsync, kMiB, pool, stream), stream));
+  ok(cuStreamSynchronize(stream));
+  EXPECT_EQ(bytes(CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT), 0);
 }
 
 TEST_F(Pools, TheDevicesCurrentPoolServesPlainAllocations) {

@@ -15,6 +15,7 @@ FOREVER = 2**64 - 1
 
 class IpcHandle(ctypes.Structure):
     _fields_ = [("bytes", ctypes.c_ubyte * 64)]
+modules = []
 
 
 def ze(name, *arguments):
@@ -104,7 +105,7 @@ def image(width):
 
 def load(file, name):
     code = ctypes.create_string_buffer(Path(sys.argv[1], file).read_bytes())
-    module = c_uint64()
+    modules.append(module := c_uint64())
     ze("ModuleCreate", context, device, described(0x1B, "INPPP", 0, len(code) - 1, addressof(code), 0, 0),
        byref(module), 0)
     name = ctypes.create_string_buffer(name.encode())

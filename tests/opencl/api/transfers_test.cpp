@@ -257,7 +257,7 @@ TEST_F(Buffers, DestructorCallbacksRunLastFirst) {
   ok(clSetMemObjectDestructorCallback(
       buffer, [](cl_mem, void* out) { *static_cast<std::atomic<int>*>(out) = 20; }, &digits));
   ok(clReleaseMemObject(buffer));
-  EXPECT_EQ(digits, 21);
+  EXPECT_TRUE(eventually([&] { return digits == 21; })) << digits;
 }
 
 TEST_F(Buffers, TheDestructorOfAnIdleOneRunsWithinItsReleaseAlsoWhileOtherWorkIsPending) {

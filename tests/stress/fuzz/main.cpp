@@ -24,7 +24,7 @@ void operator delete(void* memory) noexcept { std::free(memory); }
 void operator delete(void* memory, size_t /*size*/) noexcept { std::free(memory); }
 
 // NOLINTBEGIN(readability-identifier-naming): libFuzzer's names
-extern "C" int LLVMFuzzerInitialize(const int* count, char*** arguments) {
+extern "C" int LLVMFuzzerInitialize(const int* /*count*/, char*** /*arguments*/) {
   using namespace calrun;
   const std::map<std::string_view, void (*)(Bytes)> targets = {
       {"handshake", fuzz::handshake},    {"images", fuzz::images},       {"masks", fuzz::masks},

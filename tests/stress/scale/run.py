@@ -10,7 +10,7 @@ from pathlib import Path
 from bench import measure
 from bench.apis import APIS
 from stress.soak.service import (PATIENCE, Failure, Service, bare_environment, kilobytes_of, parse_options, positive,
-                          print_table, private_service, program, started)
+                                 print_table, private_service, program, started)
 
 IDLE_ROUNDS = 10
 # The supervisor's patience with what a client has left behind.

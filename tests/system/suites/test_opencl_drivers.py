@@ -26,7 +26,8 @@ def digests(transcript):
 
 @pytest.mark.parametrize("driver, least", [(rusticl, 75), (oclgrind, 65), (pocl7, 105)])
 def test_what_passes_bare_of_our_tests_and_piglits_passes_shared(shell, driver, least):
-    output = shell.output(sys.executable, "-B", SOURCE / "tests/system/suites/compare.py", "--calrun", BUILD / "bin/calrun",
+    compare = SOURCE / "tests/system/suites/compare.py"
+    output = shell.output(sys.executable, "-B", compare, "--calrun", BUILD / "bin/calrun",
                           "--own", BUILD / "tests/api-tests", "--piglit", "--only", "^(calrun: |piglit: api@)",
                           "--timeout", "60", "--bare-timeout", "6", env=using(shell, driver), timeout=500)
     passes = dict(re.findall(r"\| (\w+) \| \d+ \| (\d+) \|", output))
@@ -36,7 +37,15 @@ def test_what_passes_bare_of_our_tests_and_piglits_passes_shared(shell, driver, 
 @pytest.mark.parametrize("seed", ["1", "2"])
 def test_random_calls_give_the_same_on_pocl_7(shell, seed):
     env = using(shell, pocl7)
-    assert shell.output("calrun", "property-opencl", seed, env=env) == shell.output("property-opencl", seed, env=env)
+
+    def transcript(*prefix):
+        # Bare too, about one run in fifteen ends when PoCL 7 locks a buffer that it has freed.
+        runs = (shell.run(*prefix, "property-opencl", seed, env=env) for _ in range(8))
+        result = next(run for run in runs if "PTHREAD ERROR in POclReleaseMemObject" not in run.stderr)
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
+    assert transcript("calrun") == transcript()
 
 
 # Its codes for some bad calls are not the specification's, and in long sequences its bare data differs from PoCL's.
