@@ -104,8 +104,8 @@ void Poller::report(const Key& key, int32_t status, bool may_signal) {
   const auto found = pending_.find(key);
   if (found == pending_.end()) return;
   if (may_signal && status == 0 && !found->second->action && is_earliest(key)) {
-    has_spent_ = true;
-    return tell_client(*spent_.emplace_back(found->second), status);
+    has_signalled_ = true;
+    return tell_client(*signalled_.emplace_back(found->second), status);
   }
   reported_.emplace_back(found->second, status);
   if (may_signal) link_->request_poll();
@@ -133,11 +133,11 @@ void Poller::conclude_reported() {
   for (const auto& [entry, status] : reported) conclude(entry->key, std::min(status, entry->query()));
 }
 
-void Poller::drop_spent() {
-  std::vector<std::shared_ptr<Entry>> spent;
+void Poller::drop_signalled() {
+  std::vector<std::shared_ptr<Entry>> signalled;
   const std::lock_guard lock(mutex_);
-  spent.swap(spent_);
-  has_spent_ = false;
+  signalled.swap(signalled_);
+  has_signalled_ = false;
 }
 
 void Poller::add_task(std::function<void()> task) {

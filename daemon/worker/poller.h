@@ -86,9 +86,9 @@ class Poller {
   void run_tasks();
   // Drops the watches that report() could not, since they hold objects of the driver's.
   void drop_reported() {
-    if (has_spent_.load(std::memory_order_relaxed)) drop_spent();
+    if (has_signalled_.load(std::memory_order_relaxed)) drop_signalled();
   }
-  bool has_reported() const { return has_spent_; }
+  bool has_reported() const { return has_signalled_; }
   // Acts on what report() has left.
   void conclude_reported();
 
@@ -107,17 +107,17 @@ class Poller {
   bool is_earliest(const Key& key) const;
   void end(const Key& key, int32_t status);
   void tell_client(Entry& entry, int32_t status);
-  void drop_spent();
+  void drop_signalled();
 
   std::shared_ptr<ClientLink> link_;
   Clock::time_point last_change_;
   std::atomic<size_t> urgent_{0};
-  std::atomic<bool> has_spent_{false};
+  std::atomic<bool> has_signalled_{false};
   // Never held across a call into the driver.
   std::mutex mutex_;
   std::map<Key, std::shared_ptr<Entry>> pending_;
   std::vector<std::pair<std::shared_ptr<Entry>, int32_t>> reported_;
-  std::vector<std::shared_ptr<Entry>> spent_;
+  std::vector<std::shared_ptr<Entry>> signalled_;
   std::deque<std::function<void()>> tasks_;
 };
 

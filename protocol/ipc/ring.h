@@ -14,7 +14,7 @@ namespace calrun {
 
 inline constexpr size_t kMaxCommandBytes = kMaxInlineBytes + sizeof(ReplyAddress);
 
-// The client's end. Its threads take turns under a lock of their own.
+// The client's end. Its threads share it under a lock of their own.
 class RingProducer {
  public:
   explicit RingProducer(RingLayout& ring) : ring_(ring) {}

@@ -11,7 +11,7 @@ enum class Direction : uint64_t { kToDevice, kToHost };
 
 // How one transfer passes through staging. On the wire, an array with a Token for each chunk follows it.
 //
-// Chunks take turns in the slots of the window, and no other command of the queue comes between them. A chunk whose
+// Chunks use the slots of the window in rotation, and no other command of the queue comes between them. A chunk whose
 // slot is not ready yet waits at a gate. The client opens the gates in order: once it has filled the slot (to the
 // device) or emptied it (to the host).
 struct TransferPlan {

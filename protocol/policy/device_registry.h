@@ -1,7 +1,7 @@
 #pragma once
 
-// The devices of one worker or direct client, whatever the API, and which of them a client's terms give it. Any thread
-// may use it.
+// The devices of one worker or direct client, whatever the API, and which of them a client's policy gives it. Any
+// thread may use it.
 
 #include <functional>
 #include <map>
@@ -41,7 +41,7 @@ struct SharedDevice {
   std::atomic_flag has_been_used;
 };
 
-// A client's terms cannot be met.
+// A client's policy cannot be met.
 struct Unmet : Error {
   Unmet(const std::string& why, bool for_now) : Error(why), is_for_now(for_now) {}
   bool is_for_now;

@@ -20,7 +20,7 @@ class Tenant {
   Tenant& operator=(const Tenant&) = delete;
   virtual ~Tenant() = default;
 
-  // Those of `visible` that its terms give it. Throws Unmet.
+  // Those of `visible` that its policy gives it. Throws Unmet.
   std::vector<SharedDevice*> admit(std::vector<SharedDevice*> visible);
   SharedDevice& use(SharedDevice& device);
   // A further limit, on what this client alone holds there.

@@ -10,7 +10,7 @@
 
 namespace calrun::shim::cuda {
 
-// The client's side of its HostCallBoard. By default functions run on one thread, in turn, as the driver's do.
+// The client's side of its HostCallBoard. By default functions run on one thread, one at a time, as the driver's do.
 class HostFunctions {
  public:
   struct Function {
@@ -21,7 +21,7 @@ class HostFunctions {
     CUDA_HOST_NODE_PARAMS given = {};
     // It is in a stream and not in a graph.
     bool is_called_once = false;
-    // If this fails, the function is called with the error, because its turn will never come.
+    // If this fails, the function is called with the error, because the stream will never reach it.
     Completion earlier_work = {};
   };
 

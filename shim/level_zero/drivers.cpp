@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "protocol/level_zero/affinity_mask.h"
 #include "protocol/base/log.h"
+#include "protocol/level_zero/affinity_mask.h"
 #include "shim/core/first_time.h"
 #include "shim/level_zero/marshallers.h"
 
@@ -76,7 +76,7 @@ ze_result_t start(uint32_t flags, bool is_for_sysman) {
     reply = client.exchange(command);
   } catch (const Disconnected&) {
     client.connection.channel().check_lifeline();
-    // The service is there, and has no device on this client's terms.
+    // The service is there, and has no device under this client's policy.
     return ZE_RESULT_ERROR_UNINITIALIZED;
   }
   if (const char* remark = reply.payload.empty() ? nullptr : reply.payload.get_string();

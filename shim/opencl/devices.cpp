@@ -169,7 +169,7 @@ void* manual::clGetExtensionFunctionAddress(const char* func_name) {
   if (function == nullptr || !name.starts_with("clCommand")) return function;
   // Its parameters depend on the driver.
   for (cl_platform_id platform : Client::get().platforms()) {
-    if (void* served = manual::clGetExtensionFunctionAddressForPlatform(platform, func_name)) return served;
+    if (void* found = manual::clGetExtensionFunctionAddressForPlatform(platform, func_name)) return found;
   }
   return nullptr;
 }

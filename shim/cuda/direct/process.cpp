@@ -1,4 +1,4 @@
-// Starting the driver on the client's terms, and its contexts.
+// Starting the driver under the client's policy, and its contexts.
 
 #include "shim/cuda/direct/process.h"
 

@@ -1,4 +1,4 @@
-// Starting the drivers on the client's terms, what it is told of its devices, and its contexts.
+// Starting the drivers under the client's policy, what it is told of its devices, and its contexts.
 
 #include "shim/level_zero/direct/process.h"
 

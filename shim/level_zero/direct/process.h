@@ -34,7 +34,7 @@ class DirectProcess : public DirectClient {
 
   // After each call that starts drivers.
   void admit_devices();
-  // Of a driver's, those that its terms give it. Nothing if they hide none.
+  // Of a driver's, those that its policy gives it. Nothing if that hides none.
   std::optional<std::vector<ze_device_handle_t>> visible_devices(ze_driver_handle_t driver);
   SharedDevice& device(ze_device_handle_t handle);
 

@@ -1,4 +1,4 @@
-// The platforms and devices that a direct client's terms give it, and its contexts.
+// The platforms and devices that a direct client's policy gives it, and its contexts.
 
 #include "shim/opencl/direct/process.h"
 

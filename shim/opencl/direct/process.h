@@ -27,7 +27,7 @@ class DirectProcess : public DirectClient {
   // Its first.
   SharedDevice& device(cl_context context);
 
-  // What its terms leave it.
+  // What its policy leaves it.
   std::vector<cl_platform_id> platforms;
   std::set<cl_device_id> hidden_devices;
   Charges objects;
