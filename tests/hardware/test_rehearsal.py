@@ -117,7 +117,7 @@ def test_the_level_zero_steps_say_why_they_are_skipped(bundle, shell, removal, r
 
 
 @pytest.mark.parametrize("script, verdict", [
-    (f"{IS_FORWARDED} && export CAL_TEST_CUDA_FAIL=cuModuleGetFunction:1:2", "differs"),
+    (f"{IS_FORWARDED} && export CAL_TEST_CUDA_FAIL=cuModuleGetFunction:1:1", "differs"),
     ("unset LD_PRELOAD; LD_LIBRARY_PATH=${CAL_CUDA_DRIVER%/*}/bare; exit", "differs"),
     (f"{IS_FORWARDED} && {{ setsid sleep 600 & env -i sleep 600; }}", "timed out"),
 ], ids=["fails", "escapes", "hangs"])
