@@ -8,10 +8,10 @@
 
 #include "daemon/cli/call_reports.h"
 #include "daemon/cli/signals.h"
+#include "protocol/base/log.h"
+#include "protocol/config/job.h"
 #include "protocol/ipc/control.h"
 #include "protocol/ipc/endpoint.h"
-#include "protocol/config/job.h"
-#include "protocol/base/log.h"
 
 namespace calrun::cli {
 namespace {

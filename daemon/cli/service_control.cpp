@@ -2,11 +2,11 @@
 
 #include <nlohmann/json.hpp>
 
-#include "protocol/ipc/start_lock.h"
+#include "protocol/base/log.h"
 #include "protocol/ipc/control.h"
 #include "protocol/ipc/endpoint.h"
-#include "protocol/base/log.h"
 #include "protocol/ipc/shared_memory.h"
+#include "protocol/ipc/start_lock.h"
 
 namespace calrun::cli {
 namespace {

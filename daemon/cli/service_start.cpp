@@ -6,11 +6,11 @@
 #include <sys/un.h>
 #include <sys/wait.h>
 
-#include "protocol/ipc/programs.h"
-#include "protocol/ipc/start_lock.h"
+#include "protocol/base/log.h"
 #include "protocol/ipc/control.h"
 #include "protocol/ipc/endpoint.h"
-#include "protocol/base/log.h"
+#include "protocol/ipc/programs.h"
+#include "protocol/ipc/start_lock.h"
 
 namespace calrun::cli {
 namespace {

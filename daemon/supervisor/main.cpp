@@ -8,10 +8,10 @@
 #include <boost/asio/signal_set.hpp>
 #include <csignal>
 
-#include "protocol/ipc/programs.h"
-#include "protocol/ipc/start_lock.h"
 #include "daemon/supervisor/service.h"
 #include "protocol/base/log.h"
+#include "protocol/ipc/programs.h"
+#include "protocol/ipc/start_lock.h"
 
 namespace calrun::supervisor {
 namespace {

@@ -5,9 +5,9 @@
 
 #include <filesystem>
 
-#include "protocol/config/environment.h"
 #include "protocol/base/files.h"
 #include "protocol/base/text.h"
+#include "protocol/config/environment.h"
 
 namespace calrun::supervisor {
 

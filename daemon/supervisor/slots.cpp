@@ -3,8 +3,8 @@
 #include <sys/resource.h>
 
 #include "protocol/base/files.h"
-#include "protocol/policy/scheduler.h"
 #include "protocol/base/text.h"
+#include "protocol/policy/scheduler.h"
 
 namespace calrun::supervisor {
 namespace {

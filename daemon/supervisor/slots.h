@@ -6,8 +6,8 @@
 #include <string>
 
 #include "protocol/ipc/control.h"
-#include "protocol/policy/page.h"
 #include "protocol/ipc/shared_memory.h"
+#include "protocol/policy/page.h"
 
 namespace calrun::supervisor {
 

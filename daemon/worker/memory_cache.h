@@ -5,8 +5,8 @@
 #include <memory>
 #include <thread>
 
-#include "protocol/policy/tenant.h"
 #include "protocol/ipc/worker_page.h"
+#include "protocol/policy/tenant.h"
 
 namespace calrun::worker {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "protocol/config/settings.h"
 #include "protocol/base/text.h"
+#include "protocol/config/settings.h"
 
 // One line on stderr for each message. Nothing here touches stdout.
 namespace calrun::log {

@@ -79,7 +79,7 @@ std::string describe_bytes(uint64_t bytes) {
 bool matches_glob(const char* pattern, const std::string& name) { return fnmatch(pattern, name.c_str(), 0) == 0; }
 
 bool matches_any(std::span<const char* const> patterns, const std::string& name) {
- return std::ranges::any_of(patterns, [&](const char* pattern) { return matches_glob(pattern, name); });
+  return std::ranges::any_of(patterns, [&](const char* pattern) { return matches_glob(pattern, name); });
 }
 
 }  // namespace calrun

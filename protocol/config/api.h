@@ -37,7 +37,9 @@ struct ApiDescriptor {
   };
 
   // Empty unless the user has named one.
-  std::string driver_in(const Settings& settings) const { return chosen_driver != nullptr ? settings.*chosen_driver : ""; }
+  std::string driver_in(const Settings& settings) const {
+    return chosen_driver != nullptr ? settings.*chosen_driver : "";
+  }
 
   Api id;
   // As on the command line and in the status, and as in sentences.

@@ -5,7 +5,6 @@
 #include <string>
 #include <string_view>
 
-
 namespace calrun {
 
 using Environment = std::map<std::string, std::string, std::less<>>;

@@ -57,8 +57,7 @@ void remember_self_test(const std::string& identity, const std::string& failure)
 
 void forget_self_tests() {
   std::error_code error;
-  if (const std::filesystem::path cache = cache_directory(); !cache.empty())
-    std::filesystem::remove_all(cache, error);
+  if (const std::filesystem::path cache = cache_directory(); !cache.empty()) std::filesystem::remove_all(cache, error);
 }
 
 }  // namespace calrun

@@ -8,8 +8,8 @@
 #include <variant>
 #include <vector>
 
-#include "protocol/config/environment.h"
 #include "protocol/config/client_policy.h"
+#include "protocol/config/environment.h"
 
 namespace calrun {
 

@@ -114,7 +114,8 @@ Environment driver_settings(const Environment& environment, std::string_view als
     const auto reads = [&](const ApiDescriptor* each) { return matches_any(each->driver_variables, name); };
     const bool is_read = std::ranges::any_of(all_apis(), reads) || matches_any(kWorkerVariables, name);
     const bool is_drivers = driver_applies_mask && matches_any(api.mask_variables, name);
-    if (!(is_read && (is_drivers || !is_applied_per_client(name, api))) && std::ranges::count(listed, name) == 0) continue;
+    if (!(is_read && (is_drivers || !is_applied_per_client(name, api))) && std::ranges::count(listed, name) == 0)
+      continue;
     const std::string& value = variable.second;
     settings[name] = is_relative_path(name, value) ? std::filesystem::absolute(value).string() : value;
   }

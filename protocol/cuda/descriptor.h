@@ -9,10 +9,19 @@ inline constexpr const char* kMaskVariable = "CUDA_VISIBLE_DEVICES";
 inline constexpr const char* kMpsLimitVariable = "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT";
 inline constexpr std::array kMaskVariables = {kMaskVariable, "CUDA_DEVICE_ORDER"};
 inline constexpr std::array kClientVariables = {"CUDA_LAUNCH_BLOCKING", "CUDA_LOG_FILE", kMpsLimitVariable};
-inline constexpr std::array kDriverVariables = {
-    kMaskVariable, "CUDA_DEVICE_*", "CUDA_CACHE_*", "CUDA_FORCE_*", "CUDA_DISABLE_*", "CUDA_MODULE_*",
-    "CUDA_MANAGED_FORCE_DEVICE_ALLOC", "CUDA_SCALE_LAUNCH_QUEUES", "CUDA_GRAPHS_USE_NODE_PRIORITY", "CUDA_AUTO_BOOST",
-    "CUDA_BINARY_LOADER_THREAD_COUNT", "CUDA_MPS_*", "CAL_CUDA_DRIVER"};
+inline constexpr std::array kDriverVariables = {kMaskVariable,
+                                                "CUDA_DEVICE_*",
+                                                "CUDA_CACHE_*",
+                                                "CUDA_FORCE_*",
+                                                "CUDA_DISABLE_*",
+                                                "CUDA_MODULE_*",
+                                                "CUDA_MANAGED_FORCE_DEVICE_ALLOC",
+                                                "CUDA_SCALE_LAUNCH_QUEUES",
+                                                "CUDA_GRAPHS_USE_NODE_PRIORITY",
+                                                "CUDA_AUTO_BOOST",
+                                                "CUDA_BINARY_LOADER_THREAD_COUNT",
+                                                "CUDA_MPS_*",
+                                                "CAL_CUDA_DRIVER"};
 // Much of what uses an export table needs a context in its process. Registered memory has no device address.
 inline constexpr std::array kDoubtfulCalls = {"cuGetExportTable", "cuMemHostRegister", "cuMemHostRegister_v2",
                                               "cuMemHostGetDevicePointer_v2"};

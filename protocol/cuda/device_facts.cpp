@@ -1,7 +1,7 @@
 #include "protocol/cuda/device_facts.h"
 
-#include "protocol/config/settings.h"
 #include "protocol/base/text.h"
+#include "protocol/config/settings.h"
 
 namespace calrun::cuda {
 

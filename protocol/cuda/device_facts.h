@@ -2,9 +2,9 @@
 
 // What calrun makes of a CUDA device and its memory, on either route.
 
+#include "protocol/cuda/descriptor.h"
 #include "protocol/cuda/wire_types.h"
 #include "protocol/policy/tenant.h"
-#include "protocol/cuda/descriptor.h"
 
 namespace calrun::cuda {
 

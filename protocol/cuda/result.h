@@ -25,6 +25,7 @@ constexpr bool is_sticky(int status) {
          (status >= CUDA_ERROR_HARDWARE_STACK_ERROR && status <= CUDA_ERROR_LAUNCH_FAILED);
 }
 
-inline constexpr ErrorCodes kCodes{kNotSupported, CUDA_ERROR_INVALID_VALUE, CUDA_ERROR_OUT_OF_MEMORY, kDeviceLost, CUDA_ERROR_NO_DEVICE, is_sticky};
+inline constexpr ErrorCodes kCodes{kNotSupported, CUDA_ERROR_INVALID_VALUE, CUDA_ERROR_OUT_OF_MEMORY,
+                                   kDeviceLost,   CUDA_ERROR_NO_DEVICE,     is_sticky};
 
 }  // namespace calrun::cuda

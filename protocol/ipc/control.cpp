@@ -88,7 +88,8 @@ Hello Hello::decode(Bytes payload) {
   const ClientPolicy& client_policy = hello.client_policy = reader.get<ClientPolicy>();
   const bool is_share = client_policy.memory_limit.percent >= 0 && client_policy.memory_limit.percent <= 100;
   if (!is_share || client_policy.priority > Priority::kHigh || client_policy.use_gpu > UseGpu::kWait ||
-      client_policy.devices > DeviceChoice::kAuto || (client_policy.route != Route::kShared && client_policy.route != Route::kDirect))
+      client_policy.devices > DeviceChoice::kAuto ||
+      (client_policy.route != Route::kShared && client_policy.route != Route::kDirect))
     throw ProtocolError("unknown policy");
   hello.workload = reader.get_text();
   hello.reason = reader.get_text();

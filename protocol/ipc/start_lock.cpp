@@ -5,9 +5,9 @@
 
 #include <filesystem>
 
-#include "protocol/ipc/endpoint.h"
 #include "protocol/base/error.h"
 #include "protocol/base/log.h"
+#include "protocol/ipc/endpoint.h"
 
 namespace calrun {
 

@@ -12,8 +12,8 @@ inline constexpr std::array kMaskVariables = {kMaskVariable, kHierarchy, "ZE_ENA
 inline constexpr std::array kLoaderVariables = {"ZE_ENABLE_ALT_DRIVERS"};
 // The client's own loader reads these.
 inline constexpr std::array kClientVariables = {"ZE_ENABLE_*_LAYER", "ZE_ENABLE_LOADER_*"};
-inline constexpr std::array kDriverVariables = {kLoaderVariables[0], kMaskVariable, kHierarchy, kMaskVariables[2],
-                                                "ZES_*", "ZEX_*", "CAL_L0_DRIVER"};
+inline constexpr std::array kDriverVariables = {
+    kLoaderVariables[0], kMaskVariable, kHierarchy, kMaskVariables[2], "ZES_*", "ZEX_*", "CAL_L0_DRIVER"};
 
 // Such a card spreads its work over just those tiles.
 inline bool names_several_tiles_of_a_card(const Environment& environment) {

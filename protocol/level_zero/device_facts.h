@@ -2,9 +2,9 @@
 
 // What calrun makes of a Level Zero device, on either route.
 
+#include "protocol/base/text.h"
 #include "protocol/level_zero/wire_types.h"
 #include "protocol/policy/device_registry.h"
-#include "protocol/base/text.h"
 
 namespace calrun::level_zero {
 

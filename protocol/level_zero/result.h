@@ -21,6 +21,8 @@ Result failed(ze_result_t status, std::nullptr_t /*no_error_parameter*/) {
 inline constexpr ze_result_t kNotSupported = ZE_RESULT_ERROR_UNSUPPORTED_FEATURE;
 inline constexpr ze_result_t kDeviceLost = ZE_RESULT_ERROR_DEVICE_LOST;
 
-inline constexpr ErrorCodes kCodes{kNotSupported, ZE_RESULT_ERROR_INVALID_SIZE, ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY, kDeviceLost, ZE_RESULT_ERROR_UNINITIALIZED, [](int32_t status) { return status == kDeviceLost; }};
+inline constexpr ErrorCodes kCodes{
+    kNotSupported, ZE_RESULT_ERROR_INVALID_SIZE,  ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY,
+    kDeviceLost,   ZE_RESULT_ERROR_UNINITIALIZED, [](int32_t status) { return status == kDeviceLost; }};
 
 }  // namespace calrun::level_zero

@@ -8,9 +8,20 @@ inline constexpr Api kApi{1};
 // Khronos's loader opens the second's files in addition to the first's directory.
 inline constexpr std::array kLoaderVariables = {"OCL_ICD_VENDORS", "OCL_ICD_FILENAMES"};
 // The loaders', PoCL's, Mesa's, AMD's and Intel's. Intel's debug keys have no prefix: name them in CAL_DRIVER_ENV.
-inline constexpr std::array kDriverVariables = {
-    "OCL_ICD_*", "OPENCL_VENDOR_PATH", "OPENCL_LAYERS", "OPENCL_LAYER_PATH", "POCL_*", "RUSTICL_*", "GPU_DEVICE_ORDINAL",
-    "GPU_MAX_*", "ROCR_VISIBLE_DEVICES", "HSA_*", "AMD_OCL_*", "NEO*", "IGC_*", "CL_CONFIG_*"};
+inline constexpr std::array kDriverVariables = {"OCL_ICD_*",
+                                                "OPENCL_VENDOR_PATH",
+                                                "OPENCL_LAYERS",
+                                                "OPENCL_LAYER_PATH",
+                                                "POCL_*",
+                                                "RUSTICL_*",
+                                                "GPU_DEVICE_ORDINAL",
+                                                "GPU_MAX_*",
+                                                "ROCR_VISIBLE_DEVICES",
+                                                "HSA_*",
+                                                "AMD_OCL_*",
+                                                "NEO*",
+                                                "IGC_*",
+                                                "CL_CONFIG_*"};
 
 inline constexpr ApiDescriptor kDescriptor{
     .id = kApi,

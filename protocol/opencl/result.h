@@ -46,6 +46,7 @@ inline constexpr cl_int kInvalid<cl_event> = CL_INVALID_EVENT;
 template <>
 inline constexpr cl_int kInvalid<cl_command_buffer_khr> = CL_INVALID_COMMAND_BUFFER_KHR;
 
-inline constexpr ErrorCodes kCodes{kNotSupported, CL_INVALID_VALUE, CL_OUT_OF_HOST_MEMORY, kDeviceLost, kDeviceLost, [](int32_t /*status*/) { return false; }};
+inline constexpr ErrorCodes kCodes{kNotSupported, CL_INVALID_VALUE, CL_OUT_OF_HOST_MEMORY,
+                                   kDeviceLost,   kDeviceLost,      [](int32_t /*status*/) { return false; }};
 
 }  // namespace calrun::opencl

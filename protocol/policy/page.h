@@ -12,8 +12,8 @@
 #include <span>
 
 #include "protocol/base/limits.h"
-#include "protocol/ipc/shared_layout.h"
 #include "protocol/config/client_policy.h"
+#include "protocol/ipc/shared_layout.h"
 
 namespace calrun::policy {
 

@@ -6,8 +6,8 @@
 #include <functional>
 #include <mutex>
 
-#include "protocol/policy/page.h"
 #include "protocol/ipc/waiting.h"
+#include "protocol/policy/page.h"
 
 namespace calrun::policy {
 

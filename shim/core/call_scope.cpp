@@ -2,12 +2,12 @@
 
 #include <sys/mman.h>
 
+#include "protocol/base/files.h"
+#include "protocol/base/log.h"
+#include "protocol/config/job.h"
 #include "protocol/ipc/call_log.h"
 #include "protocol/ipc/control.h"
 #include "protocol/ipc/endpoint.h"
-#include "protocol/base/files.h"
-#include "protocol/config/job.h"
-#include "protocol/base/log.h"
 #include "protocol/ipc/shared_memory.h"
 #include "shim/core/per_process.h"
 #include "shim/core/runtime_options.h"

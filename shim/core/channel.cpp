@@ -3,8 +3,8 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
-#include "protocol/ipc/control.h"
 #include "protocol/base/log.h"
+#include "protocol/ipc/control.h"
 #include "shim/core/long_wait.h"
 
 namespace calrun::shim {

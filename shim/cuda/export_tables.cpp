@@ -4,8 +4,8 @@
 
 #include <dlfcn.h>
 
-#include "protocol/cuda/device_facts.h"
 #include "protocol/base/log.h"
+#include "protocol/cuda/device_facts.h"
 #include "shim/core/per_process.h"
 #include "shim/cuda/marshallers.h"
 #include "shim/direct/client.h"

@@ -2,8 +2,8 @@
 
 #include <fstream>
 
-#include "shim/cuda/marshallers.h"
 #include "shim/cuda/host_functions.h"
+#include "shim/cuda/marshallers.h"
 
 namespace calrun::shim::cuda {
 namespace {

@@ -125,8 +125,7 @@ CUresult manual::cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction funct
   ValidationKey key;
   key.add(number_of(function), number_of(stream));
   key.add(pair(config->gridDimX, config->blockDimX), pair(config->gridDimY, config->blockDimY));
-  key.add(pair(config->gridDimZ, config->blockDimZ),
-            pair(config->sharedMemBytes, client.epochs.of(number_of(stream))));
+  key.add(pair(config->gridDimZ, config->blockDimZ), pair(config->sharedMemBytes, client.epochs.of(number_of(stream))));
   key.add(put_arguments(command, function, arguments, extra));
   for (const CUlaunchAttribute& attribute : std::span(config->attrs, config->numAttrs)) {
     key.add(attribute.id).add(bytes_of(attribute.value).first(used_size(attribute.id)));

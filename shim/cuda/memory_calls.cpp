@@ -1,7 +1,7 @@
 // Allocating host memory, freeing, and asking about pointers.
 
-#include "shim/cuda/marshallers.h"
 #include "shim/cuda/host_memory.h"
+#include "shim/cuda/marshallers.h"
 
 namespace calrun::shim::cuda {
 namespace {

@@ -2,9 +2,9 @@
 
 #include "shim/core/per_process.h"
 #include "shim/cuda/copies.h"
-#include "shim/cuda/marshallers.h"
 #include "shim/cuda/host_functions.h"
 #include "shim/cuda/launches.h"
+#include "shim/cuda/marshallers.h"
 
 namespace calrun::shim::cuda {
 namespace {

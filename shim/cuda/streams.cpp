@@ -1,5 +1,5 @@
-#include "shim/cuda/marshallers.h"
 #include "shim/cuda/host_functions.h"
+#include "shim/cuda/marshallers.h"
 
 namespace calrun::shim::cuda {
 

@@ -1,6 +1,6 @@
 #include "protocol/level_zero/image_layout.h"
-#include "shim/level_zero/marshallers.h"
 #include "shim/level_zero/host_steps.h"
+#include "shim/level_zero/marshallers.h"
 #include "shim/level_zero/memory.h"
 
 namespace calrun::shim::level_zero {

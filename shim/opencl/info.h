@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "protocol/opencl/info_readers.h"
 #include "protocol/ipc/wire.h"
+#include "protocol/opencl/info_readers.h"
 
 namespace calrun::shim::opencl {
 

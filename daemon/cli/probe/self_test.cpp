@@ -3,9 +3,9 @@
 #include <mutex>
 #include <thread>
 
-#include "protocol/ipc/programs.h"
 #include "daemon/cli/probe/probe.h"
 #include "protocol/ipc/control.h"
+#include "protocol/ipc/programs.h"
 
 namespace calrun::probe {
 namespace {
