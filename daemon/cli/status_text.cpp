@@ -59,7 +59,7 @@ Row client_cells(const nlohmann::json& client) {
           list_of(client.at("devices"), ","), memory};
 }
 
-std::vector<std::string> describe_worker(const nlohmann::json& worker) {
+std::vector<std::string> describe_worker(const nlohmann::json& worker, Detail detail) {
   const auto field = [&](const char* name) { return words_of(worker.at(name)); };
   std::vector<std::string> lines = {text("worker {} ({}): {} real context(s) created, {} client(s)", field("pid"),
                                          field("api"), field("contexts_created"), worker.at("clients").size())};
@@ -69,10 +69,12 @@ std::vector<std::string> describe_worker(const nlohmann::json& worker) {
   }
   if (field("state") != "serving") lines.push_back(text("  {}: takes no new clients", field("state")));
   if (!field("group").empty()) lines.push_back(text("  group \"{}\"", field("group")));
-  if (!worker.at("driver_settings").empty()) lines.push_back("  with " + field("driver_settings"));
+  if (detail == Detail::kFull && !worker.at("driver_settings").empty())
+    lines.push_back("  with " + field("driver_settings"));
   if (field("route") == "shared" && !worker.at("separate_by").empty())
     lines.push_back("  separate by " + list_of(worker.at("separate_by"), ", "));
   for (const auto& device : worker.at("devices")) {
+    if (detail == Detail::kBrief && device.at("memory_held") == 0) continue;
     lines.push_back(text("  device {}: {} of {} held, {} cached; {} mode; {}", words_of(device.at("index")),
                          describe_bytes(device.at("memory_held")), describe_bytes(device.at("memory_total")),
                          describe_bytes(device.at("memory_cached")), words_of(device.at("compute_mode")),
@@ -84,7 +86,7 @@ std::vector<std::string> describe_worker(const nlohmann::json& worker) {
 std::string describe_status(const nlohmann::json& status) {
   std::string lines = text("service {} at {}\n", words_of(status.at("pid")), words_of(status.at("socket")));
   for (const auto& worker : status.at("workers")) {
-    lines += join(describe_worker(worker), "\n") + "\n";
+    lines += join(describe_worker(worker, Detail::kFull), "\n") + "\n";
     if (!worker.at("clients").empty()) lines += "  " + join(describe_clients(worker.at("clients")), "\n  ") + "\n";
   }
   return lines;

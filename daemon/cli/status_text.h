@@ -16,7 +16,9 @@ std::vector<std::string> align(const std::vector<Row>& rows);
 std::string describe_status(const nlohmann::json& status);
 
 // Parts of that. None holds a character that could drive the terminal.
-std::vector<std::string> describe_worker(const nlohmann::json& worker);
+// In brief, it leaves out the driver's variables and the devices on which nothing is held.
+enum class Detail { kBrief, kFull };
+std::vector<std::string> describe_worker(const nlohmann::json& worker, Detail detail);
 // Without the figures that only grow, and without the command.
 Row client_titles();
 Row client_cells(const nlohmann::json& client);

@@ -81,10 +81,8 @@ class Rates {
     std::vector<std::string> lines = {text("calrun service {}; q quits", status.at("pid").dump())};
     std::vector<std::pair<std::pair<uint64_t, uint64_t>, Row>> ranked;
     for (const auto& worker : status.at("workers")) {
-      for (const std::string& line : describe_worker(worker)) {
-        // The clients are to have the room.
-        if (!line.starts_with("  with ") && line.find(": 0 B of") == std::string::npos) lines.push_back(line);
-      }
+      // The clients are to have the room.
+      std::ranges::copy(describe_worker(worker, Detail::kBrief), std::back_inserter(lines));
       for (const auto& client : worker.at("clients")) {
         const std::string key =
             text("{} {} {}", worker.at("pid").dump(), client.at("session").dump(), client.at("pid").dump());

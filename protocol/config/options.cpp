@@ -39,7 +39,8 @@ bool read_wait_limit(RuntimeOptions& options, std::string_view value) {
 
 bool read_threads(RuntimeOptions& options, std::string_view value) {
   const uint64_t number = parse_unsigned(value).value_or(UINT64_MAX);
-  options.callback_threads = number <= kMostCallbackThreads ? number : RuntimeOptions::kOneForEachCore;
+  options.callback_threads =
+      number <= kMostCallbackThreads ? static_cast<uint32_t>(number) : RuntimeOptions::kOneForEachCore;
   return number <= kMostCallbackThreads || lower_case(value) == "auto";
 }
 

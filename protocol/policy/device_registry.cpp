@@ -64,7 +64,7 @@ std::vector<Offer> book(ClientRecord& client, const std::vector<Offer>& all) {
       keep_those_with_room(offers, client, client_policy.memory_limit.of(all.front().device->facts.total_memory));
     if (client_policy.devices == DeviceChoice::kAuto) offers = {best_of(offers)};
     client.memory_limit.set(client_policy.memory_limit.of(offers.front().device->facts.total_memory));
-    client.booked_device = offers.front().device->index + 1;
+    client.booked_device = static_cast<uint32_t>(offers.front().device->index + 1);
     if (page.bookings.compare_exchange_strong(bookings, bookings + 1)) return offers;
   }
 }
@@ -110,8 +110,8 @@ SharedDevice& DeviceRegistry::enrol(const void* handle, const std::function<Devi
   DeviceFacts facts = describe();
   const size_t index = claim_record(facts);
   if (devices_.size() < list_.indices.size()) {
-    list_.indices[devices_.size()] = index;
-    list_.count = devices_.size() + 1;
+    list_.indices[devices_.size()] = static_cast<uint8_t>(index);
+    list_.count = static_cast<uint32_t>(devices_.size() + 1);
   }
   return devices_.try_emplace(handle, std::move(facts), page, index).first->second;
 }

@@ -95,7 +95,7 @@ struct DeviceRecord {
 
 struct Page {
   std::span<ClientRecord> used_slots() { return std::span(clients).first(std::min<size_t>(slots, clients.size())); }
-  uint32_t slot_of(const ClientRecord& client) const { return &client - clients.data(); }
+  uint32_t slot_of(const ClientRecord& client) const { return static_cast<uint32_t>(&client - clients.data()); }
 
   uint64_t memory_of_workload(uint32_t account) {
     uint64_t sum = 0;

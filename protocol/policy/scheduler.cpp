@@ -78,7 +78,7 @@ Scheduler::Contenders Scheduler::contend(Contention& device, Clock::time_point n
       const Sighting other{word.load(kRelaxed)};
       if (!contends(other)) continue;
       found.any = true;
-      found.outranked_by = share;
+      found.outranked_by = static_cast<uint32_t>(share);
       if (priority > priority_ && (other.distance_from(now) < kGrace || clients[other.slot()].running != 0))
         found.is_superior_busy = true;
     }
@@ -112,8 +112,8 @@ void Scheduler::begin_batch(Contention& device, const std::function<Fence()>& ma
     const auto [slice, least] = is_outranked            ? std::pair(kSliceWhenOutranked, 1U)
                                 : others.has_quick_peer ? std::pair(kSliceBesideQuick, kLeastBesideQuick)
                                                         : std::pair(kSlice, kUsualBatch / 2);
-    const uint32_t fitting =
-        std::min<uint64_t>(uint64_t{2} * batch_, batch_ * slice / std::max<Clock::duration>(used, 1ns));
+    const auto fitting = static_cast<uint32_t>(
+        std::min<uint64_t>(uint64_t{2} * batch_, batch_ * slice / std::max<Clock::duration>(used, 1ns)));
     batch_ = std::clamp(fitting, least, 16 * kUsualBatch);
   }
   if (others.is_superior_busy && !overdue_) {

@@ -43,8 +43,8 @@ class Recorder {
     call.start = start;
     call.nanoseconds = nanoseconds;
     call.thread = gettid();
-    call.round_trips = std::min<uint64_t>(round_trips, UINT16_MAX);
-    call.function = slot + 1;
+    call.round_trips = static_cast<uint16_t>(std::min<uint64_t>(round_trips, UINT16_MAX));
+    call.function = static_cast<uint16_t>(slot + 1);
   }
 
   void note_direct(Api api) {

@@ -88,7 +88,8 @@ def main() -> None:
     if options.test_driver:
         api.use_test_driver()
     if "layer" in options.only:
-        os.environ.update(api.idle_settings)
+        # A driver that does nothing fails the self-test, and would be sent direct.
+        os.environ.update(api.idle_settings, CAL_ROUTE="shared")
 
     client = str(BUILD / "tests" / api.client)
     columns: dict[str, list[str]] = {"Bare": [], "calrun": [str(BUILD / "bin/calrun")]}
