@@ -35,7 +35,8 @@ foreach(api IN LISTS CALRUN_APIS)
     VERBATIM)
   add_custom_target(generate_${api} DEPENDS ${directory}/stamp)
   add_dependencies(generated generate_${api})
-  file(GLOB layouts CONFIGURE_DEPENDS ${api}/messages.h ${api}/wire_types.h ${api}/transfer_plan.h)
+  file(GLOB layouts CONFIGURE_DEPENDS ${api}/messages.h ${api}/wire_types.h ${api}/transfer_plan.h
+       ${api}/build_files.cpp)
   list(APPEND wire_files ${layouts} ${directory}/wire.txt)
 
   calrun_sources(sources ${api})

@@ -8,13 +8,21 @@ function(calrun_seal target script)
 endfunction()
 
 calrun_sources(sources core)
-list(FILTER sources EXCLUDE REGEX "/(dlopen_hook|shim_loader)\\.cpp$")
+list(FILTER sources EXCLUDE REGEX "/(cancellation|dlopen_hook|shim_loader)\\.cpp$")
 add_library(calrun_shim_core STATIC ${sources})
 target_link_libraries(calrun_shim_core PUBLIC calrun_protocol)
 
 # One library for all APIs. Its own libstdc++ keeps it clear of the program's.
 calrun_sources(sources direct)
-add_library(calrun_shim SHARED ${sources})
+add_library(calrun_shim SHARED ${sources} core/cancellation.cpp)
+# The cancellation points. A test checks that the shim uses no other.
+foreach(point close connect fclose fflush fopen fopen64 fputc fputs fwrite nanosleep open openat poll
+              pthread_cond_wait read recv recvmsg sendmsg write writev)
+  target_link_options(calrun_shim PRIVATE LINKER:--wrap=${point})
+  string(APPEND points " X(${point})")
+endforeach()
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/cancellation_points.h
+     CONTENT "#pragma once\n#define CALRUN_FOR_EACH_CANCELLATION_POINT(X)${points}\n")
 target_link_options(calrun_shim PRIVATE -static-libstdc++)
 calrun_seal(calrun_shim shim.map)
 add_dependencies(product calrun_shim)

@@ -84,13 +84,8 @@ int32_t Client::execute(Request& request) {
 }
 
 bool Client::reclaim_memory_after(int32_t status) {
-  using namespace std::chrono_literals;
-  if (status != CUDA_ERROR_OUT_OF_MEMORY) return false;
-  tenant.worker.cache.release_all();
-  // The reaper may be waiting for a later command of this client's.
-  if (!driver_state.reaper.drain(5ms) && !Request::current->is_posted())
-    blocking([&] { return driver_state.reaper.drain(1min); });
-  return true;
+  if (status == CUDA_ERROR_OUT_OF_MEMORY) reclaim_memory(driver_state.reaper);
+  return status == CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 std::string Client::describe_fault(int32_t status) {

@@ -6,6 +6,7 @@
 #include "daemon/cuda/driver_text.h"
 #include "daemon/cuda/host_calls.h"
 #include "daemon/worker/api_session.h"
+#include "protocol/cuda/pool_charges.h"
 
 namespace calrun::worker::cuda {
 
@@ -60,9 +61,9 @@ class Client final : public ApiSession {
   CUresult end_capture(const Stream& origin, CUgraph* graph);
 
   Tenant::Charge charge(const Device& device, size_t size) {
-    return tenant.charge(device.shared(), size, CUDA_ERROR_OUT_OF_MEMORY);
+    await_room(device.shared(), size);
+    return pool_charges.charge(device.shared(), size);
   }
-
   // The answer tells the client of its addresses.
   Range& add_range(std::shared_ptr<Range> range, ObjectKey parent = {});
   bool has_memory_of_graphs() const;
@@ -77,8 +78,10 @@ class Client final : public ApiSession {
   std::optional<HostCalls> board;
   // Of all kernels that the client has put into any graph.
   CodeTraits traits_of_graphs;
-  // A pool gives memory back only when the driver synchronises.
-  bool has_used_pools = false;
+  PoolCharges pool_charges{PoolCalls(driver()), tenant, [this](CUdevice real) {
+                             const CUdevice ordinal = ordinal_of(real);
+                             return ordinal != CU_DEVICE_INVALID ? &device(ordinal).shared() : nullptr;
+                           }};
   struct Pools {
     CUmemoryPool own = nullptr;
     CUmemoryPool chosen = nullptr;

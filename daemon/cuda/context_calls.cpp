@@ -44,8 +44,29 @@ CUresult custom::cuCtxGetLimit(Client& client, size_t* pvalue, CUlimit limit) {
 
 CUresult custom::cuCtxSetLimit(Client& client, CUlimit limit, size_t value) {
   Context& context = client.context();
-  const size_t granted = blocking([&] { return context.device.raise_limit(limit, value); });
-  context.limits[limit] = granted;
+  const auto raise = [&](CUlimit which, size_t to) {
+    return blocking([&] { return context.device.raise_limit(which, to); });
+  };
+  try {
+    const size_t granted = raise(limit, value);
+    context.limits[limit] = granted;
+  } catch (const Device::IsFixed&) {
+    // An earlier client's kernel may be the cause.
+    const auto renew = [&] {
+      client.tenant.worker.cache.release_all();
+      client.driver_state.reaper.drain(std::chrono::seconds(1));
+      return context.device.renew_context();
+    };
+    const bool is_unused = context.streams().empty() && client.objects.get(key_of_context(context)).children.empty();
+    if (!is_unused || !blocking(renew)) {
+      throw Explained(
+          CUDA_ERROR_INVALID_VALUE,
+          "the printf and malloc limits cannot grow once a kernel has used them, while this or another client has "
+          "objects in the shared context; set them first, and with a CAL_GROUP of this program's own");
+    }
+    context.limits[limit] = value;
+    for (const auto& [which, wanted] : std::map(context.limits)) context.limits[which] = raise(which, wanted);
+  }
   return CUDA_SUCCESS;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "daemon/cuda/marshallers.h"
+#include "daemon/worker/own_addresses.h"
 
 namespace calrun::worker::cuda {
 namespace {
@@ -46,10 +47,15 @@ std::string Client::describe_driver() {
   return library().path.empty() ? "" : calrun::text("{} {}", library().path, ask(driver().cuDriverGetVersion));
 }
 
-int32_t handlers::GetDriver(Client& /*client*/, Request& request) {
+int32_t handlers::GetDriver(Client& client, Request& request) {
   const bool is_missing = library().path.empty();
   if (request.in.get<uint8_t>() != 0 && is_missing) throw Explained(CUDA_ERROR_NO_DEVICE, library().problem);
   put(request.out, is_missing ? 0 : ask(driver().cuDriverGetVersion), library().path);
+  const auto is_at_risk = [&] {
+    return std::ranges::any_of(client.driver_state.devices_for(nullptr, nullptr), &Device::reaches_pageable);
+  };
+  request.out.put(static_cast<uint8_t>(!is_missing && !has_random_addresses() && driver().cuInit(0) == CUDA_SUCCESS &&
+                                       ask(driver().cuDriverGetVersion) >= kOldestSharedDriver && is_at_risk()));
   return CUDA_SUCCESS;
 }
 
@@ -73,7 +79,8 @@ int32_t handlers::Init(Client& client, Request& request) {
   require(!visible.empty(), CUDA_ERROR_NO_DEVICE);
   client.devices = std::move(visible);
   client.keeps_driver_log = request.in.get<uint8_t>() != 0;
-  put(request.out, static_cast<int>(client.devices.size()), hidden);
+  put(request.out, static_cast<int>(client.devices.size()), hidden,
+      static_cast<uint8_t>(std::ranges::any_of(client.devices, &Device::reaches_pageable)));
   return CUDA_SUCCESS;
 }
 
@@ -100,7 +107,9 @@ int32_t handlers::Destroy(Client& client, Request& request) {
     require(key.kind < Kinds::kCount);
     require(client.objects.get(key).release != nullptr,
             key.kind == kKindOf<CUmodule> ? CUDA_ERROR_NOT_PERMITTED : CUDA_ERROR_INVALID_VALUE);
+    Tenant::Charge charge = client.objects.get(key).charge;
     client.objects.destroy(key);
+    client.end_charge_after(client.driver_state.reaper, std::move(charge));
   }
   return CUDA_SUCCESS;
 }

@@ -22,6 +22,7 @@ uint64_t next_id() {
 Device::Device(CUdevice real, WorkerCounters& counters)
     : handle(real),
       architecture(ask(driver().cuDeviceGetAttribute, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, real)),
+      reaches_pageable(ask(driver().cuDeviceGetAttribute, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS, real) != 0),
       counters_(counters) {}
 
 SharedDevice& Device::enrol_in(WorkerState& worker) {
@@ -51,7 +52,6 @@ bool Device::is_exclusive() const {
 }
 
 RealContext Device::hold_context() {
-  if (has_kept_) return kept_;
   const std::lock_guard lock(mutex_);
   if (RealContext held = context_.lock()) return held;
   CUcontext real = nullptr;
@@ -72,6 +72,20 @@ RealContext Device::hold_context() {
   return held;
 }
 
+bool Device::renew_context() {
+  const std::lock_guard lock(mutex_);
+  if (context_.use_count() != (kept_ ? 2 : 1)) return false;
+  has_kept_ = false;
+  check(driver().cuDevicePrimaryCtxRelease_v2(handle));
+  CUcontext real = ask(driver().cuDevicePrimaryCtxRetain, handle);
+  check(driver().cuCtxSetCurrent(real));
+  has_kept_ = kept_ != nullptr;
+  ++counters_.contexts_created;
+  // A device's primary context keeps its handle.
+  require(real == context_.lock().get(), kDeviceLost);
+  return true;
+}
+
 size_t Device::first_limit(CUlimit limit) {
   const size_t present = ask(driver().cuCtxGetLimit, limit);
   const std::lock_guard lock(mutex_);
@@ -86,9 +100,7 @@ size_t Device::raise_limit(CUlimit limit, size_t value) {
     const CUresult status = driver().cuCtxSetLimit(limit, value);
     if (status == CUDA_ERROR_INVALID_VALUE &&
         (limit == CU_LIMIT_PRINTF_FIFO_SIZE || limit == CU_LIMIT_MALLOC_HEAP_SIZE)) {
-      throw Explained(status,
-                      "the printf and malloc limits cannot grow once a kernel of any client has used them; "
-                      "a CAL_GROUP of its own gives this program a fresh context");
+      throw IsFixed();
     }
     check(status);
   }

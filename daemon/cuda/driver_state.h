@@ -8,7 +8,7 @@
 
 #include "daemon/cuda/device_mask.h"
 #include "daemon/cuda/driver.h"
-#include "daemon/cuda/reaper.h"
+#include "daemon/worker/reaper.h"
 #include "daemon/worker/tenant.h"
 
 namespace calrun::worker::cuda {
@@ -34,11 +34,18 @@ class Device {
   // These need the device's context to be current.
   // What a client that has set nothing sees.
   size_t first_limit(CUlimit limit);
+  // The printf and malloc limits, once a kernel has used them.
+  struct IsFixed : std::exception {};
   // Sizes only grow, so that no client can shrink another's. Returns what the asking client is to see.
   size_t raise_limit(CUlimit limit, size_t value);
+  // Makes the context as new, if the caller's hold on it is the only one.
+  bool renew_context();
 
   const CUdevice handle;
   const int architecture;
+  const bool reaches_pageable;
+  // The client whose graphs took memory last.
+  std::atomic<uint64_t> user_of_graph_memory{0};
 
  private:
   WorkerCounters& counters_;

@@ -81,9 +81,22 @@ CUresult custom::cuGraphInstantiateWithParams(Client& client, CUgraphExec* made,
   params->hErrNode_out = nullptr;
   to_driver<CUgraph>(client, graph);
   const CUresult status = blocking([&] { return driver().cuGraphInstantiateWithParams(made, graph, params); });
-  if (status == CUDA_SUCCESS) own<CUgraphExec>(client, *made);
+  if (status == CUDA_SUCCESS) {
+    client.objects.own(key_of<CUgraphExec>(*made), [&client, handle = *made] {
+      client.pool_charges.forget_executable(handle);
+      return driver().cuGraphExecDestroy(handle);
+    });
+    client.pool_charges.add_executable(*made, graph);
+  }
   borrow_node(client, params->hErrNode_out, graph);
   return status;
+}
+
+CUresult custom::cuGraphInstantiateWithFlags(Client& client, CUgraphExec* made, CUgraph graph,
+                                             unsigned long long flags) {
+  require((flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD) == 0);
+  CUDA_GRAPH_INSTANTIATE_PARAMS params{flags, nullptr, nullptr, {}};
+  return custom::cuGraphInstantiateWithParams(client, made, graph, &params);
 }
 
 CUresult custom::cuGraphExecUpdate_v2(Client& client, CUgraphExec target, CUgraph graph,
@@ -91,6 +104,7 @@ CUresult custom::cuGraphExecUpdate_v2(Client& client, CUgraphExec target, CUgrap
   given(result) = {};
   const CUresult status = driver().cuGraphExecUpdate_v2(for_driver<CUgraphExec>(client, target),
                                                         for_driver<CUgraph>(client, graph), result);
+  if (status == CUDA_SUCCESS) client.pool_charges.add_executable(target, graph);
   borrow_node(client, result->errorNode, graph);
   borrow_node(client, result->errorFromNode, graph);
   return status;

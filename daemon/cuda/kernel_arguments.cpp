@@ -1,6 +1,7 @@
 #include "daemon/cuda/kernel_arguments.h"
 
 #include "daemon/cuda/marshallers.h"
+#include "daemon/worker/own_addresses.h"
 
 namespace calrun::worker::cuda {
 namespace {
@@ -45,6 +46,10 @@ KernelArguments::KernelArguments(Client& client, CUfunction function_untrusted, 
   const Bytes given = in.get_array();
   auto* bytes = const_cast<std::byte*>(given.data());
   size_ = given.size();
+  for (Reader words(given); !client.devices.empty() && client.devices.front()->reaches_pageable &&
+                            words.rest().size() >= sizeof(uint64_t);) {
+    if (is_early_memory(words.get<uint64_t>())) refuse("a kernel argument that points to pageable memory");
+  }
   if (form_ == Arguments::kInOneBuffer) {
     pointers_ = {CU_LAUNCH_PARAM_BUFFER_POINTER, bytes, CU_LAUNCH_PARAM_BUFFER_SIZE, &size_, CU_LAUNCH_PARAM_END};
   } else if (form_ == Arguments::kOneByOne) {

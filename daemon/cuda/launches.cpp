@@ -1,6 +1,7 @@
 // Launches of kernels and graphs, and how their text finds its client.
 
 #include "daemon/cuda/kernel_arguments.h"
+#include "daemon/cuda/libraries.h"
 #include "daemon/cuda/marshallers.h"
 
 namespace calrun::worker::cuda {
@@ -35,6 +36,16 @@ CUresult run_kernels(Client& client, CUstream handle, CodeTraits traits, const L
   return CUDA_SUCCESS;
 }
 
+// The driver gives a graph the memory that another has used, unless it has been trimmed.
+CUresult take_memory_of(Client& client, CUgraphExec graph, const PoolCharges::Call& launch) {
+  if (!client.pool_charges.allocates(graph)) return launch();
+  for (Device* device : client.devices) {
+    const uint64_t last = device->user_of_graph_memory.exchange(client.id);
+    if (last != 0 && last != client.id) driver().cuDeviceGraphMemTrim(device->handle);
+  }
+  return client.pool_charges.launch(launch, graph);
+}
+
 // A client's launch configuration, but for its stream, as the driver takes it.
 struct Configuration {
   Configuration(Client& client, Reader& in)
@@ -58,8 +69,11 @@ size_t look_up_shared_size(int block_size) {
 
 int32_t handlers::Launch(Client& client, Request& request) {
   auto* function = request.in.get<CUfunction>();
-  const CodeTraits traits = client.objects.get(key_of_function(client, function)).traits;
+  const Object& code = client.objects.get(key_of_function(client, function));
+  const CodeTraits traits = code.traits;
   Configuration launch(client, request.in);
+  if (code.key.kind == kKindOf<CUkernel>)
+    function = in_context(client, function, client.stream(launch.config.hStream)->context);
   KernelArguments arguments(client, function, request.in);
   return run_kernels(client, launch.config.hStream, traits, [&](CUstream real) {
     launch.config.hStream = real;
@@ -69,8 +83,15 @@ int32_t handlers::Launch(Client& client, Request& request) {
 
 CUresult custom::cuGraphLaunch(Client& client, CUgraphExec graph, CUstream stream) {
   to_driver<CUgraphExec>(client, graph);
-  return run_kernels(client, stream, client.traits_of_graphs,
-                     [&](CUstream real) { return driver().cuGraphLaunch(graph, real); });
+  return run_kernels(client, stream, client.traits_of_graphs, [&](CUstream real) {
+    return take_memory_of(client, graph, [&] { return driver().cuGraphLaunch(graph, real); });
+  });
+}
+
+CUresult custom::cuGraphUpload(Client& client, CUgraphExec graph, CUstream stream) {
+  to_driver<CUgraphExec>(client, graph);
+  CUstream real = client.enqueue_on(stream).real;
+  return take_memory_of(client, graph, [&] { return driver().cuGraphUpload(graph, real); });
 }
 
 int32_t handlers::ClusterOccupancy(Client& client, Request& request) {

@@ -7,23 +7,33 @@
 namespace calrun::worker::cuda {
 namespace {
 
-Range& add_allocation(Client& client, CUdeviceptr start, size_t size, std::shared_ptr<void> hold = nullptr) {
-  const Context& context = client.context();
-  if (!hold) hold = released_later(client.driver_state, context.real, [start] { driver().cuMemFree_v2(start); });
-  Range& range = client.add_range(std::make_shared<Range>(Range::kAllocated, start, size, std::move(hold)),
-                                  key_of_context(context));
-  range.place = &context.device;
-  return range;
-}
+bool clear_memory(CUcontext context, CUdeviceptr start, size_t size) {
+  const Current current(context);
 
-bool clear_memory(const RealContext& context, CUdeviceptr start, size_t size) {
-  const Current current(context.get());
-
-  CUstream stream = ask(driver().cuStreamCreateWithPriority, CU_STREAM_NON_BLOCKING, 0);
+  CUstream stream = nullptr;
+  if (driver().cuStreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, 0) != CUDA_SUCCESS) return false;
   const bool is_clear = driver().cuMemsetD8Async(start, 0, size, stream) == CUDA_SUCCESS &&
                         driver().cuStreamSynchronize(stream) == CUDA_SUCCESS;
   driver().cuStreamDestroy_v2(stream);
   return is_clear;
+}
+
+// The driver may give the same memory to another client.
+std::shared_ptr<void> hold_allocation(Client& client, CUdeviceptr start, size_t size) {
+  const RealContext& context = client.context().real;
+  return released_later(client.driver_state, context, [real = context.get(), start, size] {
+    clear_memory(real, start, size);
+    driver().cuMemFree_v2(start);
+  });
+}
+
+Range& add_allocation(Client& client, CUdeviceptr start, size_t size, std::shared_ptr<void> hold = nullptr) {
+  const Context& context = client.context();
+  if (!hold) hold = hold_allocation(client, start, size);
+  Range& range = client.add_range(std::make_shared<Range>(Range::kAllocated, start, size, std::move(hold)),
+                                  key_of_context(context));
+  range.place = &context.device;
+  return range;
 }
 
 bool is_idle(const Client& client) {
@@ -47,6 +57,15 @@ struct PooledMemory {
   CUdeviceptr start;
 };
 
+CUmemoryPool own_pool(Client& client, const CUmemPoolProps& properties) {
+  CUmemoryPool pool = ask(driver().cuMemPoolCreate, &properties);
+  client.objects.own(key_of<CUmemoryPool>(pool), [&client, pool] {
+    return client.pool_charges.destroy([&] { return driver().cuMemPoolDestroy(pool); }, pool);
+  });
+  client.pool_charges.add(pool, properties.location.id);
+  return pool;
+}
+
 // Each client has a default pool of its own, so that its settings and figures are its own.
 CUmemoryPool default_pool(Client& client, const Device& device) {
   CUmemoryPool& pool = client.pools[&device].own;
@@ -54,14 +73,17 @@ CUmemoryPool default_pool(Client& client, const Device& device) {
   CUmemPoolProps properties{};
   properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
   properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, device.handle};
-  pool = ask(driver().cuMemPoolCreate, &properties);
-  own<CUmemoryPool>(client, pool);
-  return pool;
+  return pool = own_pool(client, properties);
 }
 
 CUmemoryPool current_pool(Client& client, const Device& device) {
   CUmemoryPool chosen = client.pools[&device].chosen;
   return chosen != nullptr ? chosen : default_pool(client, device);
+}
+
+CUresult free_charged(Client& client, CUdeviceptr start, const PoolCharges::Call& free) {
+  const std::optional<CUresult> status = client.pool_charges.free(free, start);
+  return status ? *status : free();
 }
 
 void translate_attribute(Client& client, const Range& range, CUpointer_attribute attribute, AttributeValue& value) {
@@ -105,7 +127,9 @@ CUresult custom::cuMemAlloc_v2(Client& client, CUdeviceptr* start, size_t size) 
   // A piece keeps the context, and so would keep other processes off a device in exclusive mode.
   if (client.tenant.worker.cache.wants(size) && !device.is_exclusive()) {
     range.reusable_as = {&device.shared(), size};
-    range.clear = [context = client.context().real, at = *start, size] { return clear_memory(context, at, size); };
+    range.clear = [context = client.context().real, at = *start, size] {
+      return clear_memory(context.get(), at, size);
+    };
   }
   return CUDA_SUCCESS;
 }
@@ -114,8 +138,7 @@ CUresult custom::cuMemAllocPitch_v2(Client& client, CUdeviceptr* start, size_t* 
                                     unsigned element) {
   check(client.with_all_memory([&] { return driver().cuMemAllocPitch_v2(start, pitch, width, height, element); }));
   if (*start == 0) return CUDA_SUCCESS;
-  const auto hold =
-      released_later(client.driver_state, client.context().real, [at = *start] { driver().cuMemFree_v2(at); });
+  const auto hold = hold_allocation(client, *start, *pitch * height);
   Tenant::Charge charge = client.charge(client.context().device, *pitch * height);
   add_allocation(client, *start, *pitch * height, hold).charge = std::move(charge);
   return CUDA_SUCCESS;
@@ -124,17 +147,22 @@ CUresult custom::cuMemAllocPitch_v2(Client& client, CUdeviceptr* start, size_t* 
 CUresult custom::cuMemFree_v2(Client& client, CUdeviceptr start) {
   if (start == 0) return driver().cuMemFree_v2(0);
   const Range& range = client.objects.range_from(start, {Range::kAllocated, Range::kPooled, Range::kOfGraph});
-  // The addresses stay the graph's, for its next launch.
-  if (range.kind == Range::kOfGraph) return driver().cuMemFree_v2(start);
-  if (range.reusable_as && is_idle(client)) client.offer_to_cache(range);
-  client.objects.erase({ObjectKey::kRange, start});
-  return CUDA_SUCCESS;
+  return free_charged(client, start, [&] {
+    // The addresses stay the graph's, for its next launch.
+    if (range.kind == Range::kOfGraph) return driver().cuMemFree_v2(start);
+    Tenant::Charge charge =
+        range.reusable_as && is_idle(client) && client.offer_to_cache(range) ? nullptr : range.charge;
+    client.objects.erase({ObjectKey::kRange, start});
+    client.end_charge_after(client.driver_state.reaper, std::move(charge));
+    return CUDA_SUCCESS;
+  });
 }
 
 CUresult custom::cuMemGetInfo_v2(Client& client, size_t* free, size_t* total) {
   // What was freed counts once the reaper is through with it, unless a neighbour's long kernel holds that up.
   Reaper& reaper = client.driver_state.reaper;
   if (!reaper.drain({})) blocking([&] { return reaper.drain(std::chrono::milliseconds(100)); });
+  client.pool_charges.refresh();
   size_t bytes_free = 0;
   size_t bytes_in_all = 0;
   check(driver().cuMemGetInfo_v2(free != nullptr ? &bytes_free : nullptr, total != nullptr ? &bytes_in_all : nullptr));
@@ -148,14 +176,18 @@ CUresult custom::cuMemGetInfo_v2(Client& client, size_t* free, size_t* total) {
 CUresult custom::cuMemAllocFromPoolAsync(Client& client, CUdeviceptr* start, size_t size, CUmemoryPool pool,
                                          CUstream handle) {
   to_driver<CUmemoryPool>(client, pool);
+  const Device& device = client.stream(handle)->context.device;
+  client.await_room(device.shared(), size);
   const Stream& stream = client.enqueue_on(handle);
-  Tenant::Charge charge = client.charge(stream.context.device, size);
-  check(client.with_all_memory([&] { return driver().cuMemAllocFromPoolAsync(start, size, pool, stream.real); }));
-  client.has_used_pools = true;
+  const bool is_captured = stream.is_capturing();
+  const auto allocate = [&] { return driver().cuMemAllocFromPoolAsync(start, size, pool, stream.real); };
+  check(client.with_all_memory([&] {
+    return client.pool_charges.allocate(allocate, start, size, device.handle, is_captured ? nullptr : pool,
+                                        stream.real);
+  }));
   if (*start == 0) return CUDA_SUCCESS;
-  const auto hold = stream.is_capturing() ? nullptr : std::make_shared<PooledMemory>(stream.context.real, *start);
-  client.add_range(std::make_shared<Range>(hold ? Range::kPooled : Range::kOfGraph, *start, size, hold)).charge =
-      std::move(charge);
+  const auto hold = is_captured ? nullptr : std::make_shared<PooledMemory>(stream.context.real, *start);
+  client.add_range(std::make_shared<Range>(hold ? Range::kPooled : Range::kOfGraph, *start, size, hold));
   return CUDA_SUCCESS;
 }
 
@@ -168,15 +200,40 @@ CUresult custom::cuMemFreeAsync(Client& client, CUdeviceptr start, CUstream hand
   const Stream& stream = client.enqueue_on(handle);
   if (start == 0) return driver().cuMemFreeAsync(0, stream.real);
   const Range& range = client.objects.range_from(start, {Range::kAllocated, Range::kPooled, Range::kOfGraph});
-  if (range.kind == Range::kOfGraph) return driver().cuMemFreeAsync(start, stream.real);
-  require(!stream.is_capturing());
-  if (range.kind == Range::kPooled) {
-    check(driver().cuMemFreeAsync(start, stream.real));
-    range.as<PooledMemory>().start = 0;
+  require(range.kind == Range::kOfGraph || !stream.is_capturing());
+  if (range.kind == Range::kAllocated) {
+    client.after(
+        client.stream(handle), false,
+        [&client, hold = range.state, charge = client.until_returned(range.charge)](int32_t /*status*/) mutable {
+          hold = nullptr;
+          client.end_charge_after(client.driver_state.reaper, std::move(charge));
+        });
   } else {
-    client.after(client.stream(handle), false, [hold = range.state](int32_t /*status*/) {});
+    check(free_charged(client, start, [&] { return driver().cuMemFreeAsync(start, stream.real); }));
+    if (range.kind == Range::kOfGraph) return CUDA_SUCCESS;
+    range.as<PooledMemory>().start = 0;
   }
   client.objects.erase({ObjectKey::kRange, start});
+  return CUDA_SUCCESS;
+}
+
+CUresult custom::cuMemPoolCreate(Client& client, CUmemoryPool* pool, const CUmemPoolProps* properties) {
+  given(pool) = nullptr;
+  *pool = own_pool(client, for_driver<CUmemPoolProps>(client, given(properties)));
+  return CUDA_SUCCESS;
+}
+
+CUresult custom::cuMemPoolTrimTo(Client& client, CUmemoryPool pool, size_t kept) {
+  to_driver<CUmemoryPool>(client, pool);
+  check(blocking([&] { return driver().cuMemPoolTrimTo(pool, kept); }));
+  client.pool_charges.refresh();
+  return CUDA_SUCCESS;
+}
+
+CUresult custom::cuDeviceGraphMemTrim(Client& client, CUdevice device) {
+  to_driver<Ordinal>(client, device);
+  check(blocking([&] { return driver().cuDeviceGraphMemTrim(device); }));
+  client.pool_charges.note_trimmed_graphs();
   return CUDA_SUCCESS;
 }
 

@@ -1,6 +1,7 @@
 // Modules, libraries and the linker. Code is never shared between clients, because it holds their variables.
 
 #include "daemon/cuda/jit_options.h"
+#include "daemon/cuda/libraries.h"
 #include "daemon/cuda/marshallers.h"
 #include "protocol/cuda/image.h"
 
@@ -37,16 +38,18 @@ class Image {
   std::vector<const void*> parts_;
 };
 
-template <class Handle>
-void own_code(Client& client, Handle handle, CodeTraits traits, CUresult (*unload)(Handle), const Context* context) {
-  const auto release = [&client, handle, unload, real = context != nullptr ? context->real : nullptr] {
-    client.driver_state.release_later(real, [handle, unload] { unload(handle); });
+void own_module(Client& client, CUmodule module, CodeTraits traits) {
+  const auto release = [&client, module, real = client.context().real] {
+    client.driver_state.release_later(real, [module] { driver().cuModuleUnload(module); });
     return CUDA_SUCCESS;
   };
-  client.objects
-      .own(key_of<Handle>(handle), release, nullptr, context != nullptr ? key_of_context(*context) : ObjectKey())
-      .traits = traits;
-  if (traits.may_print) client.tenant.worker.output_router.enrol(client.link);
+  client.objects.own(key_of<CUmodule>(module), release, nullptr, key_of_context(client.context())).traits = traits;
+}
+
+// Without the option that says the binary is preserved, the driver keeps a copy.
+CUresult load_code(CUlibrary* library, const Image& image, JitOptions& jit) {
+  return driver().cuLibraryLoadData(library, image.get(), jit.options(), jit.values(), jit.count(), nullptr, nullptr,
+                                    0);
 }
 
 template <class Handle>
@@ -76,20 +79,26 @@ Object& link_entry(Client& client, CUlinkState link) { return client.objects.get
 int32_t handlers::Load(Client& client, Request& request) {
   BlockingCalls::require_own_thread();
   const bool is_library = request.in.get<uint8_t>() != 0;
+  const auto reload = [&client, arguments = request.keep_arguments(), size = request.in.rest().size()] {
+    Reader in(Bytes(*arguments).last(size));
+    JitOptions options(in);
+    CUlibrary copy = nullptr;
+    check(load_code(&copy, Image(client, in), options));
+    return copy;
+  };
   JitOptions jit(request.in);
   const Image image(client, request.in);
   CUlibrary library = nullptr;
   CUmodule module = nullptr;
   const auto load = [&] {
-    // Without the option that says the binary is preserved, the driver keeps a copy.
-    return is_library ? driver().cuLibraryLoadData(&library, image.get(), jit.options(), jit.values(), jit.count(),
-                                                   nullptr, nullptr, 0)
+    return is_library ? load_code(&library, image, jit)
                       : driver().cuModuleLoadDataEx(&module, image.get(), jit.count(), jit.options(), jit.values());
   };
   const CUresult status = client.with_all_memory([&] { return blocking(load); });
-  if (status == CUDA_SUCCESS && is_library) own_code(client, library, image.traits, driver().cuLibraryUnload, nullptr);
-  if (status == CUDA_SUCCESS && !is_library)
-    own_code(client, module, image.traits, driver().cuModuleUnload, &client.context());
+  if (status == CUDA_SUCCESS) {
+    is_library ? own_library(client, library, image.traits, reload) : own_module(client, module, image.traits);
+    if (image.traits.may_print) client.tenant.worker.output_router.enrol(client.link);
+  }
   jit.report(request.out);
   put(request.out, is_library ? number_of(library) : number_of(module));
   return status;
@@ -102,6 +111,7 @@ CUresult custom::cuModuleGetGlobal_v2(Client& client, CUdeviceptr* start, size_t
 
 CUresult custom::cuLibraryGetGlobal(Client& client, CUdeviceptr* start, size_t* size, CUlibrary library,
                                     const char* name) {
+  if (library != nullptr) library = in_context(client, library, client.context());
   return get_global(client, driver().cuLibraryGetGlobal, start, size, library, name);
 }
 

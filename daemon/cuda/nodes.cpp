@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "daemon/cuda/kernel_arguments.h"
+#include "daemon/cuda/libraries.h"
 #include "daemon/cuda/marshallers.h"
 
 namespace calrun::worker::cuda {
@@ -80,6 +81,13 @@ class Node {
     CUfunction function = kernel.func != nullptr ? kernel.func : reinterpret_cast<CUfunction>(kernel.kern);
     require(function != nullptr);
     client_.traits_of_graphs.include(client_.objects.get(key_of_function(client_, function)).traits);
+    if (kernel.ctx != nullptr || Client::has_current_context())
+      function = in_context(client_, function, client_.context(kernel.ctx));
+    if (kernel.func != nullptr) {
+      kernel.func = function;
+    } else {
+      kernel.kern = reinterpret_cast<CUkernel>(function);
+    }
     translate_in(client_, kernel.ctx);
     arguments_.emplace(client_, function, in);
     kernel.kernelParams = arguments_->one_by_one();
@@ -131,6 +139,7 @@ void report_kernel(Client& client, CUgraphNode node, Writer& out) {
     if (extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER)
       std::copy_n(static_cast<const std::byte*>(extra[1]), bytes.size(), bytes.begin());
   }
+  kernel.kern = as_client_knows(client, kernel.kern);
   put(out, kernel, bytes);
 }
 
@@ -150,12 +159,15 @@ int32_t handlers::AddNode(Client& client, Request& request) {
     params.type = CU_GRAPH_NODE_TYPE_GRAPH;
     params.graph.graph = host_call.get();
   }
-  Tenant::Charge charge;
-  if (params.type == CU_GRAPH_NODE_TYPE_MEM_ALLOC &&
-      params.alloc.poolProps.location.type == CU_MEM_LOCATION_TYPE_DEVICE)
-    charge = client.charge(client.device(client.ordinal_of(params.alloc.poolProps.location.id)), params.alloc.bytesize);
-  CUgraphNode made = ask(driver().cuGraphAddNode_v2, graph, before.data(), edges, before.size(), &params);
-
+  CUgraphNode made = nullptr;
+  const auto add = [&] {
+    return driver().cuGraphAddNode_v2(&made, graph, before.data(), edges, before.size(), &params);
+  };
+  const bool is_on_device = params.type == CU_GRAPH_NODE_TYPE_MEM_ALLOC &&
+                            params.alloc.poolProps.location.type == CU_MEM_LOCATION_TYPE_DEVICE;
+  check(is_on_device ? client.pool_charges.allocate(add, &params.alloc.dptr, params.alloc.bytesize,
+                                                    params.alloc.poolProps.location.id, nullptr)
+                     : add());
   const ObjectKey key = key_of<CUgraphNode>(made);
   client.objects.own(key, {}, {}, key_of<CUgraph>(graph));
   put(request.out, made);
@@ -164,8 +176,7 @@ int32_t handlers::AddNode(Client& client, Request& request) {
     child.release = nullptr;
     client.objects.set_parent(child, key);
   } else if (params.type == CU_GRAPH_NODE_TYPE_MEM_ALLOC) {
-    client.add_range(std::make_shared<Range>(Range::kOfGraph, params.alloc.dptr, params.alloc.bytesize)).charge =
-        charge;
+    client.add_range(std::make_shared<Range>(Range::kOfGraph, params.alloc.dptr, params.alloc.bytesize));
     put(request.out, params.alloc.dptr);
   } else if (params.type == CU_GRAPH_NODE_TYPE_CONDITIONAL) {
     const std::span bodies(params.conditional.phGraph_out, params.conditional.size);

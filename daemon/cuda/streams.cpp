@@ -45,7 +45,8 @@ void start_wait(Client& client, Wait wait, uint64_t handle, const std::function<
     // The driver's query also gives its status on waiting for a capturing stream.
     const bool needs_mark = stream->is_busy() && !stream->is_capturing();
     const CUresult status = needs_mark ? CUDA_ERROR_NOT_READY : driver().cuStreamQuery(stream->real);
-    if (status == CUDA_SUCCESS && client.has_used_pools) driver().cuStreamSynchronize(stream->real);
+    // A pool gives memory back only when the driver synchronises.
+    if (status == CUDA_SUCCESS && client.pool_charges.has_any()) driver().cuStreamSynchronize(stream->real);
     if (status == CUDA_ERROR_NOT_READY) {
       client.after(stream, wait != Wait::kStaging, end_part);
     } else {
@@ -71,7 +72,7 @@ Stream& Client::enqueue_on(const std::shared_ptr<Stream>& stream) {
 
 // By asking: a host callback would be slower, and would not come after a fault.
 void Client::watch(const void* lane, Event event, bool is_urgent, std::function<void(int32_t)> action) {
-  const auto query = [event = std::move(event), synchronises = is_urgent && has_used_pools]() -> int32_t {
+  const auto query = [event = std::move(event), synchronises = is_urgent && pool_charges.has_any()]() -> int32_t {
     const CUresult status = driver().cuEventQuery(event.get());
     if (status == CUDA_SUCCESS && synchronises) driver().cuEventSynchronize(event.get());
     return status == CUDA_ERROR_NOT_READY ? Poller::kPending : status;
@@ -132,6 +133,7 @@ int32_t handlers::Await(Client& client, Request& request) {
   const auto handle = request.in.get<uint64_t>();
   const auto end_part = [&client, joint = std::make_shared<JointWait>(client.take_token(request.in))](int32_t status) {
     client.note(status);
+    client.pool_charges.refresh();
     if (joint->status == CUDA_SUCCESS) joint->status = status;
   };
   if (wait != Wait::kStaging) client.tenant.record.waits.add();

@@ -1,4 +1,5 @@
 #include "daemon/cuda/translation.h"
+#include "daemon/cuda/libraries.h"
 
 namespace calrun::worker::cuda {
 namespace {
@@ -52,6 +53,7 @@ void translate_in(Client& client, CUstream& stream) { stream = client.stream(str
 
 void translate_in(Client& client, CUfunction& function) {
   if (function != nullptr) client.objects.get(key_of_function(client, function));
+  if (function != nullptr && Client::has_current_context()) function = in_context(client, function, client.context());
 }
 
 void translate_in(Client& client, CUmemLocation& location) {

@@ -71,14 +71,8 @@ template <class Kind>
 Object& own(Client& client, Raw<Kind> handle) {
   const ObjectKey key = key_for<Kind>(client, handle);
   if constexpr (std::is_same_v<Kind, CUarray> || std::is_same_v<Kind, CUmipmappedArray>) {
-    const auto destroy = [handle] {
-      if constexpr (std::is_same_v<Kind, CUarray>) {
-        driver().cuArrayDestroy(handle);
-      } else {
-        driver().cuMipmappedArrayDestroy(handle);
-      }
-    };
-    const auto hold = released_later(client.driver_state, client.context().real, destroy);
+    const auto hold =
+        released_later(client.driver_state, client.context().real, [handle] { clear_and_destroy(handle); });
     return client.objects.own(
         key, [] { return CUDA_SUCCESS; }, hold, key_of_context(client.context()));
   } else if constexpr (std::is_same_v<Kind, Texture> || std::is_same_v<Kind, Surface>) {
@@ -87,12 +81,8 @@ Object& own(Client& client, Raw<Kind> handle) {
       return (std::is_same_v<Kind, Texture> ? driver().cuTexObjectDestroy : driver().cuSurfObjectDestroy)(handle);
     };
     return client.objects.own(key, release, {}, key_of_context(client.context()));
-  } else if constexpr (std::is_same_v<Kind, CUgraph>) {
-    return client.objects.own(key, [handle] { return driver().cuGraphDestroy(handle); });
-  } else if constexpr (std::is_same_v<Kind, CUgraphExec>) {
-    return client.objects.own(key, [handle] { return driver().cuGraphExecDestroy(handle); });
   } else {
-    return client.objects.own(key, [handle] { return driver().cuMemPoolDestroy(handle); });
+    return client.objects.own(key, [handle] { return driver().cuGraphDestroy(handle); });
   }
 }
 

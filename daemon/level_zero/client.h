@@ -89,7 +89,7 @@ class Client final : public ApiSession {
   }
   SharedDevice& shared_device(ze_device_handle_t device);
   Tenant::Charge charge(ze_device_handle_t device, size_t size) {
-    return tenant.charge(shared_device(device), size, ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY);
+    return ApiSession::charge(shared_device(device), size, ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY);
   }
   // Keeps the lease until all that the queue or immediate list has now is done.
   void hold_lease(OutputRouter::Lease lease, Wait wait, void* subject);
@@ -106,7 +106,8 @@ class Client final : public ApiSession {
  private:
   void unblock() override;
   bool reclaim_memory_after(int32_t status) override {
-    return status == ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY && tenant.worker.cache.release_all();
+    if (status == ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY) reclaim_memory(driver_state.reaper);
+    return status == ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
   }
   std::string describe_fault(int32_t /*status*/) override {
     return text("the device of worker {} has been lost", getpid());

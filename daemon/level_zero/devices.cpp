@@ -161,6 +161,7 @@ ze_result_t custom::zeDeviceGetMemoryProperties(Client& client, ze_device_handle
 ze_result_t custom::zesMemoryGetState(Client& client, zes_mem_handle_t memory, zes_mem_state_t* state) {
   // Its figure is to include what has been freed.
   client.tenant.worker.cache.release_all();
+  blocking([&] { return client.driver_state.reaper.drain(std::chrono::milliseconds(100)); });
   check(driver().zesMemoryGetState(for_driver(client, memory), state));
   state->free = client.tenant.free_within_limit(state->free);
   state->size = client.tenant.total_within_limit(state->size);

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "daemon/level_zero/driver.h"
+#include "daemon/worker/reaper.h"
 #include "protocol/ipc/shared_layout.h"
 #include "protocol/ipc/worker_page.h"
 
@@ -43,6 +44,8 @@ class DriverState {
   // An IPC handle holds a descriptor of the process that made it, so only those from this worker can be opened.
   void add_export(Bytes handle);
   bool is_exported(Bytes handle);
+
+  Reaper reaper;
 
  private:
   struct Card {

@@ -43,7 +43,8 @@ Range& add_range(Client& client, Range::Kind kind, const void* start, size_t siz
 bool clear_memory(ze_context_handle_t context, ze_device_handle_t device, void* start, size_t size) {
   auto description = tagged<ze_command_queue_desc_t>(ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC);
   description.mode = ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS;
-  auto* list = ask<ze_command_list_handle_t>(driver().zeCommandListCreateImmediate, context, device, &description);
+  ze_command_list_handle_t list = nullptr;
+  if (driver().zeCommandListCreateImmediate(context, device, &description, &list) != ZE_RESULT_SUCCESS) return false;
   const uint8_t zero = 0;
   const ze_result_t status = driver().zeCommandListAppendMemoryFill(list, start, &zero, 1, size, nullptr, 0, nullptr);
   driver().zeCommandListDestroy(list);
@@ -86,9 +87,15 @@ ze_result_t custom::zeMemAllocDevice(Client& client, ze_context_handle_t context
   std::optional<MemoryCache::Piece> piece = kind ? client.tenant.take_cached(*kind) : std::nullopt;
   if (!piece) {
     check(driver().zeMemAllocDevice(real, description, size, alignment, device, start));
-    piece = {number_of(*start),
-             {*start, std::bind_front(driver().zeMemFree, real)},
-             std::bind_front(clear_memory, real, device, *start, size)};
+    const auto clear = std::bind_front(clear_memory, real, device, *start, size);
+    // The driver may give the same memory to another client.
+    const auto free = [&reaper = client.driver_state.reaper, real, clear](void* memory) {
+      reaper.add([=] {
+        clear();
+        driver().zeMemFree(real, memory);
+      });
+    };
+    piece = {number_of(*start), {*start, free}, clear};
   }
   *start = reinterpret_cast<void*>(piece->handle);
   Range& range = add_range(client, Range::kAllocated, *start, size, real, {}, piece->hold);
@@ -104,8 +111,9 @@ ze_result_t custom::zeMemFreeExt(Client& client, ze_context_handle_t context,
                                  const ze_memory_free_ext_desc_t* /*policy*/, void* start) {
   const Range& range = client.objects.range_from(number_of(start), {Range::kAllocated});
   require(for_driver(client, context) == range.place);
-  client.offer_to_cache(range);
+  Tenant::Charge charge = client.offer_to_cache(range) ? nullptr : range.charge;
   client.objects.erase(range.key);
+  client.end_charge_after(client.driver_state.reaper, std::move(charge));
   return ZE_RESULT_SUCCESS;
 }
 

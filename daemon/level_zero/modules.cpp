@@ -110,7 +110,7 @@ int32_t handlers::CreateKernel(Client& client, Request& request) {
   auto& description = given<ze_kernel_desc_t>(given_description);
   description.pKernelName = &given(request.in.get_string());
   auto* kernel = ask<ze_kernel_handle_t>(driver().zeKernelCreate, module, &description);
-  const CodeTraits traits = client.get(module).traits;
+  const CodeTraits traits = request.in.get<uint8_t>() != 0 ? CodeTraits() : client.get(module).traits;
   client.own(kernel, driver().zeKernelDestroy)->traits = traits;
   if (traits.may_print) client.tenant.worker.output_router.enrol(client.link);
   put(request.out, kernel);

@@ -62,6 +62,11 @@ void Client::add(ObjectId id, std::shared_ptr<Object> object, ObjectTable::Lifet
   objects.add(key_of(id), std::move(object), {}, lifetime);
 }
 
+bool Client::hasten_returns() {
+  for (const auto& queue : queues_) flusher_.flush(queue);
+  return !user_events_.wants_commands();
+}
+
 void Client::follow(const Command& command) {
   flusher_.flush(command.queue);
   backlog.follow([command] { return status_of(command.event.get()) <= CL_COMPLETE; });
@@ -134,7 +139,7 @@ Command Client::submit_marker(const std::shared_ptr<const Queue>& queue) {
 
 void Client::release(ObjectId id) {
   if (!held_.uses(id)) return dispose_of(id);
-  if (auto* memory = find<cl_mem>(id)) memory->charge = nullptr;
+  if (auto* memory = find<cl_mem>(id)) memory->charge = until_returned(std::move(memory->charge));
   released_.insert(id.bits());
 }
 
@@ -152,8 +157,8 @@ void Client::dispose_of(ObjectId id) {
     queue = held->queue;
   } else if (const auto* device = dynamic_cast<Held<cl_device_id>*>(object)) {
     device_ids_.erase(device->handle());
-  } else if (const auto* memory = dynamic_cast<Held<cl_mem>*>(object)) {
-    offer_to_cache(*memory);
+  } else if (auto* memory = dynamic_cast<Held<cl_mem>*>(object)) {
+    let_go_of(*memory);
   }
   objects.erase(key_of(id));
   if (!queue) return;

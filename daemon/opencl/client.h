@@ -112,9 +112,11 @@ class Client final : public ApiSession {
     return status <= CL_MEM_OBJECT_ALLOCATION_FAILURE && status >= CL_OUT_OF_HOST_MEMORY &&
            tenant.worker.cache.release_all();
   }
+  bool hasten_returns() override;
   void add(ObjectId id, std::shared_ptr<Object> object, ObjectTable::Lifetime lifetime = ObjectTable::kLasting);
   void dispose_of(ObjectId id);
-  void offer_to_cache(const Held<cl_mem>& memory);
+  bool offer_to_cache(const Held<cl_mem>& memory);
+  void let_go_of(Held<cl_mem>& memory);
   void follow(const Command& command);
 
   Watcher watcher_{poller};

@@ -54,6 +54,8 @@ bool HeldCommands::hold_behind_others() {
   for (const ObjectId event : place->wait_list) {
     if (const auto found = by_event_.find(event.bits()); found != by_event_.end()) blockers.push_back(found->second);
   }
+  // The client does its part before it learns that anything has ended.
+  if (!kIsEnqueue[running_.op]) std::erase_if(blockers, std::mem_fn(&Command::awaits_client));
   if (blockers.empty()) return false;
   // A flush or a finish also starts what has passed the held commands.
   const auto* flushed = kIsEnqueue[running_.op] ? nullptr : client_.find<cl_command_queue>(place->queue);
@@ -62,6 +64,7 @@ bool HeldCommands::hold_behind_others() {
   command.blockers = blockers.size();
   for (Command* blocker : blockers) {
     blocker->dependants.push_back(&command);
+    if (blocker->awaits_client) await_client(blocker->number);
     command.is_overdue = command.is_overdue || blocker->is_overdue;
   }
   take_reply(command);
@@ -127,7 +130,15 @@ void HeldCommands::answer_unchecked(Command& command) {
   std::exchange(command.reply, {}).send(kUnvalidated);
 }
 
+void HeldCommands::await_client(uint64_t number) {
+  Command& command = commands_.at(number);
+  command.awaits_client = true;
+  if (!command.dependants.empty()) pressing_.insert(number);
+  client_.link->hurry_host_copies(!pressing_.empty());
+}
+
 void HeldCommands::pass(uint64_t number, bool has_failed) {
+  if (pressing_.erase(number) != 0) client_.link->hurry_host_copies(!pressing_.empty());
   const auto node = commands_.extract(number);
   Command& command = node.mapped();
   for (Command* dependant : command.dependants) {

@@ -35,6 +35,8 @@ class HeldCommands {
   void resume(uint64_t number, cl_int status);
   // False if no caller is waiting for that.
   bool answer(uint64_t number, cl_int status);
+  // The driver has all of it, and the client has yet to do its part. It holds back only commands that go into a queue.
+  void await_client(uint64_t number);
   // The driver has all of it. Or it has failed, and then those behind it are doomed.
   void pass(uint64_t number, bool has_failed);
 
@@ -76,6 +78,7 @@ class HeldCommands {
     bool is_doomed = false;
     // It has outlasted a caller's patience, so callers behind it do not wait.
     bool is_overdue = false;
+    bool awaits_client = false;
     std::shared_ptr<void> kept;
   };
   struct Queue {
@@ -103,6 +106,8 @@ class HeldCommands {
   Segments* segments_ = nullptr;
   uint64_t added_ = 0;
   size_t bytes_ = 0;
+  // Commands that await the client, and hold back others.
+  std::set<uint64_t> pressing_;
   std::map<uint64_t, Command> commands_;
   std::deque<uint64_t> ready_;
   // These three are by a id's bits.

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <thread>
 
+#include <sys/mman.h>
 #include "daemon/opencl/marshallers.h"
 #include "protocol/base/log.h"
 #include "protocol/opencl/image_layout.h"
@@ -22,6 +23,38 @@ cl_int when_destroyed(cl_mem memory, std::function<void()> action) {
   const cl_int status = driver().clSetMemObjectDestructorCallback(memory, run, owned.get());
   if (status == CL_SUCCESS) std::ignore = owned.release();
   return status;
+}
+
+// Pages that cost nothing until they are written. Null if there is no room for them, and then none for the object.
+std::shared_ptr<void> zero_pages(size_t size) {
+  void* pages = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (pages == MAP_FAILED) return nullptr;
+  return {pages, [size](void* start) { munmap(start, size); }};
+}
+
+// An upper bound, for an image that has storage of its own. 0 for any other, and if the driver is to reject it.
+size_t most_bytes_of(const cl_image_desc& image) {
+  constexpr cl_image_format kWidest{CL_RGBA, CL_FLOAT};
+  try {
+    return image.buffer == nullptr && image.image_row_pitch == 0 && image.image_slice_pitch == 0
+               ? ImageLayout::of(kWidest, image).bytes()
+               : 0;
+  } catch (const Failure&) {
+    return 0;
+  }
+}
+
+bool clear_buffer(cl_mem buffer, size_t size) {
+  auto* context = info<cl_context>(driver().clGetMemObjectInfo, buffer, CL_MEM_CONTEXT);
+  auto* device = info_array<cl_device_id>(driver().clGetContextInfo, context, CL_CONTEXT_DEVICES).at(0);
+  const Owned queue(driver().clCreateCommandQueue(context, device, 0, nullptr));
+  const cl_ulong zeros = 0;
+  const size_t unit = size % sizeof zeros == 0 ? sizeof zeros : 1;
+  Owned<cl_event> done;
+  return queue &&
+         driver().clEnqueueFillBuffer(queue.get(), buffer, &zeros, unit, 0, size, 0, nullptr, done.receiver()) ==
+             CL_SUCCESS &&
+         driver().clFinish(queue.get()) == CL_SUCCESS && status_of(done.get()) == CL_COMPLETE;
 }
 
 // The part that buffers and images have in common.
@@ -49,49 +82,67 @@ class Creation {
   ObjectId id() const { return order_.id; }
   bool has_host_memory() const { return host_.segment != nullptr; }
 
-  // `rest` is what either function takes between the flags and the host pointer.
+  // `bytes` is what the driver would read of host memory. `rest` is what either function takes between the flags and
+  // the
+  // host pointer.
   template <class Plain, class WithProperties, class... Rest>
-  cl_int run(size_t host_bytes, Plain plain, WithProperties with_properties, Rest... rest) {
-    if (has_host_memory() && host_.bytes.size() < host_bytes) throw ProtocolError("initial data is too short");
+  cl_int run(size_t bytes, Plain plain, WithProperties with_properties, Rest... rest) {
+    if (has_host_memory() && host_.bytes.size() < bytes) throw ProtocolError("initial data is too short");
     auto* context = client_.get<cl_context>(order_.context).handle();
-    void* host = host_.bytes.data();
+    SharedDevice& device = client_.shared_device(context);
+    constexpr bool kIsBuffer = sizeof...(Rest) == 1;
+    const Clearing clearing = clearing_for(device, bytes, kIsBuffer);
+    if (clearing == Clearing::kByFill) BlockingCalls::require_own_thread();
+    static const std::vector<std::byte> kZeros(kLargestCopied);
+    void* host = has_host_memory() ? host_.bytes.data() : nullptr;
+    std::shared_ptr<void> zeros;
+    if (clearing == Clearing::kByCopy || clearing == Clearing::kByStorage) {
+      if (bytes > kLargestCopied) zeros = zero_pages(bytes);
+      host = bytes > kLargestCopied ? zeros.get() : const_cast<std::byte*>(kZeros.data());
+    }
+    const cl_mem_flags flags = order_.flags | (has_host_memory() || host == nullptr ? 0
+                                               : clearing == Clearing::kByCopy      ? CL_MEM_COPY_HOST_PTR
+                                                                                    : CL_MEM_USE_HOST_PTR);
     Owned<cl_mem> memory;
     require_success(client_.with_all_memory([&] {
       cl_int status = CL_SUCCESS;
-      memory = Owned(order_.with_properties != 0
-                         ? with_properties(context, properties_, order_.flags, rest..., host, &status)
-                         : plain(context, order_.flags, rest..., host, &status));
+      memory = Owned(order_.with_properties != 0 ? with_properties(context, properties_, flags, rest..., host, &status)
+                                                 : plain(context, flags, rest..., host, &status));
       return status;
     }));
+    if (clearing == Clearing::kByStorage) require_success(when_destroyed(memory.get(), [zeros] {}));
     if ((order_.flags & CL_MEM_USE_HOST_PTR) != 0) {
       require_success(when_destroyed(memory.get(), [keep = host_]() mutable {
         // The end of an SVM segment calls the driver, which a callback must not.
         if (keep.segment.use_count() == 1) run_in_background([last = std::move(keep)] {});
       }));
     }
-    client_.bind(order_.id, std::move(memory));
-    return CL_SUCCESS;
+    client_.bind(order_.id, memory);
+    if (clearing != Clearing::kByFill || blocking([&] { return clear_buffer(memory.get(), bytes); })) return CL_SUCCESS;
+    client_.release(order_.id);
+    return CL_MEM_OBJECT_ALLOCATION_FAILURE;
   }
 
  private:
+  // The driver may give out what another client has freed. A fill could wait behind that one's kernels, so it is only
+  // for where a copy would cross the bus.
+  enum class Clearing { kNone, kByCopy, kByStorage, kByFill };
+  static constexpr size_t kLargestCopied = size_t{128} << 10;
+
+  Clearing clearing_for(const SharedDevice& device, size_t bytes, bool is_buffer) const {
+    if (has_host_memory() || bytes == 0 || (order_.flags & (CL_MEM_USE_HOST_PTR | CL_MEM_COPY_HOST_PTR)) != 0)
+      return Clearing::kNone;
+    if (!is_buffer || bytes <= kLargestCopied || (order_.flags & CL_MEM_ALLOC_HOST_PTR) != 0) return Clearing::kByCopy;
+    return device.facts.kind == policy::DeviceFacts::kCpu ? Clearing::kByStorage
+           : bytes <= 16 * kLargestCopied                 ? Clearing::kByCopy
+                                                          : Clearing::kByFill;
+  }
+
   Client& client_;
   NewMemory order_;
   Array<cl_mem_properties> properties_;
   Block host_;
 };
-
-bool clear_buffer(cl_mem buffer, size_t size) {
-  auto* context = info<cl_context>(driver().clGetMemObjectInfo, buffer, CL_MEM_CONTEXT);
-  auto* device = info_array<cl_device_id>(driver().clGetContextInfo, context, CL_CONTEXT_DEVICES).at(0);
-  const Owned queue(driver().clCreateCommandQueue(context, device, 0, nullptr));
-  const cl_ulong zeros = 0;
-  const size_t unit = size % sizeof zeros == 0 ? sizeof zeros : 1;
-  Owned<cl_event> done;
-  return queue &&
-         driver().clEnqueueFillBuffer(queue.get(), buffer, &zeros, unit, 0, size, 0, nullptr, done.receiver()) ==
-             CL_SUCCESS &&
-         driver().clFinish(queue.get()) == CL_SUCCESS && status_of(done.get()) == CL_COMPLETE;
-}
 
 }  // namespace
 
@@ -102,18 +153,18 @@ void Client::bind(ObjectId id, Owned<cl_mem> memory) {
   const bool is_view = info<cl_mem>(query, made, CL_MEM_ASSOCIATED_MEMOBJECT) != nullptr ||
                        objects.range_at(info<uintptr_t>(query, made, CL_MEM_HOST_PTR)) != nullptr;
   if (!is_view) {
-    held->charge = tenant.charge(shared_device(info<cl_context>(query, made, CL_MEM_CONTEXT)),
-                                 info<size_t>(query, made, CL_MEM_SIZE), CL_MEM_OBJECT_ALLOCATION_FAILURE);
+    held->charge = charge(shared_device(info<cl_context>(query, made, CL_MEM_CONTEXT)),
+                          info<size_t>(query, made, CL_MEM_SIZE), CL_MEM_OBJECT_ALLOCATION_FAILURE);
   }
   add(id, std::move(held));
 }
 
 // Nothing says which commands use it, so it is idle once all that the client has queued so far is complete.
-void Client::offer_to_cache(const Held<cl_mem>& memory) {
+bool Client::offer_to_cache(const Held<cl_mem>& memory) {
   constexpr size_t kMostQueues = 16;
   if (!memory.reusable_as || !may_reuse_memory_ || queues_.size() > kMostQueues || may_hold_commands() ||
       user_events_.any_failed())
-    return;
+    return false;
   std::vector<Owned<cl_event>> ends = ends_of_released_queues_;
   try {
     for (const auto& queue : queues_) {
@@ -121,15 +172,23 @@ void Client::offer_to_cache(const Held<cl_mem>& memory) {
       if (queue->marker) ends.push_back(queue->marker);
     }
   } catch (const Failure&) {
-    return;
+    return false;
   }
   const auto is_idle = [ends = std::move(ends)] {
     return std::all_of(ends.begin(), ends.end(), [](const auto& end) { return status_of(end.get()) == CL_COMPLETE; });
   };
+  // What the cache holds is nobody's, so it must be there to be had.
+  if (tenant.is_limited() && !is_idle()) return false;
   tenant.cache(
       *memory.reusable_as,
       {reinterpret_cast<uintptr_t>(memory.handle()), std::make_shared<Owned<cl_mem>>(memory.owned),
        [buffer = memory.handle(), size = memory.reusable_as->size] { return clear_buffer(buffer, size); }, is_idle});
+  return true;
+}
+
+void Client::let_go_of(Held<cl_mem>& memory) {
+  if (!offer_to_cache(memory) && memory.charge)
+    when_destroyed(memory.handle(), [charge = until_returned(std::move(memory.charge))] {});
 }
 
 int32_t handlers::CreateBuffer(Client& client, Request& request) {
@@ -139,7 +198,7 @@ int32_t handlers::CreateBuffer(Client& client, Request& request) {
   if (const auto piece = kind ? client.tenant.take_cached(*kind) : std::nullopt) {
     client.bind(creation.id(), Owned<cl_mem>::retained(reinterpret_cast<cl_mem>(piece->handle)));
   } else {
-    creation.run(size, driver().clCreateBuffer, driver().clCreateBufferWithProperties, size);
+    require_success(creation.run(size, driver().clCreateBuffer, driver().clCreateBufferWithProperties, size));
   }
   client.get<cl_mem>(creation.id()).reusable_as = kind;
   return CL_SUCCESS;
@@ -153,7 +212,8 @@ int32_t handlers::CreateImage(Client& client, Request& request) {
   Creation creation(client, request);
   auto image = request.in.get<NewImage>();
   image.description.buffer = image.parent ? client.get<cl_mem>(image.parent).handle() : nullptr;
-  const size_t host_bytes = creation.has_host_memory() ? ImageLayout::of(image.format, image.description).bytes() : 0;
+  const size_t host_bytes = creation.has_host_memory() ? ImageLayout::of(image.format, image.description).bytes()
+                                                       : most_bytes_of(image.description);
   return creation.run(host_bytes, driver().clCreateImage, driver().clCreateImageWithProperties, &image.format,
                       &image.description);
 }

@@ -1,7 +1,9 @@
 #include <algorithm>
 
+#include <list>
+#include "daemon/opencl/build_place.h"
 #include "daemon/opencl/marshallers.h"
-#include "daemon/opencl/working_directory.h"
+#include "daemon/opencl/pocl.h"
 #include "protocol/base/log.h"
 
 namespace calrun::worker::opencl {
@@ -66,17 +68,45 @@ bool has_variables(cl_program program) {
 
 // What building, compiling and linking have in common.
 struct Build {
-  explicit Build(Call& call)
-      : directory(get_required_string(call)), devices(call.get_handles<cl_device_id>()), options(call.get_string()) {}
+  Build(Call& call, Request& request)
+      : files(BuildFiles::decode(request.in)), devices(call.get_handles<cl_device_id>()), options(call.get_string()) {}
 
-  cl_int run(cl_program program) {
-    const WorkingDirectory here(directory);
-    return driver().clBuildProgram(program, devices.count(), devices, options, nullptr, nullptr);
+  // `compile` gets the options, which need not be the client's.
+  template <class Compile>
+  cl_int run(cl_program program, cl_int failure, const Compile& compile) {
+    const BuildPlace place(files, failure);
+    std::string own = place.is_copy() ? files.options_for_copy.value_or("") : options != nullptr ? options : "";
+    const auto all = info_array<cl_device_id>(driver().clGetProgramInfo, program, CL_PROGRAM_DEVICES);
+    const bool is_salted = files.may_have_variables && std::ranges::any_of(all, is_pocl);
+    if (is_salted) own += option_for_own_variables();
+    has_other_options = place.is_copy() || is_salted;
+    const cl_int status = compile(has_other_options ? own.c_str() : options);
+    may_be_cached = status == CL_SUCCESS && !has_other_options && place.is_unchanged();
+    return status;
   }
 
-  const char* directory;
+  cl_int run(cl_program program) {
+    return run(program, CL_BUILD_PROGRAM_FAILURE, [&](const char* given) {
+      return driver().clBuildProgram(program, devices.count(), devices, given, nullptr, nullptr);
+    });
+  }
+
+  // All that decides the result.
+  std::string key(cl_context context, Bytes source) const {
+    Writer all;
+    put(all, context, source);
+    all.put_string(options);
+    for (const auto& [path, contents] : files.files) {
+      if (contents) put(all, path, *contents);
+    }
+    return {reinterpret_cast<const char*>(all.bytes().data()), all.bytes().size()};
+  }
+
+  BuildFiles files;
   Array<cl_device_id> devices;
   const char* options;
+  bool has_other_options = false;
+  bool may_be_cached = false;
 };
 
 // Another build may put a cached program in the place of one, so the object table's pin is not enough.
@@ -106,6 +136,12 @@ int32_t handlers::CreateProgramWithBinary(Client& client, Request& request) {
   auto statuses = call.get_output<cl_int>(devices.count());
   Pieces<unsigned char> binaries(request.in);
   if (binaries.starts.size() != devices.count()) throw ProtocolError("binaries and devices differ in number");
+  std::list<std::vector<unsigned char>> copies;
+  for (size_t i = 0; i < devices.count(); ++i) {
+    if (binaries.starts[i] == nullptr || binaries.lengths[i] == 0 || !is_pocl(devices.values()[i])) continue;
+    give_own_variables(copies.emplace_back(binaries.starts[i], binaries.starts[i] + binaries.lengths[i]));
+    binaries.starts[i] = copies.back().data();
+  }
   const cl_int result = call.run([&](cl_int* status) {
     return driver().clCreateProgramWithBinary(context, devices.count(), devices, binaries.lengths.data(),
                                               binaries.starts.data(), statuses, status);
@@ -119,28 +155,26 @@ int32_t handlers::BuildProgram(Client& client, Request& request) {
   Call call(client, request);
   Held<cl_program>& program = own_program(client, call.get_value<ObjectId>());
   const Owned<cl_program> own = program.owned;
-  Build build(call);
-  const std::string_view files = request.in.get_text();
+  Build build(call, request);
   cl_context context = context_of(own.get());
-  if (files.data() == nullptr || program.source.empty() || !client.driver_state.is_shared(context))
-    return blocking([&] { return build.run(own.get()); });
-
-  program.may_be_shared = true;
-  const std::string_view options = build.options != nullptr ? build.options : "";
-  const std::string key =
-      text("{} {} {}\n{}{}{}", static_cast<void*>(context), build.options != nullptr ? options.size() : SIZE_MAX,
-           files.size(), options, files,
-           std::string_view(reinterpret_cast<const char*>(program.source.data()), program.source.size()));
   cl_int status = CL_SUCCESS;
   const auto compile = [&]() -> std::optional<Owned<cl_program>> {
     log::debug("compiling a program that is not in the cache");
     status = build.run(own.get());
-    return status == CL_SUCCESS && !has_variables(own.get()) ? std::optional(own) : std::nullopt;
+    return build.may_be_cached && !has_variables(own.get()) ? std::optional(own) : std::nullopt;
   };
-  if (auto cached = blocking([&] { return client.driver_state.programs().find_or_build(key, compile); })) {
-    program.owned = std::move(*cached);
-    client.tenant.record.program_cache_hits.add();
+  if (!build.files.is_repeatable || build.files.may_have_variables || program.source.empty() ||
+      !client.driver_state.is_shared(context)) {
+    status = blocking([&] { return build.run(own.get()); });
+  } else {
+    program.may_be_shared = true;
+    const std::string key = build.key(context, program.source);
+    if (auto cached = blocking([&] { return client.driver_state.programs().find_or_build(key, compile); })) {
+      program.owned = std::move(*cached);
+      client.tenant.record.program_cache_hits.add();
+    }
   }
+  request.out.put<cl_bool>(build.has_other_options ? CL_TRUE : CL_FALSE);
   return status;
 }
 
@@ -148,30 +182,31 @@ int32_t handlers::CompileProgram(Client& client, Request& request) {
   BlockingCalls::require_own_thread();
   Call call(client, request);
   const Owned<cl_program> program = own_program(client, call.get_value<ObjectId>()).owned;
-  Build build(call);
+  Build build(call, request);
   auto headers = call.get_handles<cl_program>();
   const auto references = retain_all(headers);
   std::vector<const char*> names(headers.count());
   for (const char*& name : names) name = get_required_string(call);
-  return blocking([&] {
-    const WorkingDirectory here(build.directory);
-    return driver().clCompileProgram(program.get(), build.devices.count(), build.devices, build.options,
-                                     headers.count(), headers, names.empty() ? nullptr : names.data(), nullptr,
-                                     nullptr);
-  });
+  const auto compile = [&](const char* options) {
+    return driver().clCompileProgram(program.get(), build.devices.count(), build.devices, options, headers.count(),
+                                     headers, names.empty() ? nullptr : names.data(), nullptr, nullptr);
+  };
+  const cl_int status = blocking([&] { return build.run(program.get(), CL_COMPILE_PROGRAM_FAILURE, compile); });
+  request.out.put<cl_bool>(build.has_other_options ? CL_TRUE : CL_FALSE);
+  return status;
 }
 
 int32_t handlers::LinkProgram(Client& client, Request& request) {
   Call call(client, request);
   auto* context = call.get_handle<cl_context>();
-  Build build(call);
+  Build build(call, request);
   const auto id = call.get_value<ObjectId>();
   auto inputs = call.get_handles<cl_program>();
   const auto references = retain_all(inputs);
   cl_int status = CL_SUCCESS;
   // A failed link may still make a program, for the sake of its log.
   Owned program(blocking([&] {
-    const WorkingDirectory here(build.directory);
+    const BuildPlace place(build.files, CL_LINK_PROGRAM_FAILURE);
     return driver().clLinkProgram(context, build.devices.count(), build.devices, build.options, inputs.count(), inputs,
                                   nullptr, nullptr, &status);
   }));

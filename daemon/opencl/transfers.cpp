@@ -81,7 +81,8 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
                           region_.geometry == Geometry::kLinear &&
                           is_writable_natively(*queue_, memory_, checked_sum(region_.origin[0], plan_.size));
     const WaitList given = call.wait_list();
-    const bool uses_gates = ready_chunks_ < tokens_.size() && client_.user_events().may_block(*queue_) &&
+    const bool uses_gates = ready_chunks_ < tokens_.size() && plan_.is_confirmed == 0 &&
+                            client_.user_events().may_block(*queue_) &&
                             !client_.driver_state.has_blocking_flush(*queue_);
     // The gates come first, so that every command that could fail with them is sheltered.
     std::vector<cl_event> gates;
@@ -101,14 +102,16 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
       enqueue_next({gate});
     }
     flush();
-    if (queued_ == tokens_.size()) return finish();
+    if (queued_ == tokens_.size() && plan_.is_confirmed == 0) return finish();
     held_ = client_.held().suspend(queued_ != 0 ? HeldCommands::Reply::kNow : HeldCommands::Reply::kLater);
     client_.waiting_transfers()[plan_.id] = [self = shared_from_this()](cl_int status) { self->go_on(status); };
+    if (queued_ == tokens_.size()) finish();
   }
 
   // The next slot is ready, or else the transfer has failed.
   void go_on(cl_int status) {
     const bool is_doomed = status < 0;
+    if (queued_ == tokens_.size()) return pass(false);
     try {
       require(!is_doomed, status);
       enqueue_next({});
@@ -116,12 +119,17 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
       client_.held().answer(held_, CL_SUCCESS);
       if (queued_ < tokens_.size()) return;
       finish();
+      if (plan_.is_confirmed != 0) return;
     } catch (const Failure& failure) {
       if (!client_.held().answer(held_, is_doomed ? CL_SUCCESS : failure.status) && !is_doomed) defer(failure.status);
       give_up(failure.status);
     }
+    pass(is_doomed);
+  }
+
+  void pass(bool has_failed) {
     client_.waiting_transfers().erase(plan_.id);
-    client_.held().pass(held_, is_doomed);
+    client_.held().pass(held_, has_failed);
   }
 
   void enqueue_next(WaitList waits) {
@@ -137,6 +145,7 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
   void finish() {
     client_.tenant.record.bytes_moved.add(plan_.size);
     if (event_) client_.bind(event_, last_);
+    if (plan_.is_confirmed != 0) client_.held().await_client(held_);
   }
 
   void defer(cl_int error) const { client_.link->defer_error(static_cast<uint16_t>(Op::kTransfer), error); }

@@ -4,6 +4,8 @@
 #include <cstring>
 #include <set>
 #include <thread>
+#include "daemon/opencl/pocl.h"
+#include "protocol/opencl/info_readers.h"
 
 namespace calrun::worker::opencl {
 namespace {
@@ -12,11 +14,9 @@ namespace {
 // when it is through. To fail or release them meanwhile can crash it.
 void outwait_pocl(const std::vector<Command>& commands) {
   if (commands.empty()) return;
-  cl_device_id device = nullptr;
-  std::array<char, 256> version{};
-  driver().clGetCommandQueueInfo(commands.front().queue->owned.get(), CL_QUEUE_DEVICE, sizeof device, &device, nullptr);
-  driver().clGetDeviceInfo(device, CL_DEVICE_VERSION, version.size() - 1, version.data(), nullptr);
-  if (strcasestr(version.data(), "pocl") == nullptr) return;
+  if (!is_pocl(
+          info<cl_device_id>(driver().clGetCommandQueueInfo, commands.front().queue->owned.get(), CL_QUEUE_DEVICE)))
+    return;
   const auto count_finished = [&] {
     return std::ranges::count_if(commands,
                                  [](const Command& command) { return status_of(command.event.get()) <= CL_COMPLETE; });

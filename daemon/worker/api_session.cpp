@@ -15,7 +15,7 @@ void ApiSession::poll() {
 void ApiSession::abandon() {
   tenant.worker.output_router.leave(link);
   backlog.clear();
-  waits_for_leases_ = false;
+  is_abandoned_ = true;
   while (blocking_calls.size() != 0) {
     try {
       wait_until([&] {
@@ -49,8 +49,7 @@ OutputRouter::Lease ApiSession::lease_output() {
   Request& request = *Request::current;
   request.validates = !link->layout().shares_output;
   // A posted launch was sent before another client could print. To make it wait would hold up the ring.
-  if (OutputRouter::Lease lease = router.try_lease(link, request.is_posted()); lease || !waits_for_leases_)
-    return lease;
+  if (OutputRouter::Lease lease = router.try_lease(link, request.is_posted()); lease || is_abandoned_) return lease;
 
   if (!request.is_posted()) BlockingCalls::require_own_thread();
   auto granted = std::make_shared<std::promise<OutputRouter::Lease>>();
@@ -58,21 +57,40 @@ OutputRouter::Lease ApiSession::lease_output() {
   router.ask_for_lease(
       link, [granted = std::move(granted)](OutputRouter::Lease given) { granted->set_value(std::move(given)); });
   const auto is_granted = [&] { return lease.wait_for(0s) == std::future_status::ready; };
-  wait_until([&, deadline = Clock::now() + 5s] {
+  ++link->layout().awaited_leases;
+  wait_until([&] {
     router.poll();
-    return is_granted() || !waits_for_leases_ || Clock::now() > deadline;
+    return is_granted() || is_abandoned_;
   });
-  if (is_granted()) return lease.get();
-  waits_for_leases_ = false;
-  link->remark(
-      "another client's printing kernel has run for 5 s, so this process no longer waits for such kernels, and kernel "
-      "output may reach the wrong process; CAL_GROUP keeps clients apart");
-  return nullptr;
+  --link->layout().awaited_leases;
+  return is_granted() ? lease.get() : nullptr;
 }
 
-void ApiSession::offer_to_cache(const Range& range) const {
-  if (range.reusable_as && tenant.worker.cache.wants(range.size))
-    tenant.cache(*range.reusable_as, {range.start, range.state, range.clear, nullptr, range.uses});
+void ApiSession::await_room(SharedDevice& device, uint64_t bytes) {
+  const auto is_settled = [&] {
+    return returns_.use_count() == 1 || bytes <= tenant.free_within_limit(UINT64_MAX, &device);
+  };
+  if (!tenant.is_limited() || is_settled()) return;
+  // A kernel that uses the memory may be waiting for the host, which nothing shows.
+  wait_until([&, deadline = Clock::now() + (hasten_returns() ? 30s : 100ms)] {
+    return is_settled() || is_abandoned_ || Clock::now() > deadline;
+  });
+}
+
+void ApiSession::reclaim_memory(Reaper& reaper) {
+  tenant.worker.cache.release_all();
+  // The reaper may be waiting for a later command of this client's.
+  if (!reaper.drain(5ms) && !Request::current->is_posted()) blocking([&] { return reaper.drain(1min); });
+}
+
+Tenant::Charge ApiSession::until_returned(Tenant::Charge charge) {
+  return std::make_shared<std::pair<std::shared_ptr<char>, Tenant::Charge>>(returns_, std::move(charge));
+}
+
+bool ApiSession::offer_to_cache(const Range& range) const {
+  if (!range.reusable_as || !tenant.worker.cache.wants(range.size)) return false;
+  tenant.cache(*range.reusable_as, {range.start, range.state, range.clear, nullptr, range.uses});
+  return true;
 }
 
 }  // namespace calrun::worker

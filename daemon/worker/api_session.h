@@ -8,6 +8,7 @@
 #include "daemon/worker/blocking_calls.h"
 #include "daemon/worker/object_table.h"
 #include "daemon/worker/poller.h"
+#include "daemon/worker/reaper.h"
 #include "daemon/worker/request.h"
 #include "daemon/worker/tenant.h"
 #include "protocol/config/api.h"
@@ -42,7 +43,7 @@ class ApiSession {
 
   // Returns once `is_met`. Other commands go on meanwhile, unless this one was posted: see BlockingCalls.
   void wait_until(const std::function<bool()>& is_met);
-  // For kernels that may print. Two clients' kernels may be waiting for each other, so after a while it gives null.
+  // For kernels that may print. It gives null only once the client has gone.
   OutputRouter::Lease lease_output();
 
   // Runs `attempt` again if it finds no memory, and some can be had back.
@@ -51,8 +52,20 @@ class ApiSession {
     const auto status = attempt();
     return status != 0 && reclaim_memory_after(status) ? attempt() : status;
   }
-  // For a range that is being freed, and that no command uses.
-  void offer_to_cache(const Range& range) const;
+  // Under a limit, waits for what the client has freed and the device still holds. Call it before anything has changed.
+  void await_room(SharedDevice& device, uint64_t bytes);
+  Tenant::Charge charge(SharedDevice& device, uint64_t bytes, int32_t out_of_memory) {
+    await_room(device, bytes);
+    return tenant.charge(device, bytes, out_of_memory);
+  }
+  // For memory that the client has freed: the charge, to be held until the device has the memory back.
+  Tenant::Charge until_returned(Tenant::Charge charge);
+  // Likewise, once the reaper has been given the memory.
+  void end_charge_after(Reaper& reaper, Tenant::Charge charge) {
+    if (charge) reaper.add([held = until_returned(std::move(charge))] {});
+  }
+  // For a range that is being freed, and that no command uses. False if the cache does not want it.
+  bool offer_to_cache(const Range& range) const;
 
   const std::shared_ptr<ClientLink> link;
   Tenant& tenant;
@@ -67,6 +80,10 @@ class ApiSession {
   virtual void unblock() = 0;
   // False unless the status is for want of memory, and there may be more now.
   virtual bool reclaim_memory_after(int32_t status) = 0;
+  // Gives the driver what the cache and the reaper hold.
+  void reclaim_memory(Reaper& reaper);
+  // Sees to it that freed memory comes back. False if that may take a later command of the client's.
+  virtual bool hasten_returns() { return true; }
   // The start of a sentence about a fatal status. It is called once.
   virtual std::string describe_fault(int32_t /*status*/) { return {}; }
 
@@ -75,7 +92,9 @@ class ApiSession {
 
   const BuiltApi& api_;
   bool knows_of_fault_ = false;
-  bool waits_for_leases_ = true;
+  bool is_abandoned_ = false;
+  // Each charge that waits for its memory to come back has a copy.
+  const std::shared_ptr<char> returns_ = std::make_shared<char>();
 };
 
 }  // namespace calrun::worker

@@ -33,7 +33,11 @@ void ClientLink::signal(Token token_untrusted, int32_t status, uint32_t reply_si
   // Pairs with the loads and the compare-exchange in the shim's Completion.
   if (word.state.exchange(CompletionWord::kDone) == CompletionWord::kAwaited) futex_wake_all(word.state);
   if (wakes_session) futex_wake_all(session);
-  if (queueing == Queueing::kUrgentHostCopy || queueing == Queueing::kCallback) ring(list.bell);
+  if (queueing != Queueing::kNone && (queueing != Queueing::kHostCopy || hurries_)) ring(list.bell);
+}
+
+void ClientLink::hurry_host_copies(bool hurries) {
+  if (!hurries_.exchange(hurries) && hurries) ring(layout().host_copies.bell);
 }
 
 void ClientLink::reply(Token token, const Block& block, int32_t status, Bytes payload) {

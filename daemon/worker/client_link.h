@@ -46,6 +46,9 @@ class ClientLink {
 
   // Nothing is signalled from here on. Work that a teardown lets through must not pass for a result.
   void fall_silent() { is_silent_ = true; }
+  // Commands are waiting for the client's host copies, so every one wakes its transfer thread.
+  void hurry_host_copies(bool hurries);
+
   // For the client's record, which goes to another client after give_up_record().
   void count_running(int change);
   void give_up_record();
@@ -59,6 +62,7 @@ class ClientLink {
   SharedMemory memory_;
   std::atomic<bool> is_silent_{false};
   std::atomic<bool> wants_poll_{false};
+  std::atomic<bool> hurries_{false};
   std::mutex mutex_;
   ClientRecord* record_;
   size_t kept_bytes_ = 0;

@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <thread>
 
+#include <algorithm>
 #include "protocol/base/error.h"
 #include "protocol/base/limits.h"
 #include "protocol/base/log.h"
@@ -34,8 +35,11 @@ void OutputRouter::leave(const Client& client) {
 
 void OutputRouter::poll() {
   std::unique_lock lock(mutex_);
-  if (!holder_left_ || Clock::now() - *holder_left_ < std::chrono::seconds(3)) return;
-  leases_ = 0;
+  if (holder_left_ && Clock::now() - *holder_left_ >= std::chrono::seconds(3)) leases_ = 0;
+  // The holder's running kernel may be waiting for its next one.
+  std::stable_partition(waiters_.begin(), waiters_.end(), [&](const Waiter& waiter) {
+    return leases_ != 0 && waiter.client == holder_ && Clock::now() - waiter.since >= std::chrono::seconds(1);
+  });
   admit_waiters(lock);
 }
 

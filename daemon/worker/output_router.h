@@ -40,6 +40,7 @@ class OutputRouter {
   struct Waiter {
     Client client;
     std::function<void(Lease)> granted;
+    Clock::time_point since = Clock::now();
   };
 
   Lease admit(const Client& client);

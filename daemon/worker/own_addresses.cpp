@@ -4,9 +4,13 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <sys/personality.h>
+#include <algorithm>
 #include <bit>
 #include <cerrno>
 #include <cstdint>
+#include "protocol/base/files.h"
+#include "protocol/base/mapped_ranges.h"
 
 namespace calrun::worker {
 namespace {
@@ -18,6 +22,8 @@ constexpr uint64_t kWideSpread = uint64_t{1} << 44;
 constexpr uint64_t kMargin = uint64_t{192} << 30;
 constexpr size_t kLargestHole = size_t{2} << 20;
 constexpr int kMostTries = 256;
+
+std::vector<Pages> early_memory;
 
 uint64_t gap_size(uint64_t depth) {
   for (const uint64_t spread : {kNarrowSpread, kWideSpread}) {
@@ -33,7 +39,22 @@ void* reserve(size_t size) {
 
 }  // namespace
 
+bool is_early_memory(uint64_t address) {
+  const auto* byte = reinterpret_cast<const std::byte*>(address);
+  const auto after = std::ranges::upper_bound(early_memory, byte, {}, &Pages::data);
+  return after != early_memory.begin() && byte < after[-1].data() + after[-1].size();
+}
+
+bool has_random_addresses() {
+  return (personality(UINT32_MAX) & ADDR_NO_RANDOMIZE) == 0 &&
+         read_file("/proc/sys/kernel/randomize_va_space") != "0\n";
+}
+
 void move_away_from_clients_addresses() {
+  for (const MappedRange& range : mapped_ranges()) {
+    // Its address reads like a small negative number.
+    if (range.name != "[vsyscall]") early_memory.push_back(range.pages);
+  }
   rlimit limit{};
   if (getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY) return;
   // The main thread's variables are among the first mappings, and its stack is at the top.

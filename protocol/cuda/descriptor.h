@@ -22,9 +22,8 @@ inline constexpr std::array kDriverVariables = {kMaskVariable,
                                                 "CUDA_BINARY_LOADER_THREAD_COUNT",
                                                 "CUDA_MPS_*",
                                                 "CAL_CUDA_DRIVER"};
-// Much of what uses an export table needs a context in its process. Registered memory has no device address.
-inline constexpr std::array kDoubtfulCalls = {"cuGetExportTable", "cuMemHostRegister", "cuMemHostRegister_v2",
-                                              "cuMemHostGetDevicePointer_v2"};
+// Much of what uses an export table needs a context in its process.
+inline constexpr std::array kDoubtfulCalls = {"cuGetExportTable"};
 
 inline bool names_mig_instance(const Environment& environment) {
   return value_of(environment, kMaskVariable).find("MIG-") != std::string::npos;

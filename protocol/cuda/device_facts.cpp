@@ -39,7 +39,7 @@ void apply_mps_limits(policy::Tenant& tenant, const std::vector<policy::SharedDe
       throw Error(text("{}='{}' is not valid; it takes a list such as 0=1G,1=512M", kMpsLimitVariable, limits));
     for (size_t index = 0; index < devices.size(); ++index) {
       if (is_uuid ? name_of_gpu(devices[index]->facts.uuid).substr(4).starts_with(device.substr(4)) : index == ordinal)
-        tenant.limit_device(*devices[index], amount->bytes);
+        tenant.limit_device(*devices[index], amount->bytes, kMpsLimitVariable);
     }
   }
 }

@@ -195,7 +195,9 @@ def annotate(spec: dict[str, Any], headers: Headers) -> Api:
             _named(function, note[1:])
 
     for twin in twins:
-        decided[twin.name] = replace(decided[bases[twin.name]], function=twin, twin_of=bases[twin.name])
+        base = decided[bases[twin.name]]
+        # The headers may give its parameters other names.
+        decided[twin.name] = replace(base, function=replace(base.function, name=twin.name), twin_of=base.function.name)
 
     names = sorted(decided)
     slots = [slot.name for slot in headers.structs[spec["dispatch_table"]]] if "dispatch_table" in spec else names

@@ -87,6 +87,12 @@ class Writer {
     if (!fields.empty()) std::memcpy(extend(fields.size()), fields.data(), fields.size());
   }
 
+  // Of a field that has been written.
+  template <class Value>
+  Value& field_at(size_t offset) {
+    return *reinterpret_cast<Value*>(start_ + offset);
+  }
+
   Bytes bytes() const { return {start_, end_}; }
   void clear() { end_ = start_; }
 

@@ -21,8 +21,10 @@ struct TransferPlan {
   uint64_t size = 0;
   uint64_t chunk_size = 0;
   uint64_t slots = 1;
-  // Signalled when the source may be read. Absent if the window is filled already.
+  // Signalled when the transfer could start, which then waits at a gate. Absent if it need not.
   Token ready;
+  // For a download: later commands wait at one more gate, until the client has emptied the last slot.
+  uint64_t is_confirmed = 0;
 
   uint64_t start_of(uint64_t chunk) const { return chunk * chunk_size; }
   uint64_t size_of(uint64_t chunk) const { return std::min(chunk_size, size - start_of(chunk)); }

@@ -1,8 +1,9 @@
 #include "protocol/policy/tenant.h"
 
+#include <algorithm>
 #include <thread>
-
-#include "protocol/base/log.h"
+#include "protocol/base/error.h"
+#include "protocol/base/text.h"
 
 namespace calrun::policy {
 namespace {
@@ -10,6 +11,13 @@ namespace {
 uint64_t room_under(uint64_t limit, uint64_t held) { return limit - std::min(limit, held); }
 
 }  // namespace
+
+Tenant::~Tenant() {
+  const std::lock_guard lock(account_->mutex);
+  account_->record = nullptr;
+  record.memory = 0;
+  std::ranges::fill(record.memory_on, 0);
+}
 
 std::vector<SharedDevice*> Tenant::admit(std::vector<SharedDevice*> visible) {
   if (!admitted_.empty() && visible == asked_) return admitted_;
@@ -34,25 +42,25 @@ uint64_t Tenant::limit_on(const SharedDevice* device) const {
 }
 
 Tenant::Charge Tenant::charge_regardless(SharedDevice& device, uint64_t bytes) {
-  std::atomic<uint64_t>& on_device = record.memory_on[use(device).index];
+  record.memory_on[use(device).index] += bytes;
   record.memory += bytes;
-  on_device += bytes;
-  return {&record, [&on_device, bytes](ClientRecord* own) {
-            on_device -= bytes;
-            own->memory -= bytes;
+  return {&record, [account = account_, index = device.index, bytes](ClientRecord* /*record*/) {
+            const std::lock_guard lock(account->mutex);
+            if (account->record == nullptr) return;
+            account->record->memory_on[index] -= bytes;
+            account->record->memory -= bytes;
           }};
 }
 
 // It claims first and then adds up, so of two clients that race for the last room, at least one sees the other.
 Tenant::Charge Tenant::try_to_charge(SharedDevice& device, uint64_t bytes) {
-  const bool is_limited = limit_ != UINT64_MAX;
   // No device has as much, and the sums cannot overflow with less.
   constexpr uint64_t kMostBytes = uint64_t{1} << 50;
   bytes = std::min(bytes, kMostBytes);
   if (bytes > free_within_limit(UINT64_MAX, &device)) return nullptr;
   Charge claim = charge_regardless(device, bytes);
   const bool is_over =
-      (is_limited && memory_of_workload() > limit_) || record.memory_on[device.index] > limit_on(&device);
+      (limit_ != UINT64_MAX && memory_of_workload() > limit_) || record.memory_on[device.index] > limit_on(&device);
   return is_over && bytes != 0 ? nullptr : claim;
 }
 
@@ -66,11 +74,15 @@ Tenant::Charge Tenant::charge(SharedDevice& device, uint64_t bytes, int32_t out_
     if (!may_fit || waited == 100ms) break;
     std::this_thread::sleep_for(1ms);
   }
-  log::info("process {} is refused {}: {} holds {} of its limit of {}", record.pid.load(), describe_bytes(bytes),
-            fits_device ? "its workload" : "on that device it",
-            describe_bytes(fits_device ? memory_of_workload() : record.memory_on[device.index].load()),
-            describe_bytes(fits_device ? limit_ : limit_on(&device)));
-  throw Failure(out_of_memory);
+  if (has_explained_.at(fits_device ? 0 : 1).test_and_set()) throw Failure(out_of_memory);
+  throw Explained(out_of_memory,
+                  fits_device
+                      ? text("{} is refused by the memory limit (--memory-limit, CAL_MEMORY_LIMIT): this workload "
+                             "holds {} of its {}",
+                             describe_bytes(bytes), describe_bytes(memory_of_workload()), describe_bytes(limit_))
+                      : text("{} is refused by {}: on {} this process holds {} of its {}", describe_bytes(bytes),
+                             device_limits_name_, device.facts.name, describe_bytes(record.memory_on[device.index]),
+                             describe_bytes(limit_on(&device))));
 }
 
 uint64_t Tenant::total_within_limit(uint64_t total, const SharedDevice* device) const {

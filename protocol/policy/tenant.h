@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include <mutex>
 #include "protocol/policy/device_registry.h"
 #include "protocol/policy/scheduler.h"
 
@@ -11,28 +12,34 @@ namespace calrun::policy {
 // use it, once its devices are admitted and their limits set.
 class Tenant {
  public:
-  // Device memory that counts for the client and its workload while any copy lives. None may outlive the tenant.
+  // Device memory that counts for the client and its workload while any copy lives, or until the tenant ends.
   using Charge = std::shared_ptr<void>;
 
   Tenant(DeviceRegistry& its_registry, ClientRecord& its_record)
-      : registry(its_registry), record(its_record), scheduler(registry.page, record), policy_(record.client_policy) {}
+      : registry(its_registry), record(its_record), scheduler(registry.page, record), policy_(record.client_policy) {
+    account_->record = &record;
+  }
   Tenant(const Tenant&) = delete;
   Tenant& operator=(const Tenant&) = delete;
-  virtual ~Tenant() = default;
+  virtual ~Tenant();
 
   // Those of `visible` that its policy gives it. Throws Unmet.
   std::vector<SharedDevice*> admit(std::vector<SharedDevice*> visible);
   SharedDevice& use(SharedDevice& device);
   // A further limit, on what this client alone holds there.
-  void limit_device(const SharedDevice& device, uint64_t bytes) { device_limits_[device.index] = bytes; }
+  void limit_device(const SharedDevice& device, uint64_t bytes, const char* name) {
+    device_limits_[device.index] = bytes;
+    device_limits_name_ = name;
+  }
 
-  // Throws `out_of_memory` as a Failure if that would pass a limit.
+  // Throws `out_of_memory` as a Failure if that would pass a limit. The first that each limit causes is Explained.
   Charge charge(SharedDevice& device, uint64_t bytes, int32_t out_of_memory);
   // Null if it would.
   Charge try_to_charge(SharedDevice& device, uint64_t bytes);
   // For memory that the driver has taken already.
   Charge charge_regardless(SharedDevice& device, uint64_t bytes);
 
+  bool is_limited() const { return limit_ != UINT64_MAX || !device_limits_.empty(); }
   // What memory queries are to say in place of these.
   uint64_t total_within_limit(uint64_t total, const SharedDevice* device = nullptr) const;
   uint64_t free_within_limit(uint64_t free, const SharedDevice* device = nullptr) const;
@@ -48,9 +55,19 @@ class Tenant {
   uint64_t limit_on(const SharedDevice* device) const;
   uint64_t memory_of_workload() const { return registry.page.memory_of_workload(record.account); }
 
+  // The record, for as long as it is this client's.
+  struct Account {
+    std::mutex mutex;
+    ClientRecord* record = nullptr;
+  };
+
   const ClientPolicy policy_;
+  const std::shared_ptr<Account> account_ = std::make_shared<Account>();
+  // For the workload's limit, and for a device's.
+  std::array<std::atomic_flag, 2> has_explained_{};
   uint64_t limit_ = UINT64_MAX;
   std::map<size_t, uint64_t> device_limits_;
+  const char* device_limits_name_ = "";
   // So that a program which asks for a device again is given the same.
   std::vector<SharedDevice*> asked_;
   std::vector<SharedDevice*> admitted_;

@@ -10,16 +10,19 @@
 namespace calrun::shim {
 namespace {
 
-// Connects `socket`, and returns the session's memory.
-Descriptor shake_hands(Descriptor& socket, Api api, const Settings& settings, const Environment& environment) {
-  const Hello hello = hello_of(api, settings, environment);
-  return join_service(socket, settings, environment, hello).attachment;
+std::pair<Descriptor, Descriptor> shake_hands(Api api, const Settings& settings, const Environment& environment) {
+  Descriptor socket;
+  Descriptor memory = join_service(socket, settings, environment, hello_of(api, settings, environment)).attachment;
+  return {std::move(socket), std::move(memory)};
 }
 
 }  // namespace
 
 Channel::Channel(Api api, const Settings& settings, const Environment& environment)
-    : memory_(shake_hands(socket_, api, settings, environment), sizeof(SessionLayout)), ring_(layout().ring) {
+    : Channel(shake_hands(api, settings, environment)) {}
+
+Channel::Channel(std::pair<Descriptor, Descriptor> joined)
+    : socket_(std::move(joined.first)), memory_(joined.second, sizeof(SessionLayout)), ring_(layout().ring) {
   madvise(memory_.bytes().data(), memory_.bytes().size(), MADV_DONTFORK);
 }
 
@@ -62,6 +65,12 @@ void Channel::send_segment(const Descriptor& file) {
 
 void Channel::check_alive() {
   const std::lock_guard lock(loss_mutex_);
+  if (!lost_ && socket_.get() < 0) {
+    lost_ = true;
+    log::error(
+        "this process has closed its descriptor of the service, so its device objects are gone; close descriptors "
+        "before the first device call, or use --route direct");
+  }
   if (!lost_) {
     // After the welcome, nothing comes on the socket but the reason for a parting. A dead worker's comes a moment
     // later.

@@ -6,6 +6,7 @@
 
 #include "protocol/ipc/ring.h"
 #include "protocol/ipc/shared_memory.h"
+#include "shim/core/own_socket.h"
 #include "shim/core/preferences.h"
 
 namespace calrun::shim {
@@ -49,9 +50,12 @@ class Channel {
   bool is_abandoned() const { return is_abandoned_; }
 
  private:
+  // The socket, and the session's memory.
+  explicit Channel(std::pair<Descriptor, Descriptor> joined);
+
   [[gnu::noinline]] void push_under_lock(CommandHeader header, Bytes address, Bytes payload);
 
-  Descriptor socket_;
+  OwnSocket socket_;
   SharedMemory memory_;
   std::mutex ring_mutex_;
   RingProducer ring_;

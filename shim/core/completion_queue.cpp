@@ -5,15 +5,16 @@
 
 namespace calrun::shim {
 
-Token CompletionQueue::expect(Token token, Action action) {
+Token CompletionQueue::expect(Token token, Action action, Need need) {
+  const bool needs_thread = token.queueing != Queueing::kHostCopy || need == Need::kUnasked;
   const std::lock_guard lock(actions_mutex_);
   channel_.check_lifeline();
-  if (!has_thread_ && token.queueing != Queueing::kHostCopy) {
+  if (!has_thread_ && needs_thread) {
     start_thread(thread_name_, [this] { listen(); });
     has_thread_ = true;
   }
   actions_.emplace(token.word, std::move(action));
-  if (token.queueing != Queueing::kHostCopy) has_work_.notify_one();
+  if (needs_thread) has_work_.notify_one();
   return token;
 }
 

@@ -10,7 +10,8 @@
 namespace calrun::shim {
 
 // Runs actions when the worker lists their completions, one at a time and in the worker's order.
-// Its thread starts only when some action cannot wait for the application's next synchronisation.
+// Its thread starts only when some action cannot wait for the application's next synchronisation. Once it runs, every
+// action does within a liveness period.
 class CompletionQueue {
  public:
   // Gets the completion's status, or kServiceFailure if the service is lost first.
@@ -23,7 +24,8 @@ class CompletionQueue {
       : channel_(channel), list_(list), thread_name_(thread_name), pause_(pause) {}
 
   // `action` must keep the token's Completion alive.
-  Token expect(Token token, Action action);
+  enum class Need { kWhenAsked, kUnasked };
+  Token expect(Token token, Action action, Need need = Need::kWhenAsked);
   // On return, the actions of all that was listed before the call have run.
   void run_due() {
     // In this order: a thread sets `running_` before it empties the list.

@@ -14,6 +14,9 @@ struct Refused : std::exception {};
 int32_t status_of_exception(const char* function, const ErrorCodes& codes, bool has_started) {
   try {
     throw;
+  } catch (const Explained& failure) {
+    if (is_first_time(failure.explanation)) log::error("{}", failure.explanation);
+    return failure.status;
   } catch (const Failure& failure) {
     log::debug("{} fails with error {}", function, describe_status(failure.status));
     return failure.status;

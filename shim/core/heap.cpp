@@ -29,10 +29,12 @@ Block& Block::operator=(Block&& other) noexcept {
   std::swap(heap_, other.heap_);
   std::swap(data_, other.data_);
   std::swap(ref_, other.ref_);
+  std::swap(snapshot_, other.snapshot_);
   return *this;
 }
 
 void Block::give_back() noexcept {
+  snapshot_.reset();
   try {
     heap_->give_back({data_, ref_.segment, ref_.offset}, ref_.size);
   } catch (const std::exception& error) {
@@ -46,10 +48,10 @@ Place Heap::take(size_t size) {
   const size_t capacity = size_t{1} << size_class;
   const std::lock_guard lock(mutex_);
   std::vector<FreeBlock>& free = free_[size_class];
-  if (free.empty()) return carve(capacity);
-  const FreeBlock block = free.back();
-  free.pop_back();
+  const FreeBlock block = free.empty() ? FreeBlock{carve(capacity), false} : free.back();
+  if (!free.empty()) free.pop_back();
   if (block.cached) cached_bytes_ -= capacity;
+  if (supply_.is_pinned) ++taken_[block.place.segment];
   return block.place;
 }
 
@@ -57,7 +59,7 @@ void Heap::give_back(const Place& place, size_t size) {
   if (is_large(size)) return supply_.remove_segment(place, size);
   const unsigned size_class = class_of(size);
   const size_t capacity = size_t{1} << size_class;
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   const bool cached = supply_.is_pinned || capacity < page_size() || cached_bytes_ + capacity <= kMostCachedBytes;
   if (cached) {
     cached_bytes_ += capacity;
@@ -65,6 +67,21 @@ void Heap::give_back(const Place& place, size_t size) {
     madvise(place.data, capacity, MADV_REMOVE);
   }
   free_[size_class].push_back({place, cached});
+  if (!supply_.is_pinned || --taken_[place.segment] != 0 || cached_bytes_ <= kMostCachedBytes) return;
+  const Place start = give_up_segment(place);
+  lock.unlock();
+  supply_.remove_segment(start, supply_.segment_bytes);
+}
+
+Place Heap::give_up_segment(const Place& within) {
+  for (size_t size_class = 0; size_class < free_.size(); ++size_class) {
+    cached_bytes_ -=
+        std::erase_if(free_[size_class], [&](const FreeBlock& block) { return block.place.segment == within.segment; })
+        << size_class;
+  }
+  taken_.erase(within.segment);
+  if (uncarved_.segment == within.segment) uncarved_ = {};
+  return {within.data - within.offset, within.segment, 0};
 }
 
 Place Heap::carve(size_t capacity) {

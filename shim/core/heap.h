@@ -5,6 +5,8 @@
 #include <mutex>
 #include <vector>
 
+#include <unordered_map>
+#include "shim/core/fork_snapshot.h"
 #include "shim/core/segments.h"
 
 namespace calrun::shim {
@@ -26,6 +28,10 @@ class Block {
   explicit operator bool() const { return data_ != nullptr; }
   std::byte* data() const { return data_; }
   const BlockRef& ref() const { return ref_; }
+  // Call it before the application gets a pointer into the block.
+  void show_to_application() {
+    if (!snapshot_) snapshot_ = std::make_unique<ForkSnapshot>(std::span(data_, ref_.size));
+  }
 
  private:
   void give_back() noexcept;
@@ -33,6 +39,7 @@ class Block {
   Heap* heap_ = nullptr;
   std::byte* data_ = nullptr;
   BlockRef ref_;
+  std::unique_ptr<ForkSnapshot> snapshot_;
 };
 
 // Where Blocks come from. It grows by a segment at a time, and its bookkeeping is in private memory.
@@ -50,7 +57,7 @@ class Heap {
     size_t segment_bytes = size_t{4} << kLargestClass;
     // Larger blocks have segments of their own.
     size_t largest_shared = segment_bytes / 4;
-    // A driver holds the pages, so a free block may not give them up.
+    // A driver holds the pages, so they can go only with their whole segment.
     bool is_pinned = false;
   };
 
@@ -72,12 +79,16 @@ class Heap {
   Place take(size_t size);
   void give_back(const Place& place, size_t size);
   Place carve(size_t capacity);
+  // Takes its blocks off the free lists, and returns its start.
+  Place give_up_segment(const Place& within);
 
   Supply supply_;
   std::mutex mutex_;
   Place uncarved_;
   std::array<std::vector<FreeBlock>, kLargestClass + 1> free_;
   size_t cached_bytes_ = 0;
+  // Of pinned segments, by their ids: how many blocks are taken.
+  std::unordered_map<uint64_t, size_t> taken_;
 };
 
 }  // namespace calrun::shim

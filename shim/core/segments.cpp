@@ -1,12 +1,16 @@
 #include "shim/core/segments.h"
 
+#include <sys/mman.h>
 #include "protocol/base/text.h"
+#include "shim/core/pages.h"
 
 namespace calrun::shim {
 
 Place Segments::add(size_t size, void* address) {
-  const Descriptor file = create_sealed_file("calrun-staging", size);
+  const Descriptor file = create_sealed_file(kSegmentName, size);
   auto memory = std::make_unique<SharedMemory>(file, size, address);
+  madvise(memory->bytes().data(), size, MADV_DONTFORK);
+
   const std::lock_guard attaching(attach_mutex_);
   const Place start{memory->bytes().data(), ++made_, 0};
   const Completion attached(completions_);

@@ -6,6 +6,7 @@
 
 #include "protocol/base/log.h"
 #include "protocol/cuda/device_facts.h"
+#include "shim/core/adoption.h"
 #include "shim/core/per_process.h"
 #include "shim/cuda/contexts.h"
 
@@ -79,7 +80,7 @@ Client* Client::if_started() {
 
 Client::WorkersDriver Client::ask_for_driver(bool is_required) {
   Reply reply = call(Op::kGetDriver, static_cast<uint8_t>(is_required));
-  return {reply.payload.get<int>(), std::string(reply.payload.get_text())};
+  return {reply.payload.get<int>(), std::string(reply.payload.get_text()), reply.payload.get<uint8_t>() != 0};
 }
 
 void Client::open_log() {
@@ -109,6 +110,7 @@ CUresult Client::start() {
     if (start_status_ == CUDA_SUCCESS) {
       device_count = reply.payload.get<int>();
       has_hidden_devices = reply.payload.get<size_t>() != 0;
+      inspects_arguments = reaches_pageable = reply.payload.get<uint8_t>() != 0;
     }
     is_started_ = start_status_ == CUDA_SUCCESS;
   });
@@ -127,6 +129,7 @@ Reply Client::exchange(const Command& command) {
 }
 
 CUresult Client::submit(const Command& command, ValidationKey key) {
+  if (inspects_arguments.load(std::memory_order_relaxed)) Adoption::merge_those_in_use();
   key.add(static_cast<uint64_t>(command.op) << 32 | epochs.everything, number_of(command.context));
   return static_cast<CUresult>(captures == 0 ? post_if_validated(command, key) : exchange(command).status);
 }
@@ -139,6 +142,7 @@ CUresult Client::await(const Completion& done) {
 }
 
 CUresult Client::deferred_error() {
+  Adoption::merge_those_in_use();
   const int32_t status = connection.take_deferred_error();
   if (is_sticky(status)) ++epochs.everything;
   return static_cast<CUresult>(status);
@@ -152,7 +156,7 @@ bool Client::is_workers(CUdeviceptr address) const {
 
 void Client::log_failure(const char* function, const char* error) {
   if (log_ == nullptr || std::exchange(Thread::get().has_logged, false)) return;
-  fprintf(log_, "[CUDA][E] Returning %s from %s\n", error, function);
+  fputs(text("[CUDA][E] Returning {} from {}\n", error, function).c_str(), log_);
   fflush(log_);
 }
 

@@ -29,6 +29,7 @@ struct Thread {
   uint64_t id = 0;
   std::vector<Context*> contexts;
   Recent<std::shared_ptr<const std::vector<Parameter>>> functions;
+  Recent<bool> addresses_of_worker;
   CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
   bool has_own_stream = false;
   // The driver has described the failure of the call in progress.
@@ -65,6 +66,8 @@ class Client : public ApiClient<Client, Command> {
   struct WorkersDriver {
     int version;
     std::string path;
+    // Kernels can follow pointers to pageable memory, and the worker has its own at the same addresses.
+    bool has_exposed_memory;
   };
   // If there is none, the path is empty, or a call that requires one fails and says why.
   WorkersDriver ask_for_driver(bool is_required = true);
@@ -87,6 +90,7 @@ class Client : public ApiClient<Client, Command> {
   // Also reports the failure of a posted command.
   CUresult await(const Completion& done);
   CUresult await_stream(CUstream stream) { return await(watch(Wait::kStream, Thread::get().resolve(stream))); }
+  // For each call that tells the application that work has ended.
   CUresult deferred_error();
 
   // Refuses an address that could be either.
@@ -101,6 +105,9 @@ class Client : public ApiClient<Client, Command> {
   // The mask shows more than CAL_DEVICE or CAL_USE_GPU have left.
   bool has_hidden_devices = false;
   bool launches_block = false;
+  bool reaches_pageable = false;
+  // Kernels' arguments may hold addresses of this process's own memory.
+  std::atomic<bool> inspects_arguments{false};
   // While there are any, statuses depend on their state, so nothing is posted.
   std::atomic<size_t> captures{0};
   // Some memory's copies and fills must be complete when a synchronous call returns.

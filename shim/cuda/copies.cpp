@@ -27,6 +27,22 @@ Memory memory_of(Operand operand, size_t extent) {
   return range ? Memory::kRegistered : Memory::kPageable;
 }
 
+// The part of these bytes that the device can reach in a twin: its offset, its size, and its address there.
+struct Twinned {
+  size_t offset = 0;
+  size_t size = 0;
+  CUdeviceptr twin = 0;
+};
+
+Twinned twinned_of(CUdeviceptr address, size_t size) {
+  const std::optional<HostRange> range = HostMemory::get().find(address);
+  if (!range || range->current.empty()) return {};
+  const CUdeviceptr start = std::max(address, CUdeviceptr{number_of(range->current.data())});
+  const CUdeviceptr end =
+      std::min(address + size, CUdeviceptr{number_of(range->current.data()) + range->current.size()});
+  return start < end ? Twinned{start - address, end - start, range->other_start + (start - range->start)} : Twinned();
+}
+
 // One copy, whatever its shape.
 struct Plan {
   Memory to;
@@ -124,6 +140,18 @@ struct Side {
     return found;
   }
 
+  // For a graph's node it `must`.
+  void prefer_twin(const CUDA_MEMCPY3D_PEER& box, bool must = false) const {
+    if (memory(box) != Memory::kRegistered) return;
+    const HostRegion bytes = region(box);
+    if (must) HostMemory::get().show_to_device(number_of(bytes.start));
+    const Twinned part = twinned_of(number_of(bytes.start), bytes.extent());
+    if (part.size != bytes.extent()) return;
+    const uint64_t distance = part.twin - number_of(bytes.start);
+    if (type == CU_MEMORYTYPE_HOST) host = reinterpret_cast<void*>(number_of(host) + distance);
+    if (type != CU_MEMORYTYPE_HOST) device += distance;
+  }
+
   void check_pitches(const CUDA_MEMCPY3D_PEER& box) const {
     if (type == CU_MEMORYTYPE_ARRAY) return;
     require((box.Height == 1 && box.Depth == 1) || x + box.WidthInBytes <= pitch);
@@ -194,6 +222,22 @@ CUresult copy_linear(Operand to, Operand from, size_t size, CUstream stream, Pac
     return CUDA_SUCCESS;
   }
   const Plan plan{memory_of(to, size), memory_of(from, size), stream, pace};
+  for (Operand* side : {&to, &from}) {
+    const Twinned part =
+        (side == &to ? plan.to : plan.from) == Memory::kRegistered ? twinned_of(side->address, size) : Twinned();
+    if (part.size < std::min(size, kChunkBytes / 4)) continue;
+    const auto copy_part = [&](size_t at, size_t count) {
+      return count == 0 ? CUDA_SUCCESS
+                        : copy_linear({to.address + at, to.is_on_device}, {from.address + at, from.is_on_device}, count,
+                                      stream, pace);
+    };
+    // The end comes first, so that a copy that reaches too far fails before anything is copied.
+    check(copy_part(part.offset + part.size, size - part.offset - part.size));
+    const CUdeviceptr own = std::exchange(side->address, part.twin - part.offset);
+    check(copy_part(part.offset, part.size));
+    side->address = own;
+    return copy_part(0, part.offset);
+  }
   const bool is_upload = needs_staging(plan.from);
   const auto* source = reinterpret_cast<const std::byte*>(from.address);
   const auto* target = reinterpret_cast<const std::byte*>(to.address);
@@ -229,6 +273,7 @@ CUresult copy_linear(Operand to, Operand from, size_t size, CUstream stream, Pac
 
 CUresult copy_box(BoxCopy copy, Pace pace) {
   CUDA_MEMCPY3D_PEER& box = copy.box;
+  for (const Side& side : {Side::source(box), Side::target(box)}) side.prefer_twin(box);
   const Plan plan{Side::target(box).memory(box), Side::source(box).memory(box), copy.stream, pace};
   if (!needs_staging(plan.from) && !needs_staging(plan.to)) {
     send_copy(copy);
@@ -241,11 +286,13 @@ CUresult copy_box(BoxCopy copy, Pace pace) {
   return copy_staged(plan, chunks_of(copy, needs_staging(plan.from)));
 }
 
-void require_reachable(const CUDA_MEMCPY3D& box) {
+void make_reachable(CUDA_MEMCPY3D& box) {
   auto sides = std::bit_cast<CUDA_MEMCPY3D_PEER>(box);
-  if (needs_staging(Side::source(sides).memory(sides)) || needs_staging(Side::target(sides).memory(sides))) {
-    refuse("a graph's copy node on host memory that is not from cuMemHostAlloc");
+  for (const Side& side : {Side::source(sides), Side::target(sides)}) {
+    side.prefer_twin(sides, true);
+    if (needs_staging(side.memory(sides))) refuse("a graph's copy node on pageable memory");
   }
+  box = std::bit_cast<CUDA_MEMCPY3D>(sides);
 }
 
 }  // namespace calrun::shim::cuda

@@ -23,6 +23,6 @@ CUresult copy_linear(Operand to, Operand from, size_t size, CUstream stream, Pac
 CUresult copy_box(BoxCopy copy, Pace pace);
 
 // For a graph's node, which cannot be staged.
-void require_reachable(const CUDA_MEMCPY3D& box);
+void make_reachable(CUDA_MEMCPY3D& box);
 
 }  // namespace calrun::shim::cuda

@@ -124,7 +124,9 @@ void HostFunctions::start_call(const Entry& entry) {
   lock.unlock();
   Client::get().connection.run_callback([this, entry, server = std::this_thread::get_id()] {
     const auto& [gate, function] = entry;
+    Adoption::merge_those_in_use();
     if (function->call) function->call(CUDA_SUCCESS);
+    Adoption::merge_those_in_use();
     --board_->gates[gate].calls;
     if (function->is_called_once) remove(gate);
     const std::lock_guard finishing(mutex_);

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "protocol/base/range_map.h"
+#include "shim/core/adoption.h"
 #include "shim/core/pinned_segments.h"
 #include "shim/cuda/contexts.h"
 
@@ -10,8 +11,9 @@ namespace calrun::shim::cuda {
 
 // Host memory that the API knows of.
 struct HostRange {
-  // Managed memory is pinned memory under another name. Registered memory is the application's own, and is staged.
-  enum Kind { kPinned, kManaged, kRegistered };
+  // Managed memory is pinned memory under another name. Registered memory is the application's own. The device
+  // reaches that through its twin, if it has one.
+  enum Kind { kPinned, kManaged, kRegistered, kTwin };
 
   bool holds(CUdeviceptr address, size_t count) const { return count <= size - (address - start); }
 
@@ -22,6 +24,10 @@ struct HostRange {
   const Context* context;
   uint64_t id = 0;
   bool synchronises = false;
+  // For registered memory its twin's start, or 0, and for a twin that memory's.
+  CUdeviceptr other_start = 0;
+  // Of registered memory: where the twin is up to date.
+  Pages current = {};
 };
 
 // Any thread may use it.
@@ -31,8 +37,9 @@ class HostMemory {
   HostMemory();
 
   CUdeviceptr allocate(HostRange::Kind kind, size_t size, unsigned flags);
-  // False if some of it is known already.
-  bool enter(HostRange range, Block block = {});
+  void add_registered(HostRange range);
+  // The device's address for registered memory. From now on all of its twin is kept up to date.
+  CUdeviceptr show_to_device(CUdeviceptr address);
   std::optional<HostRange> find(CUdeviceptr address);
   void set_synchronising(CUdeviceptr start, bool synchronises);
   // Waits for the work that may use it.
@@ -44,8 +51,12 @@ class HostMemory {
 
  private:
   struct Held : HostRange {
-    Block block;
+    Block block = {};
+    std::shared_ptr<Adoption> adoption = {};
+    Adoption::Use use = {};
   };
+
+  void enter(Held held);
 
   PinnedSegments segments_;
   Heap allocations_{segments_.supply(size_t{2} << 20, size_t{512} << 10)};

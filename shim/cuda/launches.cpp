@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "shim/core/per_process.h"
+#include "shim/cuda/host_memory.h"
 #include "shim/cuda/marshallers.h"
 
 namespace calrun::shim::cuda {
@@ -25,6 +26,28 @@ Bytes buffer_in(void** extra) {
   }
   require(size <= kMostArgumentBytes && (buffer != nullptr || size == 0));
   return {buffer, size};
+}
+
+// A kernel reaches registered memory at its twin. Where it could follow a pointer to pageable memory, that would lead
+// into the worker. Only a whole parameter is sure to be meant for it: a structure may have one for the host's use.
+[[gnu::noinline]] void inspect_arguments(Command& command, std::span<std::byte> bytes,
+                                         std::span<const Parameter> parameters) {
+  constexpr uint64_t kLeastMapped = uint64_t{1} << 40;
+  Client& client = Client::get();
+  for (size_t at = 0; at + sizeof(uint64_t) <= bytes.size(); at += sizeof(uint64_t)) {
+    auto& word = *reinterpret_cast<uint64_t*>(&bytes[at]);
+    const auto is_workers = [&] { return client.addresses.owner_of(word) == AddressSpace::Owner::kWorker; };
+    if (word < static_cast<uint64_t>(getpagesize()) || word >> 48 != 0 ||
+        command.thread.addresses_of_worker.get(reinterpret_cast<void*>(word >> 12), 0, is_workers))
+      continue;
+    const auto is_whole = [&](const Parameter& each) { return each.offset == at && each.size == sizeof word; };
+    if (const auto range = HostMemory::get().find(word); range && range->kind == HostRange::kRegistered) {
+      word = HostMemory::get().show_to_device(word);
+    } else if (client.reaches_pageable && word >= kLeastMapped && std::ranges::any_of(parameters, is_whole) &&
+               is_readable(reinterpret_cast<void*>(word), 1)) {
+      refuse("a kernel argument that points to pageable memory (cuMemHostRegister makes it reachable)");
+    }
+  }
 }
 
 // Returns the stream as the worker knows it.
@@ -103,18 +126,26 @@ uint64_t put_arguments(Command& command, CUfunction function, void** one_by_one,
   require(one_by_one == nullptr || extra == nullptr);
   if (one_by_one == nullptr) {
     const Bytes buffer = extra != nullptr ? buffer_in(extra) : Bytes();
-    put(command, buffer.empty() ? Arguments::kNone : Arguments::kInOneBuffer, buffer);
+    command.put(buffer.empty() ? Arguments::kNone : Arguments::kInOneBuffer);
+    const std::span bytes(command.reserve_array(buffer.size()), buffer.size());
+    std::ranges::copy(buffer, bytes.begin());
+    if (!buffer.empty() && Client::get().inspects_arguments)
+      inspect_arguments(command, bytes, *parameters_of(function));
     return buffer.size();
   }
   const Parameters& parameters = command.thread.functions.get(function, per_process<KnownFunctions>().version,
                                                               [&] { return parameters_of(function); });
   command.put(Arguments::kOneByOne);
-  std::byte* bytes =
-      command.reserve_array(parameters->empty() ? 0 : parameters->back().offset + parameters->back().size);
+  const size_t size = parameters->empty() ? 0 : parameters->back().offset + parameters->back().size;
+  std::byte* bytes = command.reserve_array(size);
+  // The gaps between parameters may hold an earlier launch's.
+  const bool inspects = Client::get().inspects_arguments.load(std::memory_order_relaxed);
+  if (inspects) std::memset(bytes, 0, size);
   for (const Parameter& parameter : *parameters) {
     require(*one_by_one != nullptr);
     copy_value(bytes + parameter.offset, *one_by_one++, parameter.size);
   }
+  if (inspects) inspect_arguments(command, {bytes, size}, *parameters);
   return UINT64_MAX;
 }
 

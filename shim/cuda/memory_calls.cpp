@@ -34,16 +34,18 @@ size_t value_size(CUpointer_attribute attribute) {
 
 uint64_t attribute_of(const HostRange& range, CUdeviceptr address, CUpointer_attribute attribute) {
   const bool is_managed = range.kind == HostRange::kManaged;
-  const bool is_mapped = range.kind != HostRange::kRegistered;
+  const bool is_mapped = range.kind != HostRange::kRegistered || range.other_start != 0;
   switch (attribute) {
     case CU_POINTER_ATTRIBUTE_CONTEXT:
       return number_of(range.context->handle.load());
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
       return is_managed ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
-      return is_mapped ? address : 0;
+      return !is_mapped                             ? 0
+             : range.kind == HostRange::kRegistered ? HostMemory::get().show_to_device(address)
+                                                    : address;
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:
-      return address;
+      return range.kind == HostRange::kTwin ? range.other_start + (address - range.start) : address;
     case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
       return range.synchronises || is_managed ? 1 : 0;
     case CU_POINTER_ATTRIBUTE_BUFFER_ID:
@@ -68,16 +70,12 @@ uint64_t attribute_of(const HostRange& range, CUdeviceptr address, CUpointer_att
   }
 }
 
-void refuse_registered_on_device() {
-  refuse("a device address for memory from cuMemHostRegister (cuMemHostAlloc has one)");
-}
-
 CUresult get_attributes(std::span<const CUpointer_attribute> attributes, void** targets, CUdeviceptr address,
                         bool is_single) {
   std::vector<AttributeValue> values;
   if (const std::optional<HostRange> range = HostMemory::get().find(address)) {
     if (is_single && attributes[0] == CU_POINTER_ATTRIBUTE_DEVICE_POINTER && range->kind == HostRange::kRegistered)
-      refuse_registered_on_device();
+      HostMemory::get().show_to_device(address);
     for (const CUpointer_attribute attribute : attributes)
       values.push_back({attribute_of(*range, address, attribute), 0});
   } else {
@@ -153,11 +151,10 @@ CUresult manual::cuMemHostRegister_v2(void* pointer, size_t size, unsigned flags
   const Context& context = Contexts::get().active();
   require(pointer != nullptr && size != 0 && size <= UINTPTR_MAX - number_of(pointer) &&
           flags < 2 * CU_MEMHOSTREGISTER_READ_ONLY);
-  if ((flags & CU_MEMHOSTREGISTER_DEVICEMAP) != 0) refuse_registered_on_device();
   if ((flags & CU_MEMHOSTREGISTER_IOMEMORY) != 0) refuse("registering another device's memory");
   require(!Client::get().is_workers(number_of(pointer)));
-  require(HostMemory::get().enter({HostRange::kRegistered, number_of(pointer), size, flags, &context}),
-          CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
+  require(!HostMemory::get().find(number_of(pointer)), CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
+  HostMemory::get().add_registered({HostRange::kRegistered, number_of(pointer), size, flags, &context});
   return CUDA_SUCCESS;
 }
 
@@ -172,8 +169,8 @@ CUresult manual::cuMemHostUnregister(void* pointer) {
 
 CUresult manual::cuMemHostGetDevicePointer_v2(CUdeviceptr* address, void* pointer, unsigned flags) {
   require(flags == 0);
-  if (host_range_at(pointer).kind == HostRange::kRegistered) refuse_registered_on_device();
-  given(address) = number_of(pointer);
+  const bool is_registered = host_range_at(pointer).kind == HostRange::kRegistered;
+  given(address) = is_registered ? HostMemory::get().show_to_device(number_of(pointer)) : number_of(pointer);
   return CUDA_SUCCESS;
 }
 

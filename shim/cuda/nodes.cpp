@@ -48,14 +48,13 @@ Reply send_node(Command& command, CUgraphNodeParams node) {
     });
     return reply;
   }
+  if (node.type == CU_GRAPH_NODE_TYPE_MEMCPY) make_reachable(node.memcpy.copyParams);
   command.put(node);
   if (node.type == CU_GRAPH_NODE_TYPE_KERNEL) {
     CUfunction function =
         node.kernel.func != nullptr ? node.kernel.func : reinterpret_cast<CUfunction>(node.kernel.kern);
     require(function != nullptr);
     put_arguments(command, function, node.kernel.kernelParams, node.kernel.extra);
-  } else if (node.type == CU_GRAPH_NODE_TYPE_MEMCPY) {
-    require_reachable(node.memcpy.copyParams);
   } else if (node.type == CU_GRAPH_NODE_TYPE_MEM_ALLOC) {
     command.put_array(array_of(node.alloc.accessDescs, node.alloc.accessDescCount));
   } else if (node.type == CU_GRAPH_NODE_TYPE_BATCH_MEM_OP) {

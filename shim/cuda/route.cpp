@@ -124,6 +124,10 @@ class CudaRouter : public Router {
     if (opened_vendor() == nullptr && workers.path.empty()) return std::nullopt;
     if (opened_vendor() != nullptr && !is_workers(path_of(opened_vendor())))
       return Sign{text("its driver, {}, is not the service's", path_of(opened_vendor()))};
+    if (workers.has_exposed_memory)
+      return Sign{
+          "its kernels may follow pointers to pageable memory, and without random addresses those lead into the "
+          "worker"};
     if (workers.version >= kOldestSharedDriver) return std::nullopt;
     return Sign{text("its driver is for CUDA {}.{}, and sharing needs 12.4", workers.version / 1000,
                      workers.version % 1000 / 10)};

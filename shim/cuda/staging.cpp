@@ -2,6 +2,8 @@
 
 #include <deque>
 
+#include <bit>
+#include <map>
 #include "shim/core/per_process.h"
 #include "shim/cuda/capture.h"
 #include "shim/cuda/host_functions.h"
@@ -74,11 +76,33 @@ class Pipeline {
   std::deque<Completion> queued_;
 };
 
+// The copies of a stream run one after another, so one window serves all that it has.
+std::shared_ptr<Window> window_of(CUstream stream, size_t size) {
+  struct Windows {
+    std::mutex mutex;
+    std::map<std::tuple<CUcontext, CUstream, uint32_t>, std::weak_ptr<Window>> of_stream;
+  };
+  auto& windows = per_process<Windows>();
+  stream = Thread::get().resolve(stream);
+  const std::tuple key(Thread::get().current_handle(), stream, Client::get().epochs.of(number_of(stream)).load());
+  const std::lock_guard lock(windows.mutex);
+  std::shared_ptr<Window> window = windows.of_stream[key].lock();
+  if (window && window->block.ref().size >= size) return window;
+  std::erase_if(windows.of_stream, [](const auto& each) { return each.second.expired(); });
+  windows.of_stream[key] = window = std::make_shared<Window>(HostMemory::get().stage(std::bit_ceil(size)));
+  return window;
+}
+
 // A graph may run twice at once, so there each chunk has its own slot. In a stream, one slot serves them all.
 void copy_in_stream(CUstream stream, const Chunks& chunks, bool is_upload) {
   const bool is_captured = is_capturing(stream);
   HostFunctions& functions = HostFunctions::get();
-  const std::shared_ptr<StagedCopy> copy = stage(chunks, is_captured ? SIZE_MAX : 1);
+  // So that no other thread's copy comes between a chunk's two steps.
+  struct OneAtATime : std::mutex {};
+  const std::lock_guard lock(per_process<OneAtATime>());
+  const std::shared_ptr<StagedCopy> copy =
+      is_captured ? stage(chunks, SIZE_MAX)
+                  : std::make_shared<StagedCopy>(chunks.host, 1, [&](size_t size) { return window_of(stream, size); });
   for (size_t chunk = 0; chunk < copy->chunks(); ++chunk) {
     if (is_upload) functions.enqueue(stream, {[copy, chunk](CUresult) { copy->fill(chunk); }});
     chunks.enqueue(chunk, number_of(copy->slot_of(chunk)));

@@ -1,8 +1,7 @@
 #include "shim/level_zero/chains.h"
 
-#include "protocol/base/log.h"
+#include "protocol/base/text.h"
 #include "shim/core/address_space.h"
-#include "shim/core/first_time.h"
 
 namespace calrun::shim::level_zero {
 namespace {
@@ -21,9 +20,7 @@ std::vector<std::span<std::byte>> links_of(const void* first, bool is_sysmans, c
   for (size_t seen = 0; link != nullptr && seen < kMostLinks && is_readable(link, sizeof *link); ++seen) {
     const LinkType* type = link_type_of(link->tag, is_sysmans);
     if (type == nullptr) {
-      const std::string line =
-          text("a pNext chain has a structure of the unknown type {:#x}, which the driver will not see", link->tag);
-      if (is_first_time(line)) log::warning("{}", line);
+      refuse(text("a pNext chain with a structure of the unknown type {:#x}", link->tag));
     } else if (handled != nullptr && link->tag == tag) {
       *handled = link;
     } else if (!type->is_plain) {

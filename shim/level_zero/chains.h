@@ -8,7 +8,7 @@
 
 namespace calrun::shim::level_zero {
 
-// The links that follow `first`, without those that are unknown, which it reports. It refuses a link that cannot be
+// The links that follow `first`. It refuses a link that is unknown or cannot be
 // forwarded, unless it has the tag `handled`: that one is left out, for the caller to find.
 std::vector<std::span<std::byte>> links_of(const void* first, bool is_sysmans, const LinkHeader** handled = nullptr,
                                            uint32_t tag = 0);

@@ -14,7 +14,12 @@ constexpr size_t kChunkBytes = size_t{4} << 20;
 // Every use of a window is behind a barrier, so one with one slot serves the whole list.
 std::shared_ptr<StagedCopy> stage(ze_command_list_handle_t handle, const HostRegion& host, bool divisible) {
   Object& list = Client::get().objects.get(handle);
-  return std::make_shared<StagedCopy>(StagedCopy::cut(host, divisible ? kChunkBytes : SIZE_MAX), 1, [&](size_t size) {
+  // Each list has a window, so with many lists theirs are small.
+  const size_t chunk_bytes =
+      Window::is_over_budget()
+          ? std::max(kChunkBytes / 64, list.windows.empty() ? 0 : list.windows.back()->block.ref().size)
+          : kChunkBytes;
+  return std::make_shared<StagedCopy>(StagedCopy::cut(host, divisible ? chunk_bytes : SIZE_MAX), 1, [&](size_t size) {
     if (list.windows.empty() || list.windows.back()->block.ref().size < size) {
       require(PinnedSegments::could_fit(size), ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY);
       list.windows.push_back(
@@ -62,7 +67,7 @@ ze_result_t append_upload(ze_command_list_handle_t list, const HostRegion& sourc
   const std::shared_ptr<StagedCopy> staged = stage(list, source, divisible);
   for (size_t chunk = 0; chunk < staged->chunks(); ++chunk) {
     const HostStep step = append_step(list, chunk == 0 ? ordering : Ordering(), [=] { staged->fill(chunk); });
-    const ze_result_t status = copy(staged->slot_of(chunk), chunk * kChunkBytes, staged->size_of(chunk),
+    const ze_result_t status = copy(staged->slot_of(chunk), chunk * staged->size_of(0), staged->size_of(chunk),
                                     {chunk + 1 == staged->chunks() ? ordering.signal : nullptr});
     // The application need not keep the source of a copy that has failed.
     if (status != ZE_RESULT_SUCCESS && !Client::get().objects.get(list).is_immediate) *step = nullptr;
@@ -77,7 +82,7 @@ ze_result_t append_download(ze_command_list_handle_t list, const HostRegion& tar
   // An earlier upload may still be reading the window.
   check(forward::zeCommandListAppendBarrier(list, nullptr, ordering.count, ordering.waits));
   for (size_t chunk = 0; chunk < staged->chunks() && target.size() != 0; ++chunk) {
-    check(copy(staged->slot_of(chunk), chunk * kChunkBytes, staged->size_of(chunk), {}));
+    check(copy(staged->slot_of(chunk), chunk * staged->size_of(0), staged->size_of(chunk), {}));
     append_step(list, {}, [=] { staged->empty(chunk); });
   }
   return signal_after_step(list, ordering.signal);

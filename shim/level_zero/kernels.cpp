@@ -32,10 +32,12 @@ void require_on_device(const void* counts) {
 ze_result_t manual::zeKernelCreate(ze_module_handle_t module, const ze_kernel_desc_t* description,
                                    ze_kernel_handle_t* made) {
   Client& client = Client::get();
-  client.objects.get(module);
+  const Object& code = client.objects.get(module);
   Command command(Op::kCreateKernel, module);
   put_elements<ze_kernel_desc_t>(command, &given(description), 1, false);
   command.put_string(description->pKernelName);
+  command.put(static_cast<uint8_t>(description->pKernelName != nullptr &&
+                                   code.quiet_kernels.contains(description->pKernelName)));
   given(made);
   Reply reply = client.exchange(command);
   check(static_cast<ze_result_t>(reply.status));

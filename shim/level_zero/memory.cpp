@@ -62,6 +62,7 @@ void* Memory::allocate_on_host(ze_driver_handle_t driver, size_t size, size_t al
   // A block is aligned to its size, up to a page.
   size_t room = alignment > static_cast<size_t>(getpagesize()) ? size + alignment : std::max(size, alignment);
   Block block = stage(driver, room);
+  block.show_to_application();
   void* start = block.data();
   std::align(std::max<size_t>(alignment, 1), size, start, room);
   const std::lock_guard lock(mutex_);
@@ -103,8 +104,10 @@ bool Memory::is_reachable(const void* start, size_t size) {
   require(start != nullptr, ZE_RESULT_ERROR_INVALID_NULL_POINTER);
   const std::optional<Allocation> allocation = find(start);
   // It has been freed, and staging it would fault.
-  require(allocation ||
-          (number_of(start) >> 56 == 0 && addresses_.owner_of(number_of(start)) != AddressSpace::Owner::kWorker));
+  const auto owner = number_of(start) >> 56 == 0 ? addresses_.owner_of(number_of(start)) : AddressSpace::Owner::kWorker;
+  require(allocation || owner != AddressSpace::Owner::kWorker);
+  if (allocation && owner == AddressSpace::Owner::kBoth)
+    refuse("an address that is both this process's own memory and the device's");
   // Here, so that a copy in pieces fails before any of them is appended. A reservation may go on in the next.
   for (auto part = allocation; part && size > part->start + part->size - number_of(start);) {
     require(part->is_reservation);

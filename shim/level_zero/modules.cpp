@@ -1,8 +1,8 @@
 #include <algorithm>
 
+#include "shim/core/spirv.h"
 #include "shim/level_zero/marshallers.h"
 #include "shim/level_zero/memory.h"
-#include "shim/level_zero/spirv.h"
 
 namespace calrun::shim::level_zero {
 namespace {
@@ -78,7 +78,7 @@ ze_result_t manual::zeModuleCreate(ze_context_handle_t context, ze_device_handle
   if (reply.payload.empty()) return static_cast<ze_result_t>(reply.status);
   *made = reply.payload.get<ze_module_handle_t>();
   set_if_given(log, reply.payload.get<ze_module_build_log_handle_t>());
-  if (*made != nullptr) client.objects.add(*made);
+  if (*made != nullptr) client.objects.add(*made).quiet_kernels = parts.front().quiet_kernels;
   return static_cast<ze_result_t>(reply.status);
 }
 

@@ -5,6 +5,7 @@
 #include <functional>
 #include <unordered_map>
 
+#include <set>
 #include "shim/core/completion.h"
 #include "shim/core/heap.h"
 #include "shim/core/staging.h"
@@ -34,6 +35,7 @@ struct Object {
 
   // A module: the addresses of its variables that have been asked for.
   std::vector<const void*> variables;
+  std::set<std::string> quiet_kernels;
   // A kernel.
   ze_kernel_indirect_access_flags_t added_access = 0;
   // Text that the application has pointers into.

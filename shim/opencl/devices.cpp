@@ -1,4 +1,4 @@
-// DriverState and devices.
+// Platforms and devices.
 
 #include "shim/opencl/devices.h"
 

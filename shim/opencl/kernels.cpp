@@ -14,7 +14,9 @@ void learn_signature(_cl_kernel& kernel, cl_program program) {
   kernel.program = program;
   ++program->kernels;
   Reply reply = kernel.owner->call(Op::kDescribeKernel, kernel.id);
-  kernel.function = ValidationKey().add(program->id.bits()).add(program->builds).add(reply.payload.get_array());
+  const std::string name(reply.payload.get_text());
+  kernel.function = ValidationKey().add(program->id.bits()).add(program->builds).add(std::as_bytes(std::span(name)));
+  if (const std::lock_guard lock(program->mutex); program->printing.covers(name)) kernel.may_print = true;
   while (!reply.payload.empty()) kernel.arguments.add(reply.payload.get<ArgumentKind>());
 }
 
@@ -96,9 +98,9 @@ ValidationKey put_launch(Call& call, cl_kernel kernel, const Range& range, cl_bo
       log::warning("a kernel is launched with an argument that has been released");
       throw Failure(CL_INVALID_KERNEL_ARGS);
     }
-    call.join_context(argument.content.object->context.get());
+    call.use(*argument.content.object);
   }
-  call.out().emplace<Launch>(id, range.dimensions, as_task, kernel->program->may_print ? output() : Token());
+  call.out().emplace<Launch>(id, range.dimensions, as_task, kernel->may_print ? output() : Token());
   ValidationKey key = kernel->function;
   // One word of the key: the dimensions, then a bit for a task, and one for each array that is given.
   uint64_t form = range.dimensions << 1 | as_task;
@@ -166,6 +168,7 @@ cl_kernel manual::clCloneKernel(cl_kernel source_kernel, cl_int* errcode_ret) {
   kernel->function = source_kernel->function;
   kernel->arguments = source_kernel->arguments;
   kernel->has_indirect_access = source_kernel->has_indirect_access;
+  kernel->may_print = source_kernel->may_print;
   return kernel.detach();
 }
 

@@ -16,6 +16,7 @@ std::byte* mapped_start(_cl_mem& memory) {
   Block& shadow = remains_of(memory).shadow;
   const std::lock_guard lock(memory.mutex);
   if (!shadow) shadow = Block(memory.owner->connection.staging(), memory.size);
+  shadow.show_to_application();
   return shadow.data();
 }
 
@@ -67,18 +68,16 @@ void* map(const Schedule& schedule, const Part& part, cl_map_flags flags, cl_com
   }
   if (schedule.event != nullptr) (*schedule.event)->type = type;
   const std::lock_guard lock(memory.mutex);
-  memory.mappings.push_back({host.start, part.region.origin, part.region.extent, may_write && flags != CL_MAP_READ});
+  memory.mappings.emplace(host.start,
+                          Mapping{part.region.origin, part.region.extent, may_write && flags != CL_MAP_READ});
   return host.start;
 }
 
 Mapping take_mapping(_cl_mem& memory, void* pointer) {
   const std::lock_guard lock(memory.mutex);
-  const auto found = std::find_if(memory.mappings.begin(), memory.mappings.end(),
-                                  [&](const Mapping& mapping) { return mapping.pointer == pointer; });
-  require(found != memory.mappings.end(), CL_INVALID_VALUE);
-  const Mapping mapping = *found;
-  memory.mappings.erase(found);
-  return mapping;
+  const auto found = memory.mappings.lower_bound(pointer);
+  require(found != memory.mappings.end() && found->first == pointer, CL_INVALID_VALUE);
+  return memory.mappings.extract(found).mapped();
 }
 
 }  // namespace
@@ -127,7 +126,7 @@ cl_int manual::clEnqueueUnmapMemObject(cl_command_queue command_queue, cl_mem me
   } catch (const Failure&) {
     // A rejected unmap leaves it mapped.
     const std::lock_guard lock(memobj->mutex);
-    memobj->mappings.push_back(mapping);
+    memobj->mappings.emplace(mapped_ptr, mapping);
     throw;
   }
   if (event != nullptr) (*event)->type = CL_COMMAND_UNMAP_MEM_OBJECT;

@@ -40,6 +40,17 @@ cl_command_type type_of(Op op) {
 
 }  // namespace
 
+std::vector<Adoption::Use> Call::take_uses() {
+  std::vector<Adoption::Use> uses;
+  for (const auto& adoption : std::exchange(adoptions_, {})) uses.push_back(Adoption::use(adoption));
+  return uses;
+}
+
+void Call::record_adoptions() {
+  const std::lock_guard lock(subject_->mutex);
+  static_cast<_cl_command_buffer_khr*>(subject_)->adoptions.insert(adoptions_.begin(), adoptions_.end());
+}
+
 bool Query::is_constant() const {
   switch (command_.op) {
     case Op::clGetDeviceInfo:
@@ -88,18 +99,41 @@ void Enqueue::make_event(cl_command_queue queue) {
   event_->expected_type = type_of(command_.op);
 }
 
+void Enqueue::use_all_of(_cl_command_buffer_khr& buffer) {
+  const std::lock_guard lock(buffer.mutex);
+  adoptions_.assign(buffer.adoptions.begin(), buffer.adoptions.end());
+}
+
+template <class Send>
+[[gnu::noinline]] void Enqueue::send_with_uses(const Send& send) {
+  if (!event_) make_event(static_cast<cl_command_queue>(subject_));
+  command_.field_at<EnqueueHeader>(0).event = event_->id;
+  const std::vector<Adoption::Use> uses = take_uses();
+  send();
+  Connection& connection = client_.connection;
+  const auto ended = std::make_shared<Completion>(connection.completions());
+  client_.post(Op::kWatchEvent, EventWatch{event_->id, CL_COMPLETE,
+                                           connection.host_copies().expect(ended->token(Queueing::kHostCopy),
+                                                                           [ended, uses](int32_t /*status*/) {})});
+  // Ends earlier uses, also in a program that never waits.
+  connection.drain();
+}
+
 void Enqueue::send(ValidationKey key) {
+  if (!adoptions_.empty()) [[unlikely]]
+    return send_with_uses([&, key] { send(key); });
   require_success(client_.post_if_validated(command_, key.add(queue_id_.bits(), static_cast<uint64_t>(command_.op))));
   if (event_) event_->is_bound = true;
 }
 
 void Enqueue::send_and_wait() {
+  if (!adoptions_.empty()) return send_with_uses([&] { send_and_wait(); });
   Call::send();
   if (event_) event_->is_bound = true;
 }
 
 cl_int Enqueue::result() {
-  if (event_) *event_target_ = event_.detach();
+  if (event_target_ != nullptr) *event_target_ = event_.detach();
   return CL_SUCCESS;
 }
 

@@ -30,10 +30,18 @@ class Call : public Encoder<Client> {
     if constexpr (std::is_same_v<Kind, _cl_context>) {
       join_context(&object);
     } else if (object.context) {
-      join_context(object.context.get());
+      use(object);
     }
     return object.id;
   }
+  // For an object of a context.
+  [[gnu::always_inline]] void use(const Object& object) {
+    join_context(object.context.get());
+    if (object.is_adopted) [[unlikely]]
+      adoptions_.push_back(static_cast<const _cl_mem&>(object).adoption);
+  }
+  // For a caller that knows when the command ends.
+  std::vector<Adoption::Use> take_uses();
   void join_context(cl_context context) {
     require(context_ == nullptr || context_ == context, CL_INVALID_CONTEXT);
     context_ = context;
@@ -64,7 +72,10 @@ class Call : public Encoder<Client> {
   }
 
   // A round trip that throws a failure.
-  void send() { require_success(exchange()); }
+  void send() {
+    require_success(exchange());
+    if (!adoptions_.empty() && subject_->tag == Tag::kCommandBuffer) record_adoptions();
+  }
   static cl_int result() { return CL_SUCCESS; }
 
   // For a call that makes as many objects as fit `list`, or only counts them. Returns the part of it that was filled.
@@ -92,6 +103,10 @@ class Call : public Encoder<Client> {
   // The first handle of the call.
   Object* subject_ = nullptr;
   cl_context context_ = nullptr;
+  std::vector<std::shared_ptr<Adoption>> adoptions_;
+
+ private:
+  void record_adoptions();
 };
 
 // An answer that cannot change is asked for once.
@@ -154,11 +169,16 @@ class Enqueue : public Call {
   void send(ValidationKey key);
   // Never posts.
   [[gnu::noinline]] void send_and_wait();
+  void use_all_of(_cl_command_buffer_khr& buffer);
   // Hands the event to the application.
   cl_int result();
 
  private:
   [[gnu::noinline]] void make_event(cl_command_queue queue);
+
+  // Keeps the application's memory and its twin alike until the command has ended.
+  template <class Send>
+  void send_with_uses(const Send& send);
 
   ObjectId queue_id_;
   Ref<_cl_event> event_;

@@ -48,36 +48,49 @@ bool is_discrete(cl_context context) {
   });
 }
 
-// Memory that the host is meant to touch lives in a shadow, which the driver gets as its host pointer. A driver that
-// shares memory with the host then maps it without a copy.
+// Memory that the host is meant to touch is shared, and the driver gets it as its host pointer. A driver that shares
+// memory with the host then maps it without a copy.
 Ref<_cl_mem> create(const Recipe& recipe, void* host_ptr, size_t readable_bytes) {
-  Client& client = Client::get();
+  Connection& connection = Client::get().connection;
   const bool uses_host = (recipe.flags & CL_MEM_USE_HOST_PTR) != 0;
-  // Shared virtual memory needs none: it is the storage.
-  const bool is_svm = uses_host && client.svm().contains(host_ptr, recipe.size);
-  const bool shadowed =
-      uses_host ? !is_svm
-                : !recipe.image && (recipe.flags & CL_MEM_ALLOC_HOST_PTR) != 0 && !is_discrete(recipe.context);
-  Block host;
-  if (!is_svm && (shadowed || host_ptr != nullptr)) {
-    if (recipe.size > kLargestUnprobed && !recipe.image) create_in_worker(recipe, recipe.flags & ~kHostMemoryFlags, {});
-    host = Block(client.connection.staging(), std::max<size_t>(recipe.size, shadowed ? getpagesize() : 0));
-    if (host_ptr != nullptr) std::memcpy(host.data(), host_ptr, readable_bytes);
+  const bool is_shadowed = !recipe.image && (recipe.flags & CL_MEM_ALLOC_HOST_PTR) != 0 && !is_discrete(recipe.context);
+  // Shared virtual memory and mapped buffers are shared already.
+  std::optional<BlockRef> host =
+      host_ptr != nullptr && !is_shadowed ? connection.segments().locate(host_ptr, recipe.size) : std::nullopt;
+  if (!host && (is_shadowed || host_ptr != nullptr) && recipe.size > kLargestUnprobed && !recipe.image)
+    create_in_worker(recipe, recipe.flags & ~kHostMemoryFlags, {});
+
+  Block block;
+  std::shared_ptr<Adoption> adoption;
+  if (!host && uses_host) {
+    const auto supply = [&](size_t size) { return Block(connection.staging(), size); };
+    adoption = Adoption::of({static_cast<std::byte*>(host_ptr), readable_bytes}, supply, recipe.size);
+    adoption->merge();
+    host = connection.segments().locate(adoption->twin_of(host_ptr), recipe.size);
+  } else if (!host && (is_shadowed || host_ptr != nullptr)) {
+    block = Block(connection.staging(), std::max<size_t>(recipe.size, is_shadowed ? getpagesize() : 0));
+    if (host_ptr != nullptr) std::memcpy(block.data(), host_ptr, readable_bytes);
+    host = block.ref();
   }
   auto memory =
-      create_in_worker(recipe, shadowed ? (recipe.flags & ~kHostMemoryFlags) | CL_MEM_USE_HOST_PTR : recipe.flags,
-                       is_svm ? client.connection.segments().locate(host_ptr, recipe.size).value() : host.ref());
+      create_in_worker(recipe, is_shadowed ? (recipe.flags & ~kHostMemoryFlags) | CL_MEM_USE_HOST_PTR : recipe.flags,
+                       host.value_or(BlockRef()));
   memory->flags = recipe.flags;
   memory->size = recipe.size;
   memory->traits = ValidationKey().add(recipe.flags).add(recipe.size).digest();
   if (uses_host) memory->host_pointer = static_cast<std::byte*>(host_ptr);
-  if (shadowed) remains_of(*memory).shadow = std::move(host);
+  if (is_shadowed) remains_of(*memory).shadow = std::move(block);
+  if (adoption) remains_of(*memory).twin = adoption->twin;
+  memory->is_adopted = adoption != nullptr;
+  memory->adoption = std::move(adoption);
   return memory;
 }
 
 void inherit(_cl_mem& memory, cl_mem parent, size_t origin) {
   memory.parent = parent;
   memory.origin = origin;
+  memory.is_adopted = parent->is_adopted;
+  memory.adoption = parent->adoption;
   memory.flags |= parent->flags & (kHostMemoryFlags | ((memory.flags & kHostAccessFlags) == 0 ? kHostAccessFlags : 0));
   if (parent->host_pointer != nullptr) memory.host_pointer = parent->host_pointer + origin;
   memory.traits = ValidationKey().add(parent->traits).add(memory.flags).add(memory.size).add(origin).digest();
@@ -141,6 +154,8 @@ void release_in_worker(_cl_mem& memory) {
   Client& client = *memory.owner;
   Connection& connection = client.connection;
   const std::shared_ptr<MemoryRemains> remains = memory.remains;
+  // Before any destructor callback, which may free the memory. Commands that still use it have their own hold.
+  if (std::exchange(memory.adoption, nullptr)) connection.drain();
   if (!remains) return client.post(Op::kRelease, memory.id);
 
   const auto destroyed = std::make_shared<Completion>(connection.completions());
@@ -232,9 +247,10 @@ cl_int manual::clGetMemObjectInfo(cl_mem memobj, cl_mem_info param_name, size_t 
       return target.give(static_cast<cl_uint>(memobj->mappings.size()));
     }
     case CL_MEM_FLAGS: {
+      // Shim and worker choose the driver's host memory.
       const auto flags = info<cl_mem_flags>(query, memobj, param_name);
-      const bool shadowed = (flags & CL_MEM_USE_HOST_PTR) != 0;
-      return target.give(shadowed ? (flags & ~kHostMemoryFlags) | (memobj->flags & kHostMemoryFlags) : flags);
+      return target.give(
+          (flags & kHostMemoryFlags) != 0 ? (flags & ~kHostMemoryFlags) | (memobj->flags & kHostMemoryFlags) : flags);
     }
     case CL_MEM_USES_SVM_POINTER:
       // The driver knows only the slab that the allocation is carved from.

@@ -13,8 +13,10 @@
 #include <unordered_map>
 #include <vector>
 
+#include <map>
 #include "protocol/opencl/image_layout.h"
 #include "protocol/opencl/messages.h"
+#include "shim/core/adoption.h"
 #include "shim/core/connection.h"
 #include "shim/opencl/arguments.h"
 #include "shim/opencl/entry.h"
@@ -54,8 +56,10 @@ struct Object {
   Client* owner = nullptr;
   // Whether the worker may have an object of this name.
   bool is_bound = false;
-  // DriverState and root devices.
+  // Platforms and root devices.
   bool is_permanent = false;
+  // A memory object whose storage is the application's own memory.
+  bool is_adopted = false;
   // Contexts of several clients are one to the driver, so the shim keeps their objects apart.
   Ref<_cl_context> context;
   // Guards what changes in an object that the API lets threads share.
@@ -105,11 +109,12 @@ class Destructors {
 struct MemoryRemains {
   // What maps point into, unless the application gave its own memory. The driver may use it as the object's storage.
   Block shadow;
+  // Or that memory's twin.
+  std::shared_ptr<Block> twin;
   Destructors<cl_mem> destructors;
 };
 
 struct Mapping {
-  void* pointer;
   Triple origin;
   Triple extent;
   bool is_written;
@@ -164,10 +169,11 @@ struct _cl_mem : calrun::shim::opencl::Object {
   size_t origin = 0;
   // With CL_MEM_USE_HOST_PTR.
   std::byte* host_pointer = nullptr;
+  std::shared_ptr<calrun::shim::Adoption> adoption;
   // How an image lies in that memory, or in its shadow.
   std::optional<calrun::opencl::ImageLayout> image;
   uint64_t traits = 0;
-  std::vector<calrun::shim::opencl::Mapping> mappings;
+  std::multimap<void*, calrun::shim::opencl::Mapping> mappings;
   std::shared_ptr<calrun::shim::opencl::MemoryRemains> remains;
 };
 
@@ -180,8 +186,10 @@ struct _cl_program : calrun::shim::opencl::Object {
   // In the application's order. The shared context's may differ.
   std::vector<cl_device_id> devices;
   // Empty unless it was made from source.
-  std::optional<calrun::shim::opencl::SourceFacts> source;
-  std::atomic<bool> may_print{false};
+  std::optional<calrun::shim::opencl::SourceText> source;
+  // These two are under the mutex. The options are the application's, if the worker has built with others.
+  calrun::shim::opencl::Printing printing;
+  std::optional<std::string> options;
   // The driver cannot count these: its program may be other clients' too.
   std::atomic<size_t> kernels{0};
   std::atomic<uint64_t> builds{0};
@@ -198,6 +206,7 @@ struct _cl_kernel : calrun::shim::opencl::Object {
   calrun::shim::opencl::Arguments arguments;
   // It may reach shared memory through pointers that are not its arguments.
   bool has_indirect_access = false;
+  bool may_print = false;
 };
 
 struct _cl_event : calrun::shim::opencl::Object {
@@ -221,6 +230,8 @@ struct _cl_command_buffer_khr : calrun::shim::opencl::Object {
   static constexpr auto kTag = calrun::shim::opencl::Tag::kCommandBuffer;
   calrun::shim::opencl::Ref<_cl_command_queue> queue;
   std::atomic<bool> may_print{false};
+  // What its commands use. It is under the mutex.
+  std::set<std::shared_ptr<calrun::shim::Adoption>> adoptions;
 };
 
 // NOLINTEND(bugprone-reserved-identifier)

@@ -1,7 +1,6 @@
 #include "shim/opencl/programs.h"
 
-#include <filesystem>
-
+#include "shim/opencl/build_inputs.h"
 #include "shim/opencl/capabilities.h"
 #include "shim/opencl/marshallers.h"
 
@@ -35,12 +34,11 @@ struct BuildOrder {
   void* user_data;
 
   template <class Subject>
-  void put(Call& call, Subject subject, const char* options) const {
+  void put(Call& call, Subject subject, const char* options, const BuildFiles& files) const {
     call.put_handle(subject);
     require((devices == nullptr) == (device_count == 0) && (notify != nullptr || user_data == nullptr),
             CL_INVALID_VALUE);
-    std::error_code deleted;
-    call.put_string(std::filesystem::current_path(deleted).c_str());
+    files.encode(call.out());
     call.put_handles(devices, device_count);
     call.put_string(options);
   }
@@ -57,18 +55,28 @@ struct BuildOrder {
   }
 };
 
-std::optional<BuildInputs> inputs_of(const _cl_program& program, const char* options) {
-  if (!program.source) return std::nullopt;
-  return BuildInputs(*program.source, options == nullptr ? "" : options);
+BuildInputs inputs_of(std::span<const cl_program> programs, const std::string& options) {
+  std::vector<SourceText> sources;
+  for (cl_program program : programs) {
+    if (check(program).source) sources.push_back(*program->source);
+  }
+  return {std::move(sources), options};
 }
 
-cl_int build(Call& call, cl_program program, const char* options, const BuildOrder& order, cl_int failed_build) {
+cl_int build(Call& call, cl_program program, const char* options, const BuildOrder& order, const BuildInputs& inputs,
+             cl_int failed_build) {
   require(program->kernels == 0, CL_INVALID_OPERATION);
   const cl_int status = call.exchange();
   // Any other error leaves the earlier build in place.
   if (status == CL_SUCCESS || status == failed_build || status == CL_INVALID_BUILD_OPTIONS ||
       status == CL_INVALID_COMPILER_OPTIONS) {
     note_build(*program, options);
+    const std::lock_guard lock(program->mutex);
+    const bool has_other_options = !call.reply().empty() && call.reply().get<cl_bool>() != CL_FALSE;
+    program->options = has_other_options ? std::optional<std::string>(options != nullptr ? options : "") : std::nullopt;
+    // Another device may keep an earlier build.
+    const bool has_earlier = program->printing.is_possible && program->devices.size() > 1;
+    if (program->source) program->printing = has_earlier ? Printing{true} : inputs.printing;
   }
   return order.finish(program, status, failed_build);
 }
@@ -121,8 +129,7 @@ bool gives_argument_info_unasked(cl_context context, bool has_options) {
   const char* source = "kernel void k(int n) {}";
   const auto program = adopt(manual::clCreateProgramWithSource(context, 1, &source, nullptr, nullptr));
   Call call(Op::kBuildProgram);
-  BuildOrder{}.put(call, program.get(), has_options ? "-w" : nullptr);
-  call.out().put_array(std::string_view(""));
+  BuildOrder{}.put(call, program.get(), has_options ? "-w" : nullptr, BuildInputs({*program->source}, "").files);
   if (call.exchange() != CL_SUCCESS) return true;
   const auto kernel = adopt(manual::clCreateKernel(program.get(), "k", nullptr));
   try {
@@ -177,14 +184,16 @@ cl_program manual::clCreateProgramWithBinary(cl_context context, cl_uint num_dev
   require_success(status);
   cl_program program = call.result();
   for (cl_uint i = 0; i < num_devices; ++i) {
-    if (binary_may_print({reinterpret_cast<const char*>(binaries[i]), lengths[i]})) program->may_print = true;
+    const Printing printing = printing_of_binary({reinterpret_cast<const char*>(binaries[i]), lengths[i]});
+    if (printing.is_possible) program->printing = num_devices == 1 ? printing : Printing{true};
   }
   return for_devices(program, device_list, num_devices);
 }
 
 cl_program manual::clCreateProgramWithIL(cl_context context, const void* il, size_t length, cl_int* errcode_ret) {
   cl_program program = forward::clCreateProgramWithIL(context, il, length, errcode_ret);
-  program->may_print = true;
+  const std::string_view code(static_cast<const char*>(il), length);
+  program->printing = code.starts_with("\x03\x02\x23\x07") ? printing_of_binary(code) : Printing{true};
   return for_devices(program, nullptr, 0);
 }
 
@@ -205,12 +214,12 @@ cl_int manual::clBuildProgram(cl_program program, cl_uint num_devices, const cl_
                               const char* options, BuildNotify pfn_notify, void* user_data) {
   const BuildOrder order{num_devices, device_list, pfn_notify, user_data};
   Call call(Op::kBuildProgram);
-  order.put(call, program, with_argument_info(options).c_str());
-  const std::optional<BuildInputs> inputs = inputs_of(*program, options);
-  const bool is_cacheable = inputs && inputs->is_repeatable && (num_devices == 0 || order.covers(program->devices));
-  is_cacheable ? call.out().put_array(inputs->files) : call.out().put(kNullArray);
-  if (inputs && inputs->may_print) program->may_print = true;
-  return build(call, program, options, order, CL_BUILD_PROGRAM_FAILURE);
+  const std::string all_options = with_argument_info(options);
+  BuildInputs inputs = inputs_of({&program, 1}, all_options);
+  if (num_devices != 0 && (device_list == nullptr || !order.covers(program->devices)))
+    inputs.files.is_repeatable = false;
+  order.put(call, program, all_options.c_str(), inputs.files);
+  return build(call, program, options, order, inputs, CL_BUILD_PROGRAM_FAILURE);
 }
 
 cl_int manual::clCompileProgram(cl_program program, cl_uint num_devices, const cl_device_id* device_list,
@@ -218,19 +227,20 @@ cl_int manual::clCompileProgram(cl_program program, cl_uint num_devices, const c
                                 const char** header_include_names, BuildNotify pfn_notify, void* user_data) {
   const BuildOrder order{num_devices, device_list, pfn_notify, user_data};
   Call call(Op::kCompileProgram);
-  order.put(call, program, with_argument_info(options).c_str());
+  std::vector<cl_program> sources = {&check(program)};
   require((input_headers == nullptr) == (num_input_headers == 0) &&
               (header_include_names == nullptr) == (num_input_headers == 0),
           CL_INVALID_VALUE);
+  sources.insert(sources.end(), input_headers, input_headers + num_input_headers);
+  const std::string all_options = with_argument_info(options);
+  const BuildInputs inputs = inputs_of(sources, all_options);
+  order.put(call, program, all_options.c_str(), inputs.files);
   call.put_handles(input_headers, num_input_headers);
   for (const char* name : std::span(header_include_names, num_input_headers)) {
     require(name != nullptr, CL_INVALID_VALUE);
     call.put_string(name);
   }
-  const auto may_print = [&](cl_program part) { return part->source && inputs_of(*part, options)->may_print; };
-  if (may_print(program) || std::any_of(input_headers, input_headers + num_input_headers, may_print))
-    program->may_print = true;
-  return build(call, program, options, order, CL_COMPILE_PROGRAM_FAILURE);
+  return build(call, program, options, order, inputs, CL_COMPILE_PROGRAM_FAILURE);
 }
 
 cl_program manual::clLinkProgram(cl_context context, cl_uint num_devices, const cl_device_id* device_list,
@@ -239,13 +249,13 @@ cl_program manual::clLinkProgram(cl_context context, cl_uint num_devices, const 
   const BuildOrder order{num_devices, device_list, pfn_notify, user_data};
   Call call(Op::kLinkProgram);
   // Argument information is the compiler's option, and the inputs have it.
-  order.put(call, context, options != nullptr && *options != 0 ? options : nullptr);
+  order.put(call, context, options != nullptr && *options != 0 ? options : nullptr, BuildInputs({}, "").files);
   require(num_input_programs != 0 && input_programs != nullptr, CL_INVALID_VALUE);
   auto program = call.client().make<_cl_program>(context);
   call.put_value(program->id);
   call.put_handles(input_programs, num_input_programs);
-  program->may_print = std::any_of(input_programs, input_programs + num_input_programs,
-                                   [](cl_program input) { return input->may_print.load(); });
+  program->printing.is_possible = std::any_of(input_programs, input_programs + num_input_programs,
+                                              [](cl_program input) { return input->printing.is_possible; });
   const cl_int status = call.exchange();
   program->is_bound = !call.reply().empty() && call.reply().get<cl_bool>() != CL_FALSE;
   if (!program->is_bound) program = nullptr;
@@ -276,10 +286,11 @@ cl_int manual::clGetProgramInfo(cl_program program, cl_program_info param_name, 
 cl_int manual::clGetProgramBuildInfo(cl_program program, cl_device_id device, cl_program_build_info param_name,
                                      size_t param_value_size, void* param_value, size_t* param_value_size_ret) {
   const InfoTarget target{param_value_size, param_value, param_value_size_ret};
-  if (param_name != CL_PROGRAM_BUILD_OPTIONS || !check(program).has_added_option) {
+  if (param_name != CL_PROGRAM_BUILD_OPTIONS || (!check(program).has_added_option && !program->options)) {
     return target.forward_to(forward::clGetProgramBuildInfo, program, device, param_name);
   }
   std::string options = info_string(forward::clGetProgramBuildInfo, program, device, param_name);
+  if (const std::lock_guard lock(program->mutex); program->options) return target.give(*program->options);
   if (const size_t added = options.rfind(kArgumentInfo); added != std::string::npos) {
     const size_t space = added > 0 ? 1 : 0;
     options.erase(added - space, kArgumentInfo.size() + space);

@@ -20,6 +20,7 @@ void* SharedVirtualMemory::allocate(cl_context context, size_t size) {
   context_ = context;
   const auto grow = [this](size_t bytes) { return add_segment(bytes); };
   Block block(heaps_.try_emplace(devices, Heap::over(context->owner->connection.segments(), grow)).first->second, size);
+  block.show_to_application();
   Client& client = *context->owner;
   const auto address = reinterpret_cast<uintptr_t>(block.data());
   if (client.memory_limit() == UINT64_MAX) {
@@ -27,6 +28,7 @@ void* SharedVirtualMemory::allocate(cl_context context, size_t size) {
   } else {
     client.call(Op::kCountSvm, address, context->id, size);
   }
+  has_been_used_ = true;
   return allocations_.emplace(block.data(), std::move(block)).first->second.data();
 }
 

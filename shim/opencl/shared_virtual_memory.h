@@ -18,12 +18,14 @@ class SharedVirtualMemory {
  public:
   void* allocate(cl_context context, size_t size);
   void free(void* pointer);
+  bool has_been_used() const { return has_been_used_.load(std::memory_order_relaxed); }
   // Whether these bytes lie within one allocation.
   bool contains(const void* start, size_t size = 0);
 
  private:
   Place add_segment(size_t size);
 
+  std::atomic<bool> has_been_used_{false};
   std::mutex mutex_;
   // Whichever allocates.
   cl_context context_ = nullptr;

@@ -1,4 +1,5 @@
 #include "shim/opencl/staged_transfers.h"
+#include <bit>
 
 namespace calrun::shim::opencl {
 
@@ -6,6 +7,8 @@ std::shared_ptr<Transfer> Transfers::prepare(Direction direction, const HostRegi
   // Frees the staging of earlier transfers, also in a program that never waits.
   connection_.drain();
   auto transfer = std::make_shared<Transfer>(*this, host);
+  transfer->uses_ = std::move(options.uses);
+  transfer->is_awaited_ = options.is_awaited;
   TransferPlan& plan = transfer->plan_;
   plan = {++prepared_, direction, {}, host.size(), host.size(), 1, {}};
 
@@ -31,6 +34,10 @@ std::shared_ptr<Transfer> Transfers::prepare(Direction direction, const HostRegi
       } else {
         copy.fill(0);
       }
+    } else {
+      // Or the device could fill any number of windows before the first is emptied.
+      if (Window::is_over_budget()) transfer->ready_ = Completion(connection_.completions());
+      plan.is_confirmed = options.later_commands_could_show ? 1 : 0;
     }
   }
   transfer->chunks_.reserve(chunks);
@@ -40,33 +47,27 @@ std::shared_ptr<Transfer> Transfers::prepare(Direction direction, const HostRegi
 
 bool Transfers::awaits_data(const HostRegion& host) {
   const std::lock_guard lock(mutex_);
-  auto candidate = destinations_.lower_bound(host.start + host.extent());
-  while (candidate != destinations_.begin()) {
-    const auto& [start, extent] = *--candidate;
-    if (start + extent > host.start) return true;
-    if (start + longest_destination_ <= host.start) break;
+  for (const auto& [width, counts] : destinations_) {
+    for (auto candidate = counts.lower_bound({host.start + host.extent(), 0}); candidate != counts.begin();) {
+      const auto [start, extent] = (--candidate)->first;
+      if (start + extent > host.start) return true;
+      if (start + (size_t{1} << width) <= host.start) break;
+    }
   }
   return false;
 }
 
-void Transfers::enrol(Transfer& transfer) {
-  if (!transfer.copy_ || transfer.plan_.direction != Direction::kToHost) return;
+void Transfers::count_destination(const HostRegion& host, int change) {
   const std::lock_guard lock(mutex_);
-  transfer.destination_ = destinations_.emplace(transfer.host_.start, transfer.host_.extent());
-  longest_destination_ = std::max(longest_destination_, transfer.host_.extent());
-}
-
-void Transfers::retire(Transfer& transfer) {
-  if (!transfer.destination_) return;
-  const std::lock_guard lock(mutex_);
-  destinations_.erase(*transfer.destination_);
-  if (destinations_.empty()) longest_destination_ = 0;
+  auto& counts = destinations_[static_cast<int>(std::bit_width(host.extent()))];
+  const auto entry = counts.try_emplace({host.start, host.extent()}).first;
+  if ((entry->second += change) == 0) counts.erase(entry);
 }
 
 void Transfer::encode(Writer& writer) {
   CompletionQueue& host_copies = owner_.connection_.host_copies();
   const auto self = shared_from_this();
-  owner_.enrol(*this);
+  if (is_staged_download()) owner_.count_destination(host_, 1);
   if (ready_) {
     plan_.ready =
         host_copies.expect(ready_.token(Queueing::kUrgentHostCopy), [self](int32_t status) { self->on_ready(status); });
@@ -77,15 +78,16 @@ void Transfer::encode(Writer& writer) {
     // Urgent if the device waits for the slot, or the copy can overlap with the chunks that follow.
     const size_t ahead = plan_.direction == Direction::kToHost ? 1 : plan_.slots;
     const Queueing queueing = chunk + ahead < chunks_.size() ? Queueing::kUrgentHostCopy : Queueing::kHostCopy;
-    tokens[chunk] = host_copies.expect(chunks_[chunk].token(queueing),
-                                       [self, chunk](int32_t status) { self->on_chunk_done(chunk, status); });
+    tokens[chunk] = host_copies.expect(
+        chunks_[chunk].token(queueing), [self, chunk](int32_t status) { self->on_chunk_done(chunk, status); },
+        is_staged_download() && !is_awaited_ ? CompletionQueue::Need::kUnasked : CompletionQueue::Need::kWhenAsked);
   }
 }
 
 void Transfer::on_ready(int32_t status) {
   if (status != 0) return open_gate(status);
   for (size_t chunk = 0; chunk < plan_.slots && !failed_; ++chunk) {
-    copy_->fill(chunk);
+    if (plan_.direction == Direction::kToDevice) copy_->fill(chunk);
     open_gate(0);
   }
 }
@@ -98,7 +100,12 @@ void Transfer::on_chunk_done(size_t chunk, int32_t status) {
     if (status == 0 && !to_host) copy_->fill(next_in_slot);
     open_gate(status);
   }
-  if (chunk + 1 == chunks_.size()) owner_.retire(*this);
+  if (chunk + 1 != chunks_.size()) return;
+  uses_.clear();
+  if (is_staged_download()) owner_.count_destination(host_, -1);
+  if (plan_.is_confirmed == 0) return;
+  if (Adoption::is_any_in_use({host_.start, host_.extent()})) Adoption::merge_those_in_use();
+  open_gate(0);
 }
 
 void Transfer::open_gate(int32_t status) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "protocol/opencl/transfer_plan.h"
+#include "shim/core/adoption.h"
 #include "shim/core/connection.h"
 #include "shim/core/host_region.h"
 #include "shim/core/staging.h"
@@ -35,6 +36,7 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
   void on_chunk_done(size_t chunk, int32_t status);
 
   void open_gate(int32_t status);
+  bool is_staged_download() const { return copy_ && plan_.direction == Direction::kToHost; }
 
   Transfers& owner_;
   HostRegion host_;
@@ -43,7 +45,8 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
   std::optional<StagedCopy> copy_;
   Completion ready_;
   std::vector<Completion> chunks_;
-  std::optional<std::multimap<const std::byte*, size_t>::iterator> destination_;
+  std::vector<Adoption::Use> uses_;
+  bool is_awaited_ = false;
   bool failed_ = false;
 };
 
@@ -66,6 +69,11 @@ class Transfers {
     std::optional<Chunking> chunking;
     // The application may yet change the source, as it may before it sets a user event.
     bool source_may_change = false;
+    // Kernels share memory with the host, so a later one could read the target, or show that a read is complete.
+    bool later_commands_could_show = false;
+    bool is_awaited = false;
+    // Until the transfer has ended.
+    std::vector<Adoption::Use> uses;
   };
 
   explicit Transfers(Connection& connection) : connection_(connection) {}
@@ -76,17 +84,17 @@ class Transfers {
   friend class Transfer;
 
   bool awaits_data(const HostRegion& host);
-  void enrol(Transfer& transfer);
-  void retire(Transfer& transfer);
+  void count_destination(const HostRegion& host, int change);
 
   Connection& connection_;
 
   std::atomic<uint64_t> prepared_{0};
 
   std::mutex mutex_;
-  // Start and extent of the memory that staged downloads have yet to fill.
-  std::multimap<const std::byte*, size_t> destinations_;
-  size_t longest_destination_ = 0;
+  // How many staged downloads have yet to fill the memory of each start and extent. They are kept apart by the bit
+  // width
+  // of the extent, so that a long one does not widen the search among short ones.
+  std::map<int, std::map<std::pair<const std::byte*, size_t>, int>> destinations_;
 };
 
 }  // namespace calrun::shim::opencl

@@ -4,7 +4,6 @@
 #include "shim/opencl/transfers.h"
 
 #include "shim/opencl/capabilities.h"
-#include "shim/opencl/chain.h"
 
 namespace calrun::shim::opencl {
 namespace {
@@ -124,7 +123,15 @@ cl_int enqueue_transfer(const Schedule& schedule, Direction direction, const Par
   Client& client = call.client();
   if (part.memory != nullptr) call.id_of(part.memory);
   require(host.start != nullptr, CL_INVALID_VALUE);
-  const auto staged = client.transfers().prepare(direction, host, {chunking, client.unset_user_events() != 0});
+  HostRegion reached = host;
+  // A map, an unmap, or the read or write that stands for one.
+  if (const Adoption* adoption = part.memory != nullptr ? part.memory->adoption.get() : nullptr;
+      adoption != nullptr && adoption->holds(host.start, host.extent()))
+    reached.start = adoption->twin_of(host.start);
+  const bool may_change = client.unset_user_events() != 0 || Adoption::is_any_in_use({host.start, host.extent()});
+  const bool could_show = schedule.blocking == CL_FALSE && (client.svm().has_been_used() || Adoption::are_any());
+  const auto staged = client.transfers().prepare(
+      direction, reached, {chunking, may_change, could_show, schedule.blocking != CL_FALSE, call.take_uses()});
 
   if (call.event() != nullptr) call.event()->expected_type = type_of(direction, part.region.geometry);
   Ref<_cl_event> first_part;
@@ -152,26 +159,15 @@ cl_int enqueue_transfer(const Schedule& schedule, Direction direction, const Par
   return call.result();
 }
 
-cl_int order_transfer(const Schedule& schedule, Direction direction, const Part& part, const HostRegion& host) {
-  const bool is_staged_into_svm =
-      direction == Direction::kToHost && !host.is_contiguous() && Client::get().svm().contains(host.start);
-  if (!is_staged_into_svm) return enqueue_transfer(schedule, direction, part, host);
-  // A later kernel may read that memory, so it must wait until the shim has copied the data out. A host step does so.
-  Chain chain(schedule);
-  chain.then([&](const Schedule& step) { enqueue_transfer(step, direction, part, host); });
-  chain.then_on_host([] {});
-  return chain.finish(type_of(direction, part.region.geometry));
-}
-
 }  // namespace
 
 cl_int transfer(const Schedule& schedule, Direction direction, const Part& part, const HostRegion& host) {
   UnifiedMemory& usm = Client::get().usm();
-  if (!usm.any()) return order_transfer(schedule, direction, part, host);
+  if (!usm.any()) return enqueue_transfer(schedule, direction, part, host);
   const std::array<const void*, 2> ends = {
       host.start, part.region.geometry == Geometry::kSvm ? reinterpret_cast<void*>(part.region.origin[0]) : nullptr};
   usm.track(ends, false, schedule.event,
-            [&](cl_event* event) { order_transfer(schedule.with(event), direction, part, host); });
+            [&](cl_event* event) { enqueue_transfer(schedule.with(event), direction, part, host); });
   return CL_SUCCESS;
 }
 

@@ -44,14 +44,21 @@ CUresult allocate_in_stream(Call call, CUdeviceptr* start, size_t size, CUstream
 CUresult add_node(Call call, CUDA_MEM_ALLOC_NODE_PARAMS* allocation);
 CUresult add_node(Call call, CUgraphNodeParams* node);
 CUresult change_pools(Call call);
+CUresult trim_graphs(Call call);
+CUresult instantiate(Call call, CUgraphExec* executable, CUgraph graph);
+inline CUresult update_executable(Call call, CUgraphExec executable, CUgraph graph) {
+  return instantiate(call, &executable, graph);
+}
+CUresult destroy_executable(Call call, CUgraphExec executable);
+CUresult upload(Call call, CUgraphExec executable);
 
 // work_hooks.cpp
 CUresult launch(Call call, CUstream stream = nullptr);
 inline CUresult launch(Call call, const CUlaunchConfig* config) {
   return config != nullptr ? launch(call, config->hStream) : call();
 }
-inline CUresult launch_graph(Call call, CUstream stream) {
-  return change_pools([&] { return launch(call, stream); });
+inline CUresult launch_graph(Call call, CUgraphExec executable, CUstream stream) {
+  return upload([&] { return launch(call, stream); }, executable);
 }
 CUresult wait(Call call);
 CUresult begin_capture(Call call);

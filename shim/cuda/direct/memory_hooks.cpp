@@ -13,7 +13,7 @@ CUresult create_charged(hook::Call call, Charges DirectProcess::*kind, const Han
   DirectProcess* process = DirectProcess::if_allowed();
   SharedDevice* device = process != nullptr && made != nullptr ? process->device(current_device()) : nullptr;
   if (device == nullptr) return call();
-  Charge charge = process->charge(*device, bytes);
+  Charge charge = process->pools.charge(*device, bytes);
   const CUresult status = call();
   if (status == CUDA_SUCCESS) (process->*kind).add(number_of(*made), std::move(charge), ask(vendor.cuCtxGetCurrent));
   return status;
@@ -110,7 +110,7 @@ CUresult hook::create_physical(Call call, CUmemGenericAllocationHandle* handle, 
   DirectProcess* process = DirectProcess::if_allowed();
   SharedDevice* device = process != nullptr && place != nullptr ? process->device(device_at(place->location)) : nullptr;
   if (device == nullptr) return call();
-  const Charge charge = process->charge(*device, size);
+  const Charge charge = process->pools.charge(*device, size);
   return with_virtual_memory(call, [&](DirectProcess& own) { own.references.emplace(*handle, charge); });
 }
 
@@ -174,6 +174,29 @@ CUresult hook::add_node(Call call, CUDA_MEM_ALLOC_NODE_PARAMS* allocation) {
 CUresult hook::add_node(Call call, CUgraphNodeParams* node) {
   if (node != nullptr && node->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC) return add_allocation_node(call, node->alloc);
   return node != nullptr && node->type == CU_GRAPH_NODE_TYPE_MEM_FREE ? free(call, node->free.dptr) : call();
+}
+
+CUresult hook::trim_graphs(Call call) {
+  const CUresult status = call();
+  if (DirectProcess* process = DirectProcess::if_started()) process->pools.note_trimmed_graphs();
+  return status;
+}
+
+CUresult hook::instantiate(Call call, CUgraphExec* executable, CUgraph graph) {
+  DirectProcess* process = DirectProcess::if_started();
+  const CUresult status = call();
+  if (process != nullptr && status == CUDA_SUCCESS) process->pools.add_executable(*executable, graph);
+  return status;
+}
+
+CUresult hook::destroy_executable(Call call, CUgraphExec executable) {
+  if (DirectProcess* process = DirectProcess::if_started()) process->pools.forget_executable(executable);
+  return call();
+}
+
+CUresult hook::upload(Call call, CUgraphExec executable) {
+  DirectProcess* process = DirectProcess::if_started();
+  return process != nullptr ? process->pools.launch(call, executable) : call();
 }
 
 CUresult hook::change_pools(Call call) {

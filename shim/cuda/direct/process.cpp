@@ -139,12 +139,6 @@ CUresult DirectProcess::start(VendorCall<CUresult> start_driver) {
   return CUDA_SUCCESS;
 }
 
-Charge DirectProcess::charge(SharedDevice& on, size_t bytes) {
-  if (Charge made = tenant.try_to_charge(on, bytes)) return made;
-  pools.trim();
-  return tenant.charge(on, bytes, CUDA_ERROR_OUT_OF_MEMORY);
-}
-
 // Under WSL, and under a profiler, the driver calls this by name as it starts.
 CUresult hook::start(Call call, unsigned flags) {
   return flags != 0 || is_starting_driver ? call() : per_process<DirectProcess>().start(call);

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "generated/cuda/routes.h"
+#include "protocol/cuda/pool_charges.h"
 #include "shim/core/per_process.h"
-#include "shim/cuda/direct/pools.h"
 
 namespace calrun::shim::cuda {
 
@@ -29,14 +29,12 @@ class DirectProcess : public DirectClient {
   SharedDevice* device(CUdevice ordinal) const {
     return static_cast<size_t>(ordinal) < devices.size() ? devices[ordinal] : nullptr;
   }
-  // Before a refusal, the pools give back what they can. Throws CUDA_ERROR_OUT_OF_MEMORY.
-  Charge charge(SharedDevice& on, size_t bytes);
 
   std::vector<SharedDevice*> devices;
   // The owner of each is its context.
   Charges allocations;
   Charges arrays;
-  Pools pools{*this};
+  PoolCharges pools{PoolCalls(vendor), tenant, [this](CUdevice ordinal) { return device(ordinal); }};
   std::atomic<int> captures{0};
 
   // The rest is under this.
@@ -72,17 +70,5 @@ inline bool may_be_capturing(CUstream stream) {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   return vendor.cuStreamIsCapturing(stream, &status) != CUDA_SUCCESS || status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
-
-// While one lives, the calls that a hook makes for itself spoil no capture of the program's.
-class RelaxedCapture {
- public:
-  RelaxedCapture() { vendor.cuThreadExchangeStreamCaptureMode(&mode_); }
-  RelaxedCapture(const RelaxedCapture&) = delete;
-  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
-  ~RelaxedCapture() { vendor.cuThreadExchangeStreamCaptureMode(&mode_); }
-
- private:
-  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
-};
 
 }  // namespace calrun::shim::cuda

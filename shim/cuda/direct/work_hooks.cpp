@@ -9,13 +9,13 @@ namespace calrun::shim::cuda {
 namespace {
 
 Fence fence_in(CUstream stream) {
-  const RelaxedCapture relaxed;
+  const RelaxedCapture relaxed(vendor);
   CUevent made = nullptr;
   if (may_be_capturing(stream) || vendor.cuEventCreate(&made, CU_EVENT_DISABLE_TIMING) != CUDA_SUCCESS) return nullptr;
   const std::shared_ptr<CUevent_st> event(made, vendor.cuEventDestroy_v2);
   if (vendor.cuEventRecord(made, stream) != CUDA_SUCCESS) return nullptr;
   return [event] {
-    const RelaxedCapture while_asking;
+    const RelaxedCapture while_asking(vendor);
     return vendor.cuEventQuery(event.get()) != CUDA_ERROR_NOT_READY;
   };
 }

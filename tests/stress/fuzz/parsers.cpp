@@ -11,7 +11,7 @@
 #include "protocol/cuda/image.h"
 #include "protocol/ipc/control.h"
 #include "protocol/level_zero/affinity_mask.h"
-#include "shim/level_zero/spirv.h"
+#include "shim/core/spirv.h"
 #include "tests/stress/fuzz/targets.h"
 
 namespace calrun::fuzz {
@@ -49,7 +49,7 @@ void images(Bytes input) {
   } catch (const std::bad_alloc&) {
     // That fails the call.
   }
-  for (const auto& [id, size] : shim::level_zero::facts_of(input).constant_sizes) insist(size <= sizeof(uint64_t));
+  for (const auto& [id, size] : shim::facts_of(input).constant_sizes) insist(size <= sizeof(uint64_t));
 }
 
 void masks(Bytes input) {

@@ -1,9 +1,9 @@
-#include "daemon/cuda/reaper.h"
+#include "daemon/worker/reaper.h"
 
 #include "daemon/cuda/driver.h"
 #include "daemon/worker/api_session.h"
 
-namespace calrun::worker::cuda {
+namespace calrun::worker {
 
 Reaper::Reaper() {
   run_in_background([this] { work(); });
@@ -35,4 +35,4 @@ void Reaper::work() {
   }
 }
 
-}  // namespace calrun::worker::cuda
+}  // namespace calrun::worker

@@ -5,10 +5,10 @@
 #include <functional>
 #include <mutex>
 
-namespace calrun::worker::cuda {
+namespace calrun::worker {
 
-// Freeing memory or unloading code waits for the whole context, and so for every client's kernels. The reaper does
-// that waiting on a thread of its own. Any thread may use it, and it is never destroyed.
+// To clear and free memory, or to unload code, may wait for every client's kernels. The reaper does that waiting on a
+// thread of its own. Any thread may use it, and it is never destroyed.
 class Reaper {
  public:
   Reaper();
@@ -27,4 +27,4 @@ class Reaper {
   uint64_t released_ = 0;
 };
 
-}  // namespace calrun::worker::cuda
+}  // namespace calrun::worker
