@@ -15,11 +15,19 @@ namespace calrun::cuda {
 
 // The driver's functions, from either route's table of them.
 struct PoolCalls {
-#define CALRUN_POOL_CALLS(X)                                                                          \
-  X(cuDeviceGetDefaultMemPool)                                                                        \
-  X(cuDeviceGetGraphMemAttribute) X(cuDeviceGraphMemTrim) X(cuMemPoolGetAttribute) X(cuMemPoolTrimTo) \
-      X(cuMemFreeAsync) X(cuGraphGetNodes) X(cuGraphNodeGetType) X(cuGraphMemAllocNodeGetParams)      \
-          X(cuGraphMemFreeNodeGetParams) X(cuGraphChildGraphNodeGetGraph) X(cuThreadExchangeStreamCaptureMode)
+#define CALRUN_POOL_CALLS(X)       \
+  X(cuDeviceGetDefaultMemPool)     \
+  X(cuDeviceGetGraphMemAttribute)  \
+  X(cuDeviceGraphMemTrim)          \
+  X(cuMemPoolGetAttribute)         \
+  X(cuMemPoolTrimTo)               \
+  X(cuMemFreeAsync)                \
+  X(cuGraphGetNodes)               \
+  X(cuGraphNodeGetType)            \
+  X(cuGraphMemAllocNodeGetParams)  \
+  X(cuGraphMemFreeNodeGetParams)   \
+  X(cuGraphChildGraphNodeGetGraph) \
+  X(cuThreadExchangeStreamCaptureMode)
 #define CALRUN_TAKE(name) name = driver.name;
 #define CALRUN_MEMBER(name) decltype(&::name) name;
   template <class Driver>

@@ -12,6 +12,7 @@
 #include "protocol/ipc/control.h"
 #include "protocol/level_zero/affinity_mask.h"
 #include "shim/core/spirv.h"
+#include "shim/opencl/sources.h"
 #include "tests/stress/fuzz/targets.h"
 
 namespace calrun::fuzz {
@@ -50,6 +51,9 @@ void images(Bytes input) {
     // That fails the call.
   }
   for (const auto& [id, size] : shim::facts_of(input).constant_sizes) insist(size <= sizeof(uint64_t));
+  const std::array sources = {shim::opencl::SourceText(text_of(input))};
+  insist(!shim::opencl::printing_of(sources).is_possible || sources[0].code.find("printf") != std::string::npos);
+  shim::opencl::may_declare_variables(sources);
 }
 
 void masks(Bytes input) {
