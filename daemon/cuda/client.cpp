@@ -21,9 +21,12 @@ int32_t code_for_unknown(ObjectKey key) {
 Client::Client(DriverState& its_driver_state, std::shared_ptr<ClientLink> its_link, Tenant& its_tenant)
     : ApiSession(kBuiltApi, {code_for_unknown, CUDA_ERROR_INVALID_VALUE, CUDA_ERROR_OUT_OF_MEMORY}, std::move(its_link),
                  its_tenant),
-      driver_state(its_driver_state) {}
+      driver_state(its_driver_state) {
+  ++driver_state.clients;
+}
 
 Client::~Client() {
+  --driver_state.clients;
   current_ = nullptr;
   reader_of_log = nullptr;
   // Kernels of one context may use the memory of another.
@@ -139,11 +142,22 @@ CUdevice Client::ordinal_of(CUdevice real) const {
 void Client::open_context(CUcontext handle, Device& device) {
   if (handle == nullptr || context_handles_.contains(handle)) throw ProtocolError("a new context's handle is taken");
   // The first client of a device waits for its context to be made.
-  const RealContext real = device.has_context() ? nullptr : blocking([&] { return device.hold_context(); });
+  const bool renews = device.has_printed && driver_state.clients == 1 && contexts_.empty();
+  const RealContext real = device.has_context() && !renews ? nullptr : blocking([&] {
+    RealContext held = device.hold_context();
+    if (renews) renew_context(device);
+    return held;
+  });
   Context& made = *contexts_.emplace_back(std::make_unique<Context>(handle, device, link, contexts_));
   tenant.use(device.shared());
   context_handles_[handle] = &made;
   objects.own(key_of_context(made), {});
+}
+
+bool Client::renew_context(Device& device) const {
+  tenant.worker.cache.release_all();
+  driver_state.reaper.drain(std::chrono::seconds(1));
+  return device.renew_context();
 }
 
 void Client::rename_context(CUcontext handle, CUcontext new_handle) {

@@ -32,6 +32,8 @@ class Client final : public ApiSession {
   CUdevice ordinal_of(CUdevice real) const;
 
   void open_context(CUcontext handle, Device& device);
+  // Makes the device's real context as new, if no other client has anything in it. It blocks.
+  bool renew_context(Device& device) const;
   void rename_context(CUcontext handle, CUcontext new_handle);
   void close_context(CUcontext handle);
   // The calling thread's current context for null.

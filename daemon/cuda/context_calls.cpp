@@ -52,11 +52,7 @@ CUresult custom::cuCtxSetLimit(Client& client, CUlimit limit, size_t value) {
     context.limits[limit] = granted;
   } catch (const Device::IsFixed&) {
     // An earlier client's kernel may be the cause.
-    const auto renew = [&] {
-      client.tenant.worker.cache.release_all();
-      client.driver_state.reaper.drain(std::chrono::seconds(1));
-      return context.device.renew_context();
-    };
+    const auto renew = [&] { return client.renew_context(context.device); };
     const bool is_unused = context.streams().empty() && client.objects.get(key_of_context(context)).children.empty();
     if (!is_unused || !blocking(renew)) {
       throw Explained(

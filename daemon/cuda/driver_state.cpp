@@ -75,7 +75,7 @@ RealContext Device::hold_context() {
 bool Device::renew_context() {
   const std::lock_guard lock(mutex_);
   if (context_.use_count() != (kept_ ? 2 : 1)) return false;
-  has_kept_ = false;
+  has_kept_ = has_printed = false;
   check(driver().cuDevicePrimaryCtxRelease_v2(handle));
   CUcontext real = ask(driver().cuDevicePrimaryCtxRetain, handle);
   check(driver().cuCtxSetCurrent(real));

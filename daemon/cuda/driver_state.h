@@ -44,6 +44,8 @@ class Device {
   const CUdevice handle;
   const int architecture;
   const bool reaches_pageable;
+  // Then the printf limit is fixed until the context is renewed.
+  std::atomic<bool> has_printed{false};
   // The client whose graphs took memory last.
   std::atomic<uint64_t> user_of_graph_memory{0};
 
@@ -93,6 +95,7 @@ class DriverState {
 
   Reaper reaper;
   Exports exports;
+  std::atomic<size_t> clients{0};
 
  private:
   void start();

@@ -23,6 +23,7 @@ CUresult run_kernels(Client& client, CUstream handle, CodeTraits traits, const L
   const bool is_captured = stream->is_capturing();
   if (is_captured) client.traits_of_graphs.include(std::exchange(traits, {}));
   const OutputRouter::Lease lease = traits.may_print ? client.lease_output() : nullptr;
+  if (traits.may_print) stream->context.device.has_printed = true;
   if (!is_captured) {
     client.tenant.record.launches.add();
     client.tenant.scheduler.before_launch(stream->context.device.shared().contention,

@@ -99,13 +99,6 @@ def test_memory_goes_with_its_context(shell, service):
     assert status_of(shell, client.do("cu('DevicePrimaryCtxReset_v2', 0)"))["memory"] == 0
 
 
-def test_a_pool_gives_way_to_another_allocation_and_captured_allocations_count(shell, service):
-    client = started(shell, DIRECT | LIMITED).do(
-        f"cu('MemFreeAsync', get('MemAllocAsync', {48 * MIB}, 0), 0)", "wait()", f"free(on_device({48 * MIB}))",
-        "cu('StreamBeginCapture_v2', stream := get('StreamCreate', 1), 0)", f"get('MemAllocAsync', {48 * MIB}, stream)")
-    assert client(f"get('MemAllocAsync', {48 * MIB}, stream)") == "error 2"
-
-
 def test_nvml_tells_of_the_workloads_memory_under_a_limit_and_is_left_alone_without(shell, service):
     nvml = shell.compiled("nvml/libnvidia-ml.so.1", NVML, "-shared", "-Wl,-soname,libnvidia-ml.so.1")
     env = {"LD_LIBRARY_PATH": nvml.parent}

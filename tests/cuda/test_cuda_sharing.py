@@ -128,14 +128,14 @@ def test_a_launch_that_waits_to_print_holds_up_no_other_thread(pair):
     assert holder.finish() == ("kernel says 1\n", "")
 
 
-def test_a_client_does_not_wait_for_ever_to_print(pair):
+def test_a_long_wait_to_print_is_reported_and_the_text_still_reaches_its_own_client(pair):
     holder, other = (client.do("(printing := load('printing.fatbin'))") for client in pair)
     holder.do(HOLD, "launch(printing, 'say', 1)")
-    other.do("launch(printing, 'say', 2)", "cu('CtxSynchronize')")
-    [line] = other.finish()[1].splitlines()
-    assert "may reach the wrong process" in line
-    holder.do(RELEASE, "cu('CtxSynchronize')")
-    assert "kernel says 1\n" in holder.finish()[0]
+    other.send("launch(printing, 'say', 2) or wait()")
+    assert "has waited 5 s" in other.error_line()
+    holder.do(RELEASE, "wait()")
+    other.answer()
+    assert [client.finish()[0] for client in pair] == ["kernel says 1\n", "kernel says 2\n"]
 
 
 def test_a_graphs_kernel_output_reaches_its_client(pair):

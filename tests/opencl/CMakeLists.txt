@@ -19,12 +19,13 @@ foreach(client vector-add scenario bench-client)
 endforeach()
 
 add_executable(api-tests
-  api/contexts_test.cpp api/events_test.cpp api/extensions_test.cpp api/held_commands_test.cpp
+  api/contexts_test.cpp api/events_test.cpp api/extensions_test.cpp api/held_commands_test.cpp api/host_memory_test.cpp
   api/images_test.cpp api/kernels_test.cpp api/maps_test.cpp api/pipes_test.cpp api/spirv_test.cpp api/svm_test.cpp
   api/transfers_test.cpp api/usm_test.cpp)
 target_link_libraries(api-tests PRIVATE test_support GTest::gtest_main)
 target_compile_options(api-tests PRIVATE ${quick_to_compile})
 add_dependencies(api-tests generate_opencl)
+target_sources(unit-tests PRIVATE ../unit/opencl_sources_test.cpp ${PROJECT_SOURCE_DIR}/shim/opencl/sources.cpp)
 set(api_tests $<TARGET_FILE:api-tests>)
 add_test(NAME api.bare COMMAND ${api_tests} --gtest_filter=-*Forwarded*)
 add_test(NAME api.preloaded COMMAND calrun --route shared ${api_tests})

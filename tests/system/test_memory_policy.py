@@ -29,7 +29,9 @@ def test_a_workloads_processes_share_its_limit_across_workers_and_others_are_not
     second.do(f"on_device({40 * MIB})")
     assert [status_of(shell, first)[field] for field in ("memory", "workload_memory", "memory_limit")] == [0, 64 * MIB,
                                                                                                            64 * MIB]
-    assert second.finish() == ("", "")
+    assert second(f"on_device({25 * MIB})") == api.out_of_memory
+    output, errors = second.finish()
+    assert output == "" and errors.count("\n") == 1 and "25.0 MiB is refused by the memory limit" in errors
     first.do(f"on_device({64 * MIB})")
 
 

@@ -126,6 +126,21 @@ TEST_F(HostMemory, PlainMemoryIsNotTakenForPinned) {
   EXPECT_EQ(cuMemAllocHost(nullptr, kSize), CUDA_ERROR_INVALID_VALUE);
 }
 
+TEST_F(HostMemory, KernelsUseRegisteredMemoryByItsDeviceAddress) {
+  Ints own = pattern(5000);
+  ok(cuMemHostRegister(&own[1], 4998 * sizeof(int), CU_MEMHOSTREGISTER_DEVICEMAP));
+  // In part of a page, and in a whole one.
+  for (const int first : {1, 2500}) {
+    own[first] = -1;
+    increment(get(cuMemHostGetDevicePointer, &own[first], 0), stream);
+    ok(cuStreamSynchronize(stream));
+    EXPECT_EQ(own[first], 0);
+    EXPECT_EQ(own[first + 1], first + 2);
+  }
+  ok(cuMemHostUnregister(&own[1]));
+  EXPECT_EQ((Ints{own[0], own[2501], own[4999]}), (Ints{0, 2502, 4999}));
+}
+
 TEST_F(HostMemory, ARangeIsRegisteredOnceAtATimeAndKeepsItsContents) {
   int* ints = host_memory(HostKind::kPageable, 4096) + 3;
   std::ranges::copy(pattern(kCount, 5), ints);

@@ -1,3 +1,5 @@
+#include <sys/mman.h>
+
 #include "tests/cuda/api/boxes.h"
 #include "tests/cuda/api/graph_fixture.h"
 
@@ -32,26 +34,25 @@ TEST_F(ForwardedRefusals, WhatDoesNotWorkIsNotAdvertised) {
   EXPECT_EQ(attribute(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED), 0);
 }
 
-TEST_F(ForwardedRefusals, RegisteredMemoryIsNotMappedOnTheDevice) {
-  EXPECT_EQ(cuMemHostRegister(host_memory(HostKind::kPageable, kCount), kSize, CU_MEMHOSTREGISTER_DEVICEMAP),
-            CUDA_ERROR_NOT_SUPPORTED);
+TEST_F(ForwardedRefusals, RegisteredMemoryThatOthersShareIsNotMappedOnTheDevice) {
+  void* shared = mmap(nullptr, kMiB, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  ok(cuMemHostRegister(shared, kMiB, CU_MEMHOSTREGISTER_DEVICEMAP));
   CUdeviceptr address = 0;
-  EXPECT_EQ(cuMemHostGetDevicePointer(&address, host_memory(HostKind::kRegistered, kCount), 0),
-            CUDA_ERROR_NOT_SUPPORTED);
+  EXPECT_EQ(cuMemHostGetDevicePointer(&address, shared, 0), CUDA_ERROR_NOT_SUPPORTED);
+  ok(cuMemHostUnregister(shared));
+  munmap(shared, kMiB);
 }
 
-TEST_F(ForwardedRefusals, AnExplicitCopyNodeTakesNoHostMemoryButPinned) {
-  for (const HostKind kind : {HostKind::kPageable, HostKind::kRegistered}) {
-    const Side host = host_side(host_memory(kind, kCount));
-    for (const auto& copy :
-         {describe_run(device_side(data), host, kSize), describe_run(host, device_side(data), kSize)}) {
-      CUgraphNode node = nullptr;
-      EXPECT_EQ(cuGraphAddMemcpyNode(&node, graph, nullptr, 0, &copy, context), CUDA_ERROR_NOT_SUPPORTED);
-      CUgraphNodeParams general{};
-      general.type = CU_GRAPH_NODE_TYPE_MEMCPY;
-      general.memcpy = {0, 0, context, copy};
-      EXPECT_EQ(cuGraphAddNode(&node, graph, nullptr, nullptr, 0, &general), CUDA_ERROR_NOT_SUPPORTED);
-    }
+TEST_F(ForwardedRefusals, AnExplicitCopyNodeTakesNoPageableMemory) {
+  const Side host = host_side(host_memory(HostKind::kPageable, kCount));
+  for (const auto& copy :
+       {describe_run(device_side(data), host, kSize), describe_run(host, device_side(data), kSize)}) {
+    CUgraphNode node = nullptr;
+    EXPECT_EQ(cuGraphAddMemcpyNode(&node, graph, nullptr, 0, &copy, context), CUDA_ERROR_NOT_SUPPORTED);
+    CUgraphNodeParams general{};
+    general.type = CU_GRAPH_NODE_TYPE_MEMCPY;
+    general.memcpy = {0, 0, context, copy};
+    EXPECT_EQ(cuGraphAddNode(&node, graph, nullptr, nullptr, 0, &general), CUDA_ERROR_NOT_SUPPORTED);
   }
   EXPECT_EQ(nodes_of(graph), Nodes{});
 }

@@ -11,11 +11,11 @@ from console_loop import Failed, serve
 
 loader = ctypes.CDLL("libze_loader.so.1")
 FOREVER = 2**64 - 1
+modules = []
 
 
 class IpcHandle(ctypes.Structure):
     _fields_ = [("bytes", ctypes.c_ubyte * 64)]
-modules = []
 
 
 def ze(name, *arguments):
@@ -83,6 +83,7 @@ def copy(to, source, size):
     ze("CommandListAppendMemoryCopy", commands := new_list(), to, source, size, 0, 0, 0)
     submit(commands)
     wait()
+    ze("CommandListDestroy", commands)
 
 
 def upload(address, data):

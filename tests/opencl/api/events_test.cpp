@@ -107,6 +107,21 @@ TEST_F(Events, AFailedUserEventFailsItsDependants) {
   EXPECT_EQ(read(buffer, 64), pattern(64));
 }
 
+TEST_F(ForwardedEvents, AReadBehindAFailedUserEventAndARunningKernelFails) {
+  cl_kernel spin = make_kernel("spin");
+  set_arguments(spin, buffer, 3'000'000);
+  for (int round = 0; round < 20; ++round) {
+    cl_event gate = make_user_event();
+    cl_event* reading = new_event();
+    int value = 0;
+    ok(launch(spin, 1));
+    ok(clEnqueueReadBuffer(queue, buffer, CL_FALSE, 0, sizeof value, &value, 1, &gate, reading));
+    ok(clSetUserEventStatus(gate, -42));
+    EXPECT_EQ(clWaitForEvents(1, reading), CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST);
+    clFinish(queue);
+  }
+}
+
 // The specification asks for this, and PoCL 3.1 leaves it out.
 TEST_F(ForwardedEvents, TheCallbackOfAFailedCommandGetsItsError) {
   cl_event gate = make_user_event();

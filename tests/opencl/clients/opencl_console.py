@@ -33,9 +33,9 @@ def create(name, *arguments):
     return made
 
 
-def build(source):
+def build(source, options=0):
     program = create("ProgramWithSource", context, 1, byref(c_char_p(source)), 0)
-    cl("BuildProgram", program, 0, 0, 0, 0, 0)
+    cl("BuildProgram", program, 0, 0, options, 0, 0)
     return program
 
 
@@ -87,6 +87,13 @@ def launcher(name, address, source=None):
     kernel = create("Kernel", build(source) if source else program, name.encode())
     cl("SetKernelArgSVMPointer", kernel, 0, address)
     return lambda event=0: cl("EnqueueNDRangeKernel", queue, kernel, 1, 0, byref(c_size_t(1)), 0, 0, 0, event)
+
+
+def result_of(program, name="k"):
+    """What the kernel stores through its one argument."""
+    cl("SetKernelArgSVMPointer", kernel := create("Kernel", program, name.encode()), 0, address := on_host())
+    cl("EnqueueNDRangeKernel", queue, kernel, 1, 0, byref(c_size_t(1)), 0, 0, 0, 0)
+    return wait() or c_int.from_address(address).value
 
 
 def wait():

@@ -156,7 +156,10 @@ class CudaActor : public Actor {
 
   void manage() override {
     CUdeviceptr& buffer = buffers_.at(below(2));
-    const size_t choice = below(6);
+    const size_t choice = below(9);
+    if (choice == 6) return use_graph_briefly(buffer);
+    if (choice == 7) return use_pool_briefly(buffer);
+    if (choice == 8) return use_array_briefly(buffer);
     if (choice == 0) {
       const CUdeviceptr old = std::exchange(buffer, new_buffer());
       if (one_in(3)) CALL(cuMemFree, old + 256);
@@ -199,11 +202,58 @@ class CudaActor : public Actor {
     if (registers ? CALL(cuMemHostRegister, memory, kHostCapacity, flags)
                   : CALL(cuMemHostAlloc, &memory, size, flags)) {
       CALL(cuMemcpyDtoHAsync, memory, buffer + 1, size, stream_);
+      if (CUdeviceptr reached = 0; one_in(2) && size >= 256 && CALL(cuMemHostGetDevicePointer, &reached, memory, 0))
+        noted("cuLaunchKernel", cuda::launch(shared_.increment, threads(64), stream_, reached, 64));
       CALL(cuMemcpyHtoDAsync, buffer, memory, size, stream_);
       settle();
       note_digest(static_cast<char*>(memory), size);
     }
     registers ? CALL(cuMemHostUnregister, memory) : CALL(cuMemFreeHost, memory);
+  }
+
+  // Not by capture, which another thread's synchronisation would spoil.
+  void use_graph_briefly(CUdeviceptr buffer) {
+    CUgraph graph = get(cuGraphCreate, 0);
+    const CUDA_MEMSET_NODE_PARAMS fill{buffer + 4 * below(64), 0, unsigned(below(1000)), mostly(4U, {3}),
+                                       1 + below(500),         1};
+    const int count = below(64);
+    auto arguments = parameters_of(buffer, count);
+    const CUDA_KERNEL_NODE_PARAMS kernel{shared_.increment, 1, 1, 1, 64, 1, 1, 0, arguments.data(), nullptr, {}, {}};
+    CUgraphNode first = nullptr, second = nullptr;
+    const bool fills = CALL(cuGraphAddMemsetNode, &first, graph, nullptr, 0, &fill, shared_.context);
+    CALL(cuGraphAddKernelNode, &second, graph, fills ? &first : nullptr, fills ? 1 : 0, &kernel);
+    CUgraphExec executable = get(cuGraphInstantiateWithFlags, graph, 0);
+    CALL(cuGraphDestroy, graph);
+    for (size_t left = below(4); left > 0; --left) CALL(cuGraphLaunch, mostly(executable, {nullptr}), stream_);
+    CALL(cuGraphExecDestroy, executable);
+  }
+
+  void use_pool_briefly(CUdeviceptr buffer) {
+    CUmemPoolProps properties{};
+    properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+    CUmemoryPool pool = get(cuMemPoolCreate, &properties);
+    for (size_t left = 1 + below(3); left > 0; --left) {
+      const auto [offset, size] = valid_range();
+      CUdeviceptr made = 0;
+      if (!CALL(cuMemAllocFromPoolAsync, &made, mostly(size, {size_t{1} << 50}), pool, stream_)) continue;
+      CALL(cuMemcpyDtoDAsync, made, buffer, size, stream_);
+      CALL(cuMemcpyDtoDAsync, buffer + offset, made, size, stream_);
+      CALL(cuMemFreeAsync, made, stream_);
+      if (one_in(2)) CALL(cuMemPoolTrimTo, pool, 0);
+    }
+    CALL(cuMemPoolDestroy, pool);
+  }
+
+  void use_array_briefly(CUdeviceptr buffer) {
+    const CUDA_ARRAY_DESCRIPTOR description{1 + below(4000), 0, CU_AD_FORMAT_UNSIGNED_INT8, mostly(1U, {3})};
+    CUarray array = nullptr;
+    if (!CALL(cuArrayCreate, &array, &description)) return;
+    CALL(cuMemcpyHtoAAsync, array, 0, host_memory(one_in(2)), description.Width, stream_);
+    settle();
+    CALL(cuMemcpyAtoD, buffer, array, mostly(0, {1}), description.Width);
+    CALL(cuStreamSynchronize, CU_STREAM_LEGACY);
+    CALL(cuArrayDestroy, array);
   }
 
   void settle() override {

@@ -180,7 +180,10 @@ class OpenClActor : public Actor {
 
   void manage() override {
     cl_mem& buffer = buffers_.at(below(2));
-    const size_t choice = below(8);
+    const size_t choice = below(11);
+    if (choice == 8) return use_own_memory_briefly(buffer);
+    if (choice == 9) return use_image_briefly(buffer);
+    if (choice == 10) return write_behind_a_failure(buffer);
     // These read host memory at the call.
     if (choice >= 3 && choice <= 5) settle();
     const auto flags = mostly(pick<cl_mem_flags>({0, CL_MEM_READ_ONLY, CL_MEM_HOST_READ_ONLY, CL_MEM_HOST_WRITE_ONLY}),
@@ -221,6 +224,50 @@ class OpenClActor : public Actor {
       transfer(buffer, {mostly(0U, {1}), range.size});
     }
     CALL(clReleaseMemObject, buffer);
+  }
+
+  // PoCL uses it in place, so no map is needed.
+  void use_own_memory_briefly(cl_mem other) {
+    const size_t size = std::max<size_t>(valid_range().size, 4 * kGroup);
+    std::vector<char> own(size + 256);
+    char* start = &own[128 - reinterpret_cast<uintptr_t>(own.data()) % 128];
+    cl_mem buffer = CREATE(clCreateBuffer, shared_.context, CL_MEM_USE_HOST_PTR, size, start);
+    for (int round = 0; round < 3; ++round) {
+      scribble(start + round, size / 2);
+      const size_t choice = below(4);
+      if (choice == 0) launch(buffer, {0, size - 4 * kGroup});
+      if (choice == 1) ENQUEUE(clEnqueueCopyBuffer, buffer, other, 0, 0, size);
+      if (choice == 2) ENQUEUE(clEnqueueCopyBuffer, other, buffer, 1, 0, size);
+      if (choice == 3) map(buffer, {1, size - 1});
+      settle();
+      note_digest(start, size);
+    }
+    CALL(clReleaseMemObject, buffer);
+  }
+
+  void use_image_briefly(cl_mem buffer) {
+    const cl_image_format format{CL_RGBA, CL_UNSIGNED_INT8};
+    const cl_image_desc description{CL_MEM_OBJECT_IMAGE2D, 1 + below(700), 2 + below(900), 0, 0, 0, 0, 0, 0, {}};
+    cl_mem image = CREATE(clCreateImage, shared_.context, 0, &format, &description, nullptr);
+    const std::array<size_t, 3> corner{}, whole{description.image_width, description.image_height, 1};
+    CALL(clEnqueueCopyBufferToImage, queue_, buffer, image, 0, corner.data(), whole.data(), 0, nullptr, nullptr);
+    const std::array<size_t, 3> origin{0, mostly<size_t>(1, {2}), 0}, region{whole[0], whole[1] - 1, 1};
+    const auto pitch = pick<size_t>({0, 4 * whole[0] + 64});
+    ENQUEUE(clEnqueueWriteImage, image, blocking(), origin.data(), region.data(), pitch, 0, host_memory(one_in(2)));
+    ENQUEUE(clEnqueueReadImage, image, blocking(), corner.data(), whole.data(), pitch, 0, host_memory(one_in(2)));
+    CALL(clReleaseMemObject, image);
+  }
+
+  // The buffer must stay as it is. The queue and events outlast the run, as PoCL goes on using them.
+  void write_behind_a_failure(cl_mem buffer) {
+    settle();
+    cl_command_queue queue = CREATE(clCreateCommandQueue, shared_.context, shared_.device, 0);
+    cl_event gate = CREATE(clCreateUserEvent, shared_.context);
+    cl_event write = nullptr;
+    CALL(clEnqueueWriteBuffer, queue, buffer, CL_FALSE, 0, valid_range().size, host_memory(one_in(2)), 1, &gate,
+         &write);
+    CALL(clSetUserEventStatus, gate, -7);
+    CALL(clWaitForEvents, 1, &write);
   }
 
   static cl_int status_of(cl_event event) {

@@ -3,6 +3,9 @@
 // Draws a sequence of calls for each of several threads from a seed, and keeps a transcript that depends on nothing
 // else. A thread's commands run in order, and it touches host memory only while none of them can.
 
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <barrier>
@@ -186,8 +189,16 @@ class Actor {
 
   void inspect(size_t size) {
     settle();
+    if (one_in(16)) let_a_child_scribble();
     for (char* memory : {ordinary_.data(), pinned_}) note_digest(memory, size);
     scribble(host_memory(one_in(2)), valid_range().size);
+  }
+
+  void let_a_child_scribble() {
+    const pid_t child = fork();
+    if (child != 0) return void(waitpid(child, nullptr, 0));
+    for (char* memory : {ordinary_.data(), pinned_}) scribble(memory, 8192);
+    _exit(0);
   }
 
   void hold() {

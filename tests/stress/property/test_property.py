@@ -4,12 +4,14 @@ PROPERTY_SEEDS=FIRST-LAST picks other seeds. `property-API SEED [STEPS]` prints 
 """
 
 import os
+import random
 import re
 from itertools import zip_longest
 
 import pytest
 
-from support.harness import BUILD
+from support.cuda import needs_cuda, started
+from support.harness import BUILD, eventually
 
 DRIVERS = BUILD / "tests/drivers"
 # The variables of a bare run, and of a forwarded one.
@@ -63,3 +65,25 @@ def test_sequences_differ_by_seed_and_hold_successes_errors_and_data(shell, api)
         assert len(codes) / 2 < codes.count("0") < len(codes) * 0.95
         assert len(set(codes)) > 5
         assert len(set(re.findall(r"digest .*", transcript))) > 50
+
+
+@needs_cuda
+@pytest.mark.parametrize("seed", SEEDS)
+def test_by_the_drivers_own_account_a_workload_never_holds_more_than_its_limit(shell, service, seed):
+    limit, draw, uncached = 64 << 20, random.Random(seed), {"CAL_MEMORY_CACHE": 0}
+    outsider = started(shell, uncached | {"CAL_INTERNAL_ACCOUNT": "another"})
+    clients = [started(shell, uncached | {"CAL_MEMORY_LIMIT": "64M"}).do(
+        "cu('MemPoolSetAttribute', get('DeviceGetDefaultMemPool', 0), 4, byref(c_uint64(-1)))",
+        "(held := [], stream := get('StreamCreate', 1))") for _ in range(3)]
+    unused, refusals = outsider("free_memory()"), 0
+    for _ in range(200):
+        size = draw.randint(1, 12) << 21
+        refusals += "error 2" == draw.choice(clients)(draw.choice([
+            f"held.append(on_device({size}))", f"held.append(get('MemAllocAsync', {size}, stream))",
+            "held and cu('MemFreeAsync', held.pop(0), stream)", "held and (wait() or free(held.pop()))", "wait()",
+            "cu('MemPoolTrimTo', get('DeviceGetDefaultMemPool', 0), 0)"]))
+        assert unused - outsider("free_memory()") <= limit
+    assert 0 < refusals < 70
+    for client in clients:
+        client.finish()
+    eventually(lambda: outsider("free_memory()") >= unused)

@@ -10,7 +10,7 @@ from support.opencl_drivers import intel, using
 
 @pytest.mark.parametrize(("prefix", "left_out"), [((), "-*Forwarded*"), (("calrun",), "")], ids=["bare", "forwarded"])
 def test_usm_svm_spirv_pipes_and_large_writes_work(shell, prefix, left_out):
-    chosen = ("--gtest_filter=*Usm*:*Svm*:*Spirv*:*Pipes*:*Typedef:*Suggested*:*ReportTheOptions*:"
+    chosen = ("--gtest_filter=*Usm*:*Svm*:*Spirv*:*Pipes*:*Typedef:*Suggested*:*ReportTheOptions*:*ARunningKernelFails:"
               f"*TooLargeForTheCaches*{left_out}")
     output = shell.output(*prefix, "api-tests", chosen, env=using(shell, intel))
     assert "Usm.ABlockingFreeWaits" in output and "SKIPPED" not in output
