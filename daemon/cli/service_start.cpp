@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 
 #include "protocol/base/log.h"
+#include "protocol/config/shims.h"
 #include "protocol/ipc/control.h"
 #include "protocol/ipc/endpoint.h"
 #include "protocol/ipc/programs.h"

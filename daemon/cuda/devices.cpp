@@ -4,6 +4,7 @@
 
 #include "daemon/cuda/marshallers.h"
 #include "daemon/worker/own_addresses.h"
+#include "protocol/base/text.h"
 
 namespace calrun::worker::cuda {
 namespace {

@@ -1,6 +1,7 @@
 #include "daemon/opencl/held_commands.h"
 
 #include "daemon/opencl/marshallers.h"
+#include "protocol/base/text.h"
 
 namespace calrun::worker::opencl {
 namespace {

@@ -6,6 +6,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "daemon/opencl/driver.h"
 #include "daemon/worker/api_session.h"
 #include "protocol/opencl/messages.h"
 

@@ -81,13 +81,17 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
                           region_.geometry == Geometry::kLinear &&
                           is_writable_natively(*queue_, memory_, checked_sum(region_.origin[0], plan_.size));
     const WaitList given = call.wait_list();
-    const bool uses_gates = ready_chunks_ < tokens_.size() && plan_.is_confirmed == 0 &&
+    const bool is_confirmed = plan_.is_confirmed != 0;
+    const bool uses_gates = (is_confirmed ? queue_->lane != 0 : ready_chunks_ < tokens_.size()) &&
                             client_.user_events().may_block(*queue_) &&
                             !client_.driver_state.has_blocking_flush(*queue_);
     // The gates come first, so that every command that could fail with them is sheltered.
     std::vector<cl_event> gates;
     for (size_t chunk = ready_chunks_; uses_gates && chunk < tokens_.size(); ++chunk)
       gates.push_back(client_.user_events().add_gate(plan_.id, queue_->context));
+    cl_event confirmation =
+        uses_gates && is_confirmed ? client_.user_events().add_gate(plan_.id, queue_->context) : nullptr;
+    if (confirmation != nullptr) tokens_.back().hurry();
     if (plan_.ready) {
       ready_ = call.placeholder(true);
       client_.watcher().watch(ready_, {.token = std::move(ready_token_)});
@@ -102,6 +106,7 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
       enqueue_next({gate});
     }
     flush();
+    if (confirmation != nullptr) end_at(confirmation);
     if (queued_ == tokens_.size() && plan_.is_confirmed == 0) return finish();
     held_ = client_.held().suspend(queued_ != 0 ? HeldCommands::Reply::kNow : HeldCommands::Reply::kLater);
     client_.waiting_transfers()[plan_.id] = [self = shared_from_this()](cl_int status) { self->go_on(status); };
@@ -138,6 +143,16 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
                            [&](cl_event* event) { return enqueue(queue_->owned.get(), memory_, waits, event); });
     client_.watcher().watch(last_, {.token = std::move(tokens_[queued_])}, CL_COMPLETE, window_);
     if (queued_++ == 0 && first_event_) client_.bind(first_event_, last_);
+  }
+
+  // What follows then waits in the driver for the client's part.
+  void end_at(cl_event gate) {
+    client_.user_events().note_dependence(*queue_, {Owned<cl_event>::retained(gate), nullptr, {}});
+    const std::array waits = {last_.event.get(), gate};
+    last_ = client_.submit(queue_, true, [&](cl_event* event) {
+      return driver().clEnqueueMarkerWithWaitList(queue_->owned.get(), waits.size(), waits.data(), event);
+    });
+    plan_.is_confirmed = 0;
   }
 
   void flush() { require_success(client_.flusher().flush(last_.event ? last_ : ready_)); }

@@ -1,5 +1,6 @@
 #include "daemon/worker/backlog.h"
 
+#include <utility>
 #include "protocol/base/error.h"
 #include "protocol/base/text.h"
 

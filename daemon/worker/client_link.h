@@ -86,6 +86,8 @@ class CompletionToken {
   ~CompletionToken() { signal(kServiceFailure); }
 
   explicit operator bool() const { return static_cast<bool>(token_); }
+  // For a host copy: its signal wakes the client's transfer thread.
+  void hurry() { token_.queueing = Queueing::kUrgentHostCopy; }
   // Only the first call counts.
   void signal(int32_t status) {
     if (token_) link_->signal(std::exchange(token_, {}), status);

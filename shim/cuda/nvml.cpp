@@ -4,6 +4,7 @@
 
 #include "protocol/base/log.h"
 #include "protocol/config/job.h"
+#include "protocol/cuda/descriptor.h"
 #include "shim/core/first_time.h"
 #include "shim/core/preferences.h"
 #include "shim/cuda/front.h"

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 
+#include "protocol/base/error.h"
 #include "protocol/base/log.h"
 #include "shim/core/first_time.h"
 #include "shim/direct/libraries.h"

@@ -82,8 +82,11 @@ ze_result_t manual::zeCommandListAppendMemoryCopyRegion(ze_command_list_handle_t
                                                         ze_event_handle_t* waits) {
   const HostRegion target = region_at(to, given(to_region), to_pitch, to_slice);
   const HostRegion source = region_at(from, given(from_region), from_pitch, from_slice);
-  const bool reaches_to = is_reachable(to, target.start - offset(to, 0) + target.extent());
-  const bool reaches_from = is_reachable(from, source.start - offset(from, 0) + source.extent());
+  const auto reaches = [](const void* base, const HostRegion& region) {
+    return is_reachable(base, region.size() == 0 ? 0 : region.start - offset(base, 0) + region.extent());
+  };
+  const bool reaches_to = reaches(to, target);
+  const bool reaches_from = reaches(from, source);
   const Ordering ordering{signal, count, waits};
   if (reaches_to && reaches_from) {
     return forward::zeCommandListAppendMemoryCopyRegion(list, to, to_region, to_pitch, to_slice, from, from_region,

@@ -25,7 +25,8 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
 
   // Writes the plan and its tokens. The command must then be sent.
   void encode(Writer& writer);
-  bool is_chunked() const { return chunks_.size() > 1; }
+  // Whether the driver may get several commands for it.
+  bool has_parts() const { return chunks_.size() > 1 || plan_.is_confirmed != 0; }
   // Once this is done and the connection has been drained, the whole transfer is.
   const Completion& last_chunk() const { return chunks_.back(); }
 

@@ -133,9 +133,9 @@ cl_int enqueue_transfer(const Schedule& schedule, Direction direction, const Par
   const auto staged = client.transfers().prepare(
       direction, reached, {chunking, may_change, could_show, schedule.blocking != CL_FALSE, call.take_uses()});
 
-  if (call.event() != nullptr) call.event()->expected_type = type_of(direction, part.region.geometry);
+  if (call.event() != nullptr) call.event()->type = type_of(direction, part.region.geometry);
   Ref<_cl_event> first_part;
-  if (staged->is_chunked() && call.event() != nullptr) {
+  if (staged->has_parts() && call.event() != nullptr) {
     call.event()->first_part = first_part = client.make<_cl_event>();
     first_part->is_bound = true;
   }

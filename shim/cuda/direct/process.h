@@ -3,6 +3,7 @@
 #include "generated/cuda/routes.h"
 #include "protocol/cuda/pool_charges.h"
 #include "shim/core/per_process.h"
+#include "shim/direct/client.h"
 
 namespace calrun::shim::cuda {
 
