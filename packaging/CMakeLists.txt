@@ -24,6 +24,11 @@ install(CODE "
   if(prefix MATCHES \"_CPack_Packages.*/TGZ/\")
     set(prefix %h/.local)
   elseif(prefix MATCHES \"_CPack_Packages\")
+    # Where the scripts of CAL's users source them.
+    file(MAKE_DIRECTORY \"\${prefix}/../opt/compute-aggregation-layer\")
+    foreach(name cal_setvars.sh cal_setvars_ocl.sh cal_setvars_l0.sh cal_setvars_cuda.sh)
+      file(CREATE_LINK ../../usr/bin/\${name} \"\${prefix}/../opt/compute-aggregation-layer/\${name}\" SYMBOLIC)
+    endforeach()
     set(prefix /usr)
   else()
     string(REPLACE % %% prefix \"\${prefix}\")

@@ -17,8 +17,8 @@ file(GLOB_RECURSE generator_files CONFIGURE_DEPENDS generator/*.py generator/*.j
 add_custom_target(generated)
 
 # What both sides lay out by hand. With each API's generated description, it makes the wire version.
-set(wire_files config/client_policy.h ipc/call_log.h ipc/commands.h ipc/control.h ipc/control.cpp ipc/shared_layout.h
-    ipc/wire.h ipc/worker_page.h base/limits.h policy/page.h)
+set(wire_files config/client_policy.h config/process_traits.h ipc/call_log.h ipc/commands.h ipc/control.h ipc/control.cpp
+    ipc/shared_layout.h ipc/wire.h ipc/worker_page.h base/limits.h policy/page.h)
 foreach(api IN LISTS CALRUN_APIS)
   set(directory ${PROJECT_BINARY_DIR}/generated/${api})
   file(GLOB outputs RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/generator/templates generator/templates/*.jinja)

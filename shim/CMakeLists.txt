@@ -49,13 +49,20 @@ function(calrun_add_view api view)
   install(TARGETS calrun_view_${view} DESTINATION lib/calrun)
 endfunction()
 
+# Fronts are preloaded into programs on any glibc. Linked to this, they ask for no version of these functions.
+file(CONFIGURE OUTPUT dl.c CONTENT "void dladdr() {} void dlerror() {} void dlopen() {} void dlsym() {}\n")
+add_library(dl_link SHARED dl.c)
+set_target_properties(dl_link PROPERTIES NO_SONAME ON LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_link_options(dl_link PRIVATE -nostdlib LINKER:-soname,libdl.so.2)
+
 # A library that programs or loaders open, and that loads the shim.
 function(calrun_add_front name api)
   add_library(${name} SHARED core/shim_loader.cpp ${ARGN})
   # Some of its functions must end in a jump.
   target_compile_options(${name} PRIVATE -fno-exceptions -O2)
   target_include_directories(${name} SYSTEM PRIVATE $<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>)
-  target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS})
+  target_link_libraries(${name} PRIVATE dl_link)
+  set_target_properties(${name} PROPERTIES SKIP_BUILD_RPATH ON)
   add_dependencies(${name} generate_${api})
   add_dependencies(product ${name})
   calrun_seal(${name} ${api}/front.map)
@@ -86,6 +93,12 @@ if(CALRUN_CUDA)
   foreach(name libcuda.so.1 libcuda.so)
     file(CREATE_LINK ../libcalrun_cuda.so ${CALRUN_LIB}/cuda/${name} SYMBOLIC)
   endforeach()
+  # A wheel can hold no link, so it has this by those names.
+  calrun_add_empty_library(cuda_front_link $ORIGIN/../libcalrun_cuda.so)
+  calrun_add_empty_library(cuda_alias libcalrun_cuda_alias.so)
+  target_link_libraries(cuda_alias PRIVATE -Wl,--no-as-needed cuda_front_link)
+  set_target_properties(cuda_front_link cuda_alias PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  add_dependencies(product cuda_alias)
 endif()
 
 if(CALRUN_LEVEL_ZERO)

@@ -6,6 +6,8 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include <boost/core/demangle.hpp>
+#include <numeric>
 #include "daemon/cli/apis.h"
 #include "daemon/cli/status_text.h"
 #include "protocol/base/error.h"
@@ -28,12 +30,46 @@ struct Totals {
   uint64_t round_trips = 0;
 };
 
-std::string list_greatest(std::vector<Totals> all, uint64_t Totals::*measure) {
+std::string name_of(const CallLog::Function& function) { return name_in(function.name); }
+std::string name_of(const CallLog::Kernel& kernel) {
+  const std::string name = name_in(kernel.name);
+  return name.starts_with("_Z") ? printable(boost::core::demangle(name.c_str())) : name;
+}
+
+std::span<const CallLog::Function> functions_in(const CallLog& log) { return log.functions; }
+std::span<const CallLog::Kernel> kernels_in(const CallLog& log) {
+  return std::span(log.kernels).first(std::min<size_t>(log.named_kernels, log.kernels.size()));
+}
+
+// Over all processes, by name.
+template <class Entry>
+std::vector<Totals> totals_of(const CallLogs& logs, std::span<const Entry> (*entries_in)(const CallLog&)) {
+  std::map<std::string, Totals> by_name;
+  for (const SharedMemory& memory : logs) {
+    for (const Entry& entry : entries_in(memory.as<CallLog>())) {
+      if (entry.calls == 0) continue;
+      const std::string name = name_of(entry);
+      Totals& totals = by_name[name];
+      totals = {name, totals.calls + entry.calls, totals.nanoseconds + entry.nanoseconds,
+                totals.round_trips + entry.round_trips};
+    }
+  }
+  std::vector<Totals> all;
+  all.reserve(by_name.size());
+  for (const auto& [name, totals] : by_name) all.push_back(totals);
+  return all;
+}
+
+uint64_t calls_in(const std::vector<Totals>& all) {
+  return std::transform_reduce(all.begin(), all.end(), uint64_t{0}, std::plus(), std::mem_fn(&Totals::calls));
+}
+
+std::string list_greatest(std::vector<Totals> all, uint64_t Totals::*measure, const char* title = "FUNCTION") {
   constexpr size_t kMostListed = 10;
   std::erase_if(all, [&](const Totals& totals) { return totals.*measure == 0; });
   std::stable_sort(all.begin(), all.end(), [&](const Totals& a, const Totals& b) { return a.*measure > b.*measure; });
   all.resize(std::min(all.size(), kMostListed));
-  std::vector<Row> rows = {{"TOTAL MS", "CALLS", "MEAN US", "ROUND TRIPS", "FUNCTION"}};
+  std::vector<Row> rows = {{"TOTAL MS", "CALLS", "MEAN US", "ROUND TRIPS", title}};
   for (const Totals& totals : all) {
     const auto nanoseconds = static_cast<double>(totals.nanoseconds);
     rows.push_back({text("{:.3f}", nanoseconds / 1e6), std::to_string(totals.calls),
@@ -78,37 +114,55 @@ void describe_calls(const CallLog& log, const Emit& emit) {
   std::vector<std::string> names;
   for (const CallLog::Function& function : log.functions)
     names.push_back(nlohmann::json(name_in(function.name)).dump());
+  std::vector<std::string> kernels;
+  for (const CallLog::Kernel& kernel : kernels_in(log)) kernels.push_back(nlohmann::json(name_of(kernel)).dump());
   for (const CallLog::Call& call : std::span(log.calls).first(std::min(count, log.calls.size()))) {
     const size_t slot = call.function - size_t{1};
     if (slot >= names.size()) continue;
+    std::vector<std::string> details;
+    if (call.kernel - size_t{1} < kernels.size()) details.push_back(R"("kernel":)" + kernels[call.kernel - 1]);
+    if (call.round_trips != 0) details.push_back(text(R"("round_trips":{})", call.round_trips));
     emit(text(R"({{"ph":"X","name":{},"pid":{},"tid":{},"ts":{},"dur":{}{}}})", names[slot], log.pid, call.thread,
               microseconds(call.start), microseconds(call.nanoseconds),
-              call.round_trips != 0 ? text(R"(,"args":{{"round_trips":{}}})", call.round_trips) : ""));
+              details.empty() ? "" : text(R"(,"args":{{{}}})", join(details, ","))));
   }
 }
 
 }  // namespace
 
 std::string summarise(const CallLogs& logs) {
-  std::map<std::string, Totals> by_name;
-  uint64_t calls = 0;
-  for (const SharedMemory& memory : logs) {
-    for (const CallLog::Function& function : memory.as<CallLog>().functions) {
-      if (function.calls == 0) continue;
-      Totals& totals = by_name[name_in(function.name)];
-      totals = {name_in(function.name), totals.calls + function.calls, totals.nanoseconds + function.nanoseconds,
-                totals.round_trips + function.round_trips};
-      calls += function.calls;
-    }
-  }
-  std::string title = text("calrun: summary of {} call(s) in {} process(es)\n", calls, logs.size());
-  std::vector<Totals> all;
-  all.reserve(by_name.size());
-  for (const auto& [name, totals] : by_name) all.push_back(totals);
+  const std::vector<Totals> all = totals_of(logs, functions_in);
+  const std::vector<Totals> kernels = totals_of(logs, kernels_in);
+  std::string title = text("calrun: summary of {} call(s) in {} process(es)\n", calls_in(all), logs.size());
   if (all.empty()) return title;
-  return text("{}Calls that took most time:\n{}Calls that forced a round trip:\n{}{}", title,
-              list_greatest(all, &Totals::nanoseconds), list_greatest(all, &Totals::round_trips),
-              advice_on_routes(logs));
+  return text(
+      "{}{}Calls that took most time:\n{}Calls that forced a round trip:\n{}{}", title,
+      kernels.empty()
+          ? ""
+          : "Kernels launched most, with the time of those calls:\n" + list_greatest(kernels, &Totals::calls, "KERNEL"),
+      list_greatest(all, &Totals::nanoseconds), list_greatest(all, &Totals::round_trips), advice_on_routes(logs));
+}
+
+std::string summarise_as_json(const CallLogs& logs) {
+  using nlohmann::json;
+  const auto list = [](const std::vector<Totals>& all) {
+    json entries = json::array();
+    for (const Totals& totals : all) {
+      entries.push_back({{"name", totals.function},
+                         {"calls", totals.calls},
+                         {"seconds", static_cast<double>(totals.nanoseconds) / 1e9},
+                         {"round_trips", totals.round_trips}});
+    }
+    return entries;
+  };
+  const std::vector<Totals> all = totals_of(logs, functions_in);
+  return json{{"calls", calls_in(all)},
+              {"processes", logs.size()},
+              {"functions", list(all)},
+              {"kernels", list(totals_of(logs, kernels_in))},
+              {"advice", split(advice_on_routes(logs), "\n")}}
+             .dump() +
+         "\n";
 }
 
 TraceFile::TraceFile(std::string path, uint64_t job, bool is_job_unique)

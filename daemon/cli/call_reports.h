@@ -15,6 +15,8 @@ namespace calrun::cli {
 using CallLogs = std::list<SharedMemory>;
 
 std::string summarise(const CallLogs& logs);
+// On one line, and with every function and kernel.
+std::string summarise_as_json(const CallLogs& logs);
 
 // A timeline in Chrome's JSON format, to which the launchers of one job's ranks all add.
 class TraceFile {

@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 
+#include <cmath>
 #include "protocol/base/error.h"
 #include "protocol/base/text.h"
 #include "protocol/config/api.h"
@@ -26,6 +27,23 @@ Usage: calrun [OPTION...] [--] COMMAND [ARGUMENT...]
                                 a service for COMMAND and its descendants
        calrun [-p]              the per-user service; source cal_setvars.sh to join it
 )";
+
+// Each flag on one line, with nothing of the parser's own.
+std::string describe_flags(const CLI::App& app) {
+  std::string help = kUsage;
+  for (const std::string& group : app.get_groups()) {
+    if (group.empty()) continue;
+    help += text("\n{}:\n", group);
+    for (const CLI::Option* option : app.get_options()) {
+      if (option->get_group() != group) continue;
+      const std::string value = option->get_type_name().substr(0, option->get_type_name().find(':'));
+      help += text("  {:<32} {}\n",
+                   option->get_name(false, true) + " " + (option->get_items_expected_max() > 0 ? value : ""),
+                   option->get_description());
+    }
+  }
+  return help;
+}
 
 std::string describe_settings() {
   std::string help = "\nEnvironment:\n";
@@ -59,17 +77,17 @@ constexpr auto kSettingFlags = std::to_array<SettingFlag>({
     {"--group", kGroupVariable, "NAME", "Use the workers of this group"},
     {"--memory-limit", "CAL_MEMORY_LIMIT", "4G|25%", "Device memory for the whole workload"},
     {"--priority", "CAL_PRIORITY", "low|normal|high", "Its share of a device under contention"},
-    {"--use-gpu", "CAL_USE_GPU", "yes|no|optional|wait",
-     "Need a GPU, shun it, take what there is, or wait for room on one"},
-    {"--device", "CAL_DEVICE", "all|auto", "auto gives each client the one device with most free memory"},
+    {"--use-gpu", "CAL_USE_GPU", "yes|no|optional|wait", "Need a GPU, shun it, take what there is, or wait for room"},
+    {"--device", "CAL_DEVICE", "all|auto|0,2", "Every device, the one with most free memory, or these"},
 });
 
 // Those that go only with a command.
 std::vector<const CLI::Option*> add_command_options(CLI::App& app, CommandLine& line) {
   const auto is_named =
       CLI::Validator([](const std::string& name) { return name.empty() ? "the file's name is empty" : ""; }, "");
-  std::vector<const CLI::Option*> options = {app.add_flag(
-      "-s,--shared", line.shared, "Parallel invocations of one command line share a service (for mpirun)")};
+  app.option_defaults()->group("Running a command");
+  std::vector<const CLI::Option*> options = {
+      app.add_flag("-s,--shared", line.shared, "The ranks of a job share a service (for mpirun and srun)")};
   for (const SettingFlag& each : kSettingFlags) {
     const auto take = [&line, &each](const std::string& value) {
       check_flag(each.flag, each.variable, value);
@@ -82,10 +100,11 @@ std::vector<const CLI::Option*> add_command_options(CLI::App& app, CommandLine& 
   options.push_back(app.add_option("--options", line.options_file, "Read runtime options from a JSON file")
                         ->type_name("FILE")
                         ->check(is_named));
+  app.option_defaults()->group("Where a command's time goes");
   options.push_back(app.add_option("--trace", line.trace_file, "Write a timeline of API calls, for Perfetto")
                         ->type_name("FILE")
                         ->check(is_named));
-  options.push_back(app.add_flag("--summary", line.summary, "At exit, list the costliest calls and the round trips"));
+  options.push_back(app.add_flag("--summary", line.summary, "At exit, list the costliest calls and the kernels"));
   return options;
 }
 
@@ -124,39 +143,54 @@ CommandLine parse_command_line(int count, char** arguments) {
   app.set_help_flag();
   const auto flag = [&](const char* names, const char* help) { return app.add_flag(names)->description(help); };
   const std::vector<const CLI::Option*> for_command = add_command_options(app, line);
-  auto* persistent = flag("-p,--persistent", "Run the per-user service in the foreground");
-  app.add_option("--idle-timeout", line.idle_seconds, "End it after this long without a client")
-      ->type_name("SECONDS")
-      ->check(CLI::Range(0, INT32_MAX).description(""))
-      ->needs(persistent);
-  auto* status = flag("--status", "Show the service's workers and clients");
-  app.add_flag("--json", line.json, "Show the status as JSON")->needs(status);
-  auto* quit = flag("-q,--quit", "Stop the service once its clients have finished");
-  app.add_flag("--force", line.force, "Stop it at once; its clients get errors")->needs(quit);
-  const std::vector<std::pair<const CLI::Option*, Action>> actions = {
-      {status, Action::kStatus},
-      {persistent, Action::kServe},
-      {flag("--top", "Show the clients live"), Action::kTop},
-      {flag("--metrics", "Print the status for Prometheus"), Action::kMetrics},
-      {flag("--doctor", "Check the drivers, devices and limits, and say how to fix them"), Action::kDoctor},
-      {app.add_option("--has", line.argument, "Say by exit status whether this API is built in")
-           ->check(CLI::IsMember(api_names())),
-       Action::kHas},
-      {quit, Action::kQuit},
-      {app.add_option("--kill", line.process, "Evict a client, and reclaim what it held")->type_name("PID"),
-       Action::kEvict},
-      {app.add_option("-u,--unimplemented", line.argument, "List an API's refused entry points")
-           ->check(CLI::IsMember(api_names())),
-       Action::kListRefused},
-      {app.add_option("--print-environment", line.argument)
-           ->check(CLI::IsMember(api_names({"all", "undo"})))
-           ->group(""),
-       Action::kPrintEnvironment},
+  const auto group = [&](const char* title) { app.option_defaults()->group(title); };
+  std::vector<std::pair<const CLI::Option*, Action>> actions;
+  const auto action_of = [&](CLI::Option* option, Action action) {
+    actions.emplace_back(option, action);
+    return option;
   };
-  const auto* reference = app.add_flag("--print-settings-reference")->group("");
-  const auto* keys = app.add_flag("--print-options-reference")->group("");
+  const auto api_option = [&](const char* names, const char* help) {
+    return app.add_option(names, line.argument, help)
+        ->type_name(join(api_names(), "|"))
+        ->check(CLI::IsMember(api_names()));
+  };
+
+  group("Watching a service");
+  const auto* status = action_of(flag("--status", "Show its workers and clients"), Action::kStatus);
+  app.add_flag("--json", line.json, "Give the status or the summary as JSON");
+  action_of(flag("--top", "Show the clients live"), Action::kTop);
+  action_of(flag("--metrics", "Print the status for Prometheus"), Action::kMetrics);
+
+  group("Running a service");
+  auto* persistent = action_of(flag("-p,--persistent", "Run the per-user service in the foreground"), Action::kServe);
+  const auto take_idle_time = [&](const std::string& value) {
+    const std::optional<double> seconds = parse_seconds(trim(value));
+    if (!seconds)
+      throw Error(text("--idle-timeout '{}' is not valid; it takes seconds, or a duration such as 10m", value));
+    line.idle_seconds = static_cast<int>(std::ceil(*seconds));
+  };
+  app.add_option_function<std::string>("--idle-timeout", take_idle_time,
+                                       "With -p: end after this long without a client")
+      ->type_name("90s|10m|2h")
+      ->needs(persistent);
+  action_of(app.add_option("--kill", line.process, "Evict a client, and reclaim what it held")->type_name("PID"),
+            Action::kEvict);
+  auto* quit = action_of(flag("-q,--quit", "Stop the service once its clients have finished"), Action::kQuit);
+  app.add_flag("--force", line.force, "With -q: stop at once; its clients get errors")->needs(quit);
+
+  group("This installation");
+  action_of(flag("--doctor", "Check drivers, devices and limits, and say what to fix"), Action::kDoctor);
+  action_of(api_option("--has", "Say by exit status whether this API is built in"), Action::kHas);
+  action_of(api_option("-u,--unimplemented", "List an API's refused entry points"), Action::kListRefused);
   const auto* version = flag("-v,--version", "Show the version");
   const auto* help = flag("-h,--help", "Show this help");
+  const auto* all_help = flag("--help-all", "Also list the CAL_* variables and the runtime options");
+
+  group("");
+  action_of(app.add_option("--print-environment", line.argument)->check(CLI::IsMember(api_names({"all", "undo"}))),
+            Action::kPrintEnvironment);
+  const auto* reference = app.add_flag("--print-settings-reference");
+  const auto* keys = app.add_flag("--print-options-reference");
 
   int own = count_own_arguments(app, count, arguments);
   try {
@@ -169,12 +203,12 @@ CommandLine parse_command_line(int count, char** arguments) {
     line.argument = std::move(message);
     return line;
   };
-  if (*help)
-    return print(kUsage + CLI::Formatter().make_groups(&app, CLI::AppFormatMode::Normal) + describe_settings());
+  if (*help || *all_help) return print(describe_flags(app) + (*all_help ? describe_settings() : ""));
   if (*version) return print(text("calrun {} (protocol {})\n", kRelease, kProtocolVersion));
   if (*reference) return print(settings_reference());
   if (*keys) return print(options_reference());
 
+  if (line.json && !*status && !line.summary) throw Error("--json requires --status or --summary; see calrun --help");
   std::vector<std::string> chosen;
   for (const auto& [option, action] : actions) {
     if (!*option) continue;
@@ -187,6 +221,8 @@ CommandLine parse_command_line(int count, char** arguments) {
     chosen.emplace_back("a command");
     line.action = Action::kRun;
     line.command = arguments + own;
+    if (const std::string meant = text("--{}", arguments[own]); app.get_option_no_throw(meant) != nullptr)
+      line.hint = text("; did you mean calrun {}?", meant);
   } else if (has_separator || std::any_of(for_command.begin(), for_command.end(), std::mem_fn(&CLI::Option::count))) {
     throw Error("a command is missing; see calrun --help");
   }

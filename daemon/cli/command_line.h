@@ -30,6 +30,8 @@ struct CommandLine {
   std::string argument;
   // The null-terminated rest of argv.
   char** command = nullptr;
+  // For when there is no such program.
+  std::string hint;
   // The settings that flags give the command.
   Environment variables;
   // Empty if not given.

@@ -31,12 +31,13 @@ void collect_logs(const Descriptor& listener, CallLogs& logs) {
 }
 
 // Returns its status.
-int await_child(pid_t child, const CaughtSignals& signals, const Descriptor& listener, CallLogs& logs) {
+int await_child(pid_t child, const CaughtSignals& signals, const std::array<Descriptor, 2>& listeners, CallLogs& logs) {
   for (int status = 0;;) {
     const bool has_ended = waitpid(child, &status, WNOHANG) != 0;
-    collect_logs(listener, logs);
+    for (const Descriptor& listener : listeners) collect_logs(listener, logs);
     if (has_ended) return status;
-    std::array<pollfd, 2> watched{{{listener.get(), POLLIN, 0}, {signals.descriptor(), POLLIN, 0}}};
+    std::array<pollfd, 3> watched{
+        {{listeners[0].get(), POLLIN, 0}, {listeners[1].get(), POLLIN, 0}, {signals.descriptor(), POLLIN, 0}}};
     poll(watched.data(), watched.size(), -1);
     // Those from the terminal have reached the child too.
     const signalfd_siginfo signal = signals.take();
@@ -63,7 +64,7 @@ void observe_child(const CommandLine& line, const std::string& workload, Environ
   if (!line.trace_file.empty())
     trace.emplace(line.trace_file, line.identity_in(environment), names_job_step(environment));
   const std::string path = runtime_socket_path(environment, "run-calls-" + workload);
-  const Descriptor listener = listen_at(path);
+  const std::array listeners = {listen_at(path), listen_at_alias(path)};
   const CaughtSignals signals({SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU});
   // If it were ignored, the child's status would be lost.
   const sighandler_t inherited = signal(SIGCHLD, SIG_DFL);
@@ -82,9 +83,9 @@ void observe_child(const CommandLine& line, const std::string& workload, Environ
   }
 
   CallLogs logs;
-  const int status = await_child(child, signals, listener, logs);
+  const int status = await_child(child, signals, listeners, logs);
   unlink(path.c_str());
-  if (line.summary) fputs(summarise(logs).c_str(), stderr);
+  if (line.summary) fputs((line.json ? summarise_as_json(logs) : summarise(logs)).c_str(), stderr);
   try {
     if (trace) trace->write(logs);
   } catch (const std::exception& error) {

@@ -12,6 +12,7 @@
 #include "protocol/base/error.h"
 #include "protocol/base/files.h"
 #include "protocol/base/log.h"
+#include "protocol/config/job.h"
 #include "protocol/config/options.h"
 #include "protocol/ipc/endpoint.h"
 #include "protocol/ipc/waiting.h"
@@ -30,7 +31,7 @@ std::string read_options_file(const std::string& path) {
 }
 
 std::string shared_service_name(const CommandLine& line, const Environment& environment) {
-  return text("shared-{:016x}", line.identity_in(environment));
+  return text("{}{:016x}", kSharedServicePrefix, line.identity_in(environment));
 }
 
 std::string choose_socket(const CommandLine& line, const Settings& settings, const Environment& environment,
@@ -66,12 +67,13 @@ int run_command(const CommandLine& line, const std::string& library_directory) {
     // A nested calrun stays under the outer limit, unless it is given one of its own.
     if (!wanted.contains(kAccountVariable) || line.variables.contains("CAL_MEMORY_LIMIT"))
       wanted[kAccountVariable] = line.shared ? shared_service_name(line, current) : "run-" + workload;
-    hold_service({socket_path, library_directory, current}, workload, line.shared);
+    hold_service({socket_path, library_directory, current}, workload);
+    mark_process(workload);
   }
   change_environment(current, wanted);
   execvp(line.command[0], line.command);
   const int cause = errno;
-  log::critical("cannot run '{}': {}", line.command[0], describe_errno(cause));
+  log::critical("cannot run '{}': {}", line.command[0], describe_errno(cause) + (cause == ENOENT ? line.hint : ""));
   return cause == ENOENT ? kNotFound : kCannotExecute;
 }
 

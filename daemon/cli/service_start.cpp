@@ -6,6 +6,7 @@
 #include <sys/un.h>
 #include <sys/wait.h>
 
+#include <filesystem>
 #include "protocol/base/log.h"
 #include "protocol/config/shims.h"
 #include "protocol/ipc/control.h"
@@ -23,6 +24,8 @@ struct Claim {
 };
 
 Claim connect_or_listen(const std::string& path) {
+  // Its directory may have gone.
+  if (Descriptor connection = connect_to(path)) return {std::move(connection), {}};
   const StartLock lock(path);
   if (Descriptor connection = connect_to(path)) return {std::move(connection), {}};
   struct stat facts {};
@@ -46,7 +49,10 @@ std::string supervisor_of(const ServiceStart& start) {
   dup2(listener, kInheritedSocket);
   fcntl(kInheritedSocket, F_SETFD, 0);
   // An inherited pipe would keep its reader waiting for as long as the service lives.
-  closefrom(kInheritedSocket + 1);
+  for (const auto& open : std::filesystem::directory_iterator("/proc/self/fd")) {
+    const int number = std::stoi(open.path().filename());
+    if (number > kInheritedSocket) fcntl(number, F_SETFD, FD_CLOEXEC);
+  }
   const StringArray arguments(std::move(words));
   execve(arguments.get()[0], arguments.get(), StringArray(environment).get());
   log::critical("cannot run {}: {}", arguments.get()[0], describe_errno());
@@ -69,17 +75,9 @@ std::optional<std::string> take_activation_socket(Environment& environment) {
   return static_cast<const char*>(address.sun_path);
 }
 
-void allow_every_core() {
-  cpu_set_t cores;
-  std::memset(&cores, 0xff, sizeof cores);
-  // The kernel narrows this to the job's cpuset.
-  sched_setaffinity(0, sizeof cores, &cores);
-}
-
 // The supervisor is a grandchild in a session of its own. The command so has no child that it did not make, and
 // signals from the terminal reach the command alone, which may want to go on using the device when it gets one.
-void spawn_detached(const ServiceStart& start, const Descriptor& listener, std::vector<std::string> words,
-                    bool serves_siblings) {
+void spawn_detached(const ServiceStart& start, const Descriptor& listener, std::vector<std::string> words) {
   const pid_t child = fork();
   if (child < 0) throw_errno("cannot start the service");
   if (child > 0) {
@@ -92,13 +90,12 @@ void spawn_detached(const ServiceStart& start, const Descriptor& listener, std::
   if (grandchild != 0) _exit(EXIT_SUCCESS);
   discard_stream(STDIN_FILENO);
   discard_stream(STDOUT_FILENO);
-  if (serves_siblings) allow_every_core();
   exec_supervisor(start, listener.get(), std::move(words));
 }
 
 }  // namespace
 
-void hold_service(const ServiceStart& start, const std::string& workload, bool serves_siblings) {
+void hold_service(const ServiceStart& start, const std::string& workload) {
   const std::string supervisor = supervisor_of(start);
   Writer request;
   request.put_array(workload);
@@ -108,8 +105,7 @@ void hold_service(const ServiceStart& start, const std::string& workload, bool s
     const Claim claim = connect_or_listen(start.socket_path);
     if (claim.listener) {
       return spawn_detached(start, claim.listener,
-                            {supervisor, start.socket_path, "held", std::to_string(getpid()), workload},
-                            serves_siblings);
+                            {supervisor, start.socket_path, "held", std::to_string(getpid()), workload});
     }
     if (ask_service(claim.connection.get(), start.socket_path, MessageKind::kHold, request.bytes())) return;
   }

@@ -14,8 +14,7 @@ struct ServiceStart {
 
 // Makes sure that a service listens at the socket, and stays while this process or any other of `workload` lives.
 // It does not wait for a new service to come up: connections queue on the socket until it has.
-// `serves_siblings`: other ranks will use it too, so it must not keep this rank's binding to cores.
-void hold_service(const ServiceStart& start, const std::string& workload, bool serves_siblings);
+void hold_service(const ServiceStart& start, const std::string& workload);
 
 // Turns this process into the supervisor of a service that runs until it is told to quit, or has been idle for that
 // long, if it is not 0. It takes over a socket that systemd passes.

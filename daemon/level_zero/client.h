@@ -10,8 +10,8 @@ namespace calrun::worker::level_zero {
 // A handle's kind is its type.
 template <IsHandle Handle>
 ObjectKey key_of(Handle handle) {
-  static const auto kKind = static_cast<uint32_t>(typeid(Handle).hash_code() >> 40);
-  return {kKind, number_of(handle)};
+  static const auto kind = static_cast<uint32_t>(typeid(Handle).hash_code() >> 40);
+  return {kind, number_of(handle)};
 }
 
 // What the poller is to make of a status of the driver's.
@@ -62,9 +62,9 @@ class Client final : public ApiSession {
   }
   // Makes a handle that the driver has just created the client's own, unless it is null.
   template <IsHandle Handle, class Destroy>
-  Object* own(Handle handle, Destroy destroy, std::shared_ptr<void> state = {}) {
+  Object* own(Handle handle, Destroy destroy, const std::shared_ptr<void>& state = {}) {
     return handle != nullptr ? &objects.own(
-                                   key_of(handle), [handle, destroy] { return destroy(handle); }, std::move(state))
+                                   key_of(handle), [handle, destroy] { return destroy(handle); }, state)
                              : nullptr;
   }
   const Context& context(ze_context_handle_t handle_untrusted) const { return state_of<Context>(handle_untrusted); }

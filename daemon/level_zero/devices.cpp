@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "daemon/level_zero/marshallers.h"
+#include "daemon/worker/driver_library.h"
 #include "protocol/level_zero/device_facts.h"
 
 namespace calrun::worker::level_zero {
@@ -82,9 +83,12 @@ int32_t handlers::Init(Client& client, Request& request) {
   } catch (const Failure&) {
     // Programs probe for every API, so a missing one is an error only if the user has named its driver.
     const std::string named = read_settings(current_environment()).level_zero_driver;
+    if (named.empty()) client.report_missing_drivers();
     if (!named.empty() && driver().zeInit(0) != ZE_RESULT_SUCCESS && getenv(kMaskVariable) == nullptr) {
-      request.out.put_string(
-          text("the service found no Level Zero loader, or no device with the driver {}", named).c_str());
+      const std::vector<std::string> causes = failures_to_load(kDescriptor);
+      request.out.put_string(text("the service found no Level Zero loader, or no device with the driver {}{}", named,
+                                  causes.empty() ? "" : "; " + causes.front())
+                                 .c_str());
     }
     return ZE_RESULT_ERROR_UNINITIALIZED;
   }

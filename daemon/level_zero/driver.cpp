@@ -9,11 +9,7 @@ namespace {
 Driver load_loader() {
   Driver loaded;
 
-  if (void* loader = dlopen(kDescriptor.library, RTLD_NOW | RTLD_LOCAL)) {
-    find_functions(loaded, loader);
-  } else {
-    log::info("no Level Zero loader: {}", dlerror());
-  }
+  if (void* loader = open_loader(kDescriptor)) find_functions(loaded, loader);
   return loaded;
 }
 

@@ -28,6 +28,7 @@ std::string Client::describe_driver() {
 }
 
 int32_t handlers::Enumerate(Client& client, Request& request) {
+  client.report_missing_drivers();
   std::vector<SharedDevice*> all;
   for (const DriverState::Platform& platform : client.driver_state.all()) {
     for (cl_device_id device : platform.devices) all.push_back(&client.shared_device(device));

@@ -9,11 +9,8 @@ namespace {
 
 Driver load_driver() {
   Driver loaded;
-  void* loader = dlopen(kDescriptor.library, RTLD_NOW | RTLD_LOCAL);
-  if (loader == nullptr) {
-    log::info("no OpenCL loader: {}", dlerror());
-    return loaded;
-  }
+  void* loader = open_loader(kDescriptor);
+  if (loader == nullptr) return loaded;
   find_functions(loaded, loader);
   route_extensions(loaded);
   return loaded;

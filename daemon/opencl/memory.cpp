@@ -93,12 +93,12 @@ class Creation {
     constexpr bool kIsBuffer = sizeof...(Rest) == 1;
     const Clearing clearing = clearing_for(device, bytes, kIsBuffer);
     if (clearing == Clearing::kByFill) BlockingCalls::require_own_thread();
-    static const std::vector<std::byte> kZeros(kLargestCopied);
+    static const std::vector<std::byte> few_zeros(kLargestCopied);
     void* host = has_host_memory() ? host_.bytes.data() : nullptr;
     std::shared_ptr<void> zeros;
     if (clearing == Clearing::kByCopy || clearing == Clearing::kByStorage) {
       if (bytes > kLargestCopied) zeros = zero_pages(bytes);
-      host = bytes > kLargestCopied ? zeros.get() : const_cast<std::byte*>(kZeros.data());
+      host = bytes > kLargestCopied ? zeros.get() : const_cast<std::byte*>(few_zeros.data());
     }
     const cl_mem_flags flags = order_.flags | (has_host_memory() || host == nullptr ? 0
                                                : clearing == Clearing::kByCopy      ? CL_MEM_COPY_HOST_PTR

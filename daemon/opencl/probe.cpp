@@ -1,6 +1,8 @@
 #include <array>
 
 #include "daemon/cli/probe/probe.h"
+#include "protocol/ipc/shared_memory.h"
+#include "protocol/ipc/wire.h"
 #include "protocol/opencl/api.h"
 
 namespace calrun::probe {
@@ -80,8 +82,31 @@ std::vector<FoundDevice> find_opencl_devices(void* library) {
   return found;
 }
 
+void build_for_worker(void* library) {
+  alarm(0);
+  const SharedMemory file{Descriptor(STDIN_FILENO)};
+  Reader order(file.bytes());
+  const std::string_view name = order.get_text();
+  const char* source = order.get_string();
+  std::array<cl_platform_id, 64> platforms{};
+  CALRUN_CHECKED(clGetPlatformIDs, platforms.size() - 1, platforms.data(), nullptr);
+  for (const auto* platform = platforms.data(); *platform != nullptr; ++platform) {
+    // The others would make a context on a GPU.
+    if (!words_about(CALRUN_FUNCTION(clGetPlatformInfo), *platform, CL_PLATFORM_NAME).starts_with("Portable")) continue;
+    std::array<cl_device_id, 256> devices{};
+    CALRUN_FUNCTION(clGetDeviceIDs)(*platform, CL_DEVICE_TYPE_ALL, devices.size() - 1, devices.data(), nullptr);
+    for (const auto* device = devices.data(); *device != nullptr; ++device) {
+      if (words_about(CALRUN_FUNCTION(clGetDeviceInfo), *device, CL_DEVICE_NAME) != name) continue;
+      cl_context context = CALRUN_FUNCTION(clCreateContext)(nullptr, 1, device, nullptr, nullptr, nullptr);
+      cl_program program = CALRUN_FUNCTION(clCreateProgramWithSource)(context, 1, &source, nullptr, nullptr);
+      CALRUN_FUNCTION(clBuildProgram)(program, 0, nullptr, order.get_string(), nullptr, nullptr);
+      return;
+    }
+  }
+}
+
 }  // namespace
 
-ApiProbe probe_of_opencl() { return {find_opencl_devices}; }
+ApiProbe probe_of_opencl() { return {find_opencl_devices, nullptr, build_for_worker}; }
 
 }  // namespace calrun::probe

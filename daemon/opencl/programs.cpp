@@ -77,7 +77,8 @@ struct Build {
     const BuildPlace place(files, failure);
     std::string own = place.is_copy() ? files.options_for_copy.value_or("") : options != nullptr ? options : "";
     const auto all = info_array<cl_device_id>(driver().clGetProgramInfo, program, CL_PROGRAM_DEVICES);
-    const bool is_salted = files.may_have_variables && std::ranges::any_of(all, is_pocl);
+    is_for_pocl = std::ranges::any_of(all, is_pocl);
+    const bool is_salted = files.may_have_variables && is_for_pocl;
     if (is_salted) own += option_for_own_variables();
     has_other_options = place.is_copy() || is_salted;
     const cl_int status = compile(has_other_options ? own.c_str() : options);
@@ -85,8 +86,11 @@ struct Build {
     return status;
   }
 
-  cl_int run(cl_program program) {
+  cl_int run(cl_program program, const Client& client) {
     return run(program, CL_BUILD_PROGRAM_FAILURE, [&](const char* given) {
+      if (files.may_take_long && is_for_pocl && client.tenant.worker.cores.clients() > 1 &&
+          !build_elsewhere_first(program, given, *client.link))
+        return CL_BUILD_PROGRAM_FAILURE;
       return driver().clBuildProgram(program, devices.count(), devices, given, nullptr, nullptr);
     });
   }
@@ -105,6 +109,7 @@ struct Build {
   BuildFiles files;
   Array<cl_device_id> devices;
   const char* options;
+  bool is_for_pocl = false;
   bool has_other_options = false;
   bool may_be_cached = false;
 };
@@ -160,12 +165,12 @@ int32_t handlers::BuildProgram(Client& client, Request& request) {
   cl_int status = CL_SUCCESS;
   const auto compile = [&]() -> std::optional<Owned<cl_program>> {
     log::debug("compiling a program that is not in the cache");
-    status = build.run(own.get());
+    status = build.run(own.get(), client);
     return build.may_be_cached && !has_variables(own.get()) ? std::optional(own) : std::nullopt;
   };
   if (!build.files.is_repeatable || build.files.may_have_variables || program.source.empty() ||
       !client.driver_state.is_shared(context)) {
-    status = blocking([&] { return build.run(own.get()); });
+    status = blocking([&] { return build.run(own.get(), client); });
   } else {
     program.may_be_shared = true;
     const std::string key = build.key(context, program.source);

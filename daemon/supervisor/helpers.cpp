@@ -1,6 +1,6 @@
 #include "daemon/supervisor/helpers.h"
 
-#include <spawn.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -18,32 +18,53 @@ Environment environment_for(const WorkerKey& key) {
   const Environment own =
       driver_settings(environment, read_settings(environment).driver_variables, descriptor_of(key.api));
   std::erase_if(environment, [&](const auto& variable) {
-    return own.contains(variable.first) || is_applied_per_client(variable.first, descriptor_of(key.api));
+    return own.contains(variable.first) || variable.first == "LD_LIBRARY_PATH" ||
+           is_applied_per_client(variable.first, descriptor_of(key.api));
   });
   for (const auto& [name, value] : key.driver_settings) environment[name] = value;
   environment[kInsideWorkerVariable] = "1";
   return environment;
 }
 
-pid_t spawn(std::vector<std::string> command, const Environment& environment, const std::vector<int>& descriptors) {
-  const std::string program = command.front() = program_directory() + "/" + command.front();
-  const StringArray arguments(std::move(command));
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  // The supervisor's listener and event loop hold the numbers that these go to, so none overwrites another.
-  int number = kInheritedSocket;
-  for (const int descriptor : descriptors) posix_spawn_file_actions_adddup2(&actions, descriptor, number++);
-  posix_spawn_file_actions_addclosefrom_np(&actions, number);
-  pid_t child = 0;
-  const int error =
-      posix_spawn(&child, program.c_str(), &actions, nullptr, arguments.get(), StringArray(environment).get());
-  posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) throw_errno("cannot run " + program, error);
-  return child;
+ProcessTraits within_reach(ProcessTraits wanted) {
+  rlimit stack{};
+  getrlimit(RLIMIT_STACK, &stack);
+  // The worker's own threads need this much.
+  constexpr uint64_t kLeastStack = uint64_t{1} << 20;
+  wanted.stack_limit = std::min<uint64_t>(std::max(wanted.stack_limit, kLeastStack), stack.rlim_max);
+  // Anybody may be nicer, but only some may take it back.
+  const int own = getpriority(PRIO_PROCESS, 0);
+  if (wanted.niceness < own) {
+    if (setpriority(PRIO_PROCESS, 0, static_cast<int>(wanted.niceness)) != 0) wanted.niceness = own;
+    setpriority(PRIO_PROCESS, 0, own);
+  }
+  return wanted;
 }
 
-void Helpers::start(std::vector<std::string> command, const Environment& environment, int socket, Handler ended) {
-  running_.emplace(spawn(std::move(command), environment, {socket}), std::move(ended));
+pid_t spawn(std::vector<std::string> command, const Environment& environment, const std::vector<int>& descriptors,
+            ProcessTraits traits) {
+  const std::string program = command.front() = program_directory() + "/" + command.front();
+  if (access(program.c_str(), X_OK) != 0) throw_errno("cannot run " + program);
+  const StringArray arguments(std::move(command));
+  const StringArray variables(environment);
+  // posix_spawn can set neither trait.
+  const pid_t child = fork();
+  if (child < 0) throw_errno("cannot run " + program);
+  if (child > 0) return child;
+  rlimit stack{};
+  getrlimit(RLIMIT_STACK, &stack);
+  stack.rlim_cur = traits.stack_limit;
+  setrlimit(RLIMIT_STACK, &stack);
+  setpriority(PRIO_PROCESS, 0, static_cast<int>(traits.niceness));
+  // The supervisor holds the numbers that these go to, so none overwrites another. Its others close on exec.
+  for (int number = kInheritedSocket; const int descriptor : descriptors) dup2(descriptor, number++);
+  execve(program.c_str(), arguments.get(), variables.get());
+  _exit(EXIT_FAILURE);
+}
+
+void Helpers::start(std::vector<std::string> command, const Environment& environment, int socket, Handler ended,
+                    ProcessTraits traits) {
+  running_.emplace(spawn(std::move(command), environment, {socket}, traits), std::move(ended));
 }
 
 void Helpers::reap() {

@@ -15,12 +15,17 @@ namespace calrun::supervisor {
 
 // The service's own, with a client's driver settings in place of its own.
 Environment environment_for(const WorkerKey& key);
+// The nearest that this service can give a child.
+ProcessTraits within_reach(ProcessTraits wanted);
+
 // Runs one of calrun's own programs. It gets these descriptors from kInheritedSocket on. Throws Error.
-pid_t spawn(std::vector<std::string> command, const Environment& environment, const std::vector<int>& descriptors);
+pid_t spawn(std::vector<std::string> command, const Environment& environment, const std::vector<int>& descriptors,
+            ProcessTraits traits);
 
 class Helpers {
  public:
-  void start(std::vector<std::string> command, const Environment& environment, int socket, Handler ended = {});
+  void start(std::vector<std::string> command, const Environment& environment, int socket, Handler ended = {},
+             ProcessTraits traits = ProcessTraits::own());
   // For SIGCHLD.
   void reap();
 

@@ -9,8 +9,8 @@
 namespace calrun::supervisor {
 
 // The processes for whose sake an on-demand service stays: each command that calrun ran, and after those, any of
-// their descendants. A descendant may first use the device long after its parent has gone. It is found by its
-// environment, because a descriptor to inherit would be visible to the program, and many programs close them.
+// their descendants. A descendant may first use the device long after its parent has gone. It is found by a
+// mark, because a descriptor to inherit would be visible to the program, and many programs close them.
 class Holders {
  public:
   // `starter_ended`: the first holder, whose stderr the service has, has ended. `all_ended`: empty() became true.

@@ -8,8 +8,10 @@
 #include <boost/asio/signal_set.hpp>
 #include <csignal>
 
+#include <cstring>
 #include "daemon/supervisor/service.h"
 #include "protocol/base/log.h"
+#include "protocol/config/job.h"
 #include "protocol/ipc/programs.h"
 #include "protocol/ipc/start_lock.h"
 
@@ -23,11 +25,20 @@ void shed_inherited_state() {
   sigprocmask(SIG_SETMASK, &none, nullptr);
   signal(SIGPIPE, SIG_IGN);
   if (fcntl(STDERR_FILENO, F_GETFD) < 0) discard_stream(STDERR_FILENO);
-  // Each client costs descriptors.
-  rlimit files{};
-  getrlimit(RLIMIT_NOFILE, &files);
-  files.rlim_cur = files.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &files);
+  // The shared memory that would pass a limit on file sizes is refused, and a driver's cache can do without.
+  signal(SIGXFSZ, SIG_IGN);
+  for (const auto resource :
+       {RLIMIT_NOFILE, RLIMIT_CPU, RLIMIT_FSIZE, RLIMIT_AS, RLIMIT_DATA, RLIMIT_NPROC, RLIMIT_MEMLOCK, kMarkedLimit}) {
+    rlimit limit{};
+    getrlimit(resource, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(resource, &limit);
+  }
+  cpu_set_t cores;
+  std::memset(&cores, 0xff, sizeof cores);
+  // The kernel narrows this to the job's cpuset.
+  sched_setaffinity(0, sizeof cores, &cores);
+  fcntl(kInheritedSocket, F_SETFD, FD_CLOEXEC);
   // Do not keep a file system busy.
   if (chdir("/") != 0) throw_errno("cannot change to /");
 }
@@ -50,6 +61,7 @@ void serve(const std::vector<std::string>& arguments) {
   shed_inherited_state();
   log::configure(read_settings(current_environment()), "supervisor");
 
+  ErrorRelay errors;
   EventLoop loop(1);
   boost::asio::signal_set child_ended(loop, SIGCHLD);
   boost::asio::signal_set stop(loop, SIGTERM);
@@ -57,7 +69,7 @@ void serve(const std::vector<std::string>& arguments) {
     // As under nohup.
     if (!is_ignored(signal_number)) stop.add(signal_number);
   }
-  Service service(loop, Descriptor(kInheritedSocket), arguments[0], [&] { loop.stop(); });
+  Service service(loop, errors, Descriptor(kInheritedSocket), arguments[0], [&] { loop.stop(); });
   if (arguments[1] == "held") {
     service.hold_for(std::stoi(arguments[2]), arguments[3]);
   } else {

@@ -10,7 +10,7 @@
 
 namespace calrun::supervisor {
 
-// Some process of this user that started with one of these workloads in its environment.
+// Some process of this user that has the mark of one of these workloads, or started with it in its environment.
 std::optional<pid_t> find_workload_member(const std::set<std::string>& workloads);
 
 }  // namespace calrun::supervisor

@@ -27,6 +27,7 @@ void SelfTests::ask(int socket, Reader request) {
 
 void SelfTests::start(const std::string& identity, Test& test, Reader request) {
   const auto api = request.get<Api>();
+  const ProcessTraits traits = within_reach(request.get<ProcessTraits>());
 
   // The asker's own, so that the test uses its worker and its devices.
   const Environment given = get_variables(request);
@@ -41,7 +42,8 @@ void SelfTests::start(const std::string& identity, Test& test, Reader request) {
   if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) throw_errno("cannot test the driver");
   Descriptor ours(ends[0]);
   const Descriptor theirs(ends[1]);
-  helpers_.start({"calrun-probe", std::string(descriptor_of(api).name), "self-test"}, environment, theirs.get());
+  helpers_.start({"calrun-probe", std::string(descriptor_of(api).name), "self-test"}, environment, theirs.get(), {},
+                 traits);
   test.probe.emplace(loop_, std::move(ours));
   test.probe->when_readable([identity, api, &test] {
     // No answer comes if the test could not begin, as on a device that is full. Clients then learn that themselves.

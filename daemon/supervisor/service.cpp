@@ -8,6 +8,7 @@
 
 #include "daemon/supervisor/status.h"
 #include "protocol/base/log.h"
+#include "protocol/ipc/endpoint.h"
 #include "protocol/ipc/programs.h"
 
 namespace calrun::supervisor {
@@ -41,13 +42,13 @@ ino_t inode_of(const std::string& path) {
 
 }  // namespace
 
-Service::Service(EventLoop& loop, Descriptor listener, std::string socket_path, Handler ended)
+Service::Service(EventLoop& loop, ErrorRelay& errors, Descriptor listener, std::string socket_path, Handler ended)
     : loop_(loop),
       socket_path_(std::move(socket_path)),
       socket_inode_(inode_of(socket_path_)),
       most_clients_(most_clients()),
       ended_(std::move(ended)),
-      accept_retry_(loop),
+      errors_(errors),
       next_review_(loop),
       workers_(loop, slots_,
                {[this] { review_soon(); },
@@ -55,9 +56,12 @@ Service::Service(EventLoop& loop, Descriptor listener, std::string socket_path, 
                   dismiss_if([&](const Peer& peer) { return peer.worker == &worker && peer.slot_index == slot_index; },
                              reason);
                 }}) {
-  fcntl(listener.get(), F_SETFL, O_NONBLOCK);
-  listener_.emplace(loop, std::move(listener));
-  listener_->when_readable([this] { accept_peers(); });
+  for (Descriptor& socket : std::array{std::move(listener), listen_at_alias(socket_path_)}) {
+    if (!socket) continue;
+    fcntl(socket.get(), F_SETFL, O_NONBLOCK);
+    Listener& added = listeners_.emplace_back(Listener{{loop, std::move(socket)}, Timer(loop)});
+    added.socket.when_readable([this, &added] { accept_peers(added); });
+  }
   log::info("listening at {}", socket_path_);
 }
 
@@ -70,7 +74,7 @@ Service::~Service() {
 
 void Service::hold_for(pid_t process, const std::string& workload) {
   holders_.emplace(
-      loop_, [this] { mute(); }, [this] { end_if_unneeded(); });
+      loop_, [this] { errors_.let_go(); }, [this] { end_if_unneeded(); });
   holders_->add(process, workload);
 }
 
@@ -81,28 +85,28 @@ void Service::end_when_idle_for(std::chrono::seconds time) {
   end_if_unneeded();
 }
 
-void Service::accept_peers() {
-  if (!listener_) return;
+void Service::accept_peers(Listener& listener) {
+  const auto again = [this, &listener] { accept_peers(listener); };
   // A few at a time, so that a flood of connections holds up nothing else.
   for (int accepted = 0; accepted < 64; ++accepted) {
-    Descriptor connection(accept4(listener_->get(), nullptr, nullptr, SOCK_CLOEXEC));
+    Descriptor connection(accept4(listener.socket.get(), nullptr, nullptr, SOCK_CLOEXEC));
     if (connection) {
       welcome(std::move(connection));
       continue;
     }
-    if (errno == EAGAIN) return listener_->when_readable([this] { accept_peers(); });
+    if (errno == EAGAIN) return listener.socket.when_readable(again);
     const std::string cause = describe_errno();
     const auto silent = std::find_if(peers_.begin(), peers_.end(), [](const Peer& peer) {
       return !peer.arrival && !wait_readable(peer.socket.get(), Timeout::zero());
     });
     if (silent == peers_.end()) {
       log::info("cannot accept a client, and will try again: {}", cause);
-      return accept_retry_.after(20ms, [this] { accept_peers(); });
+      return listener.retry.after(20ms, again);
     }
     dismiss(silent, "no request came");
-    if (!listener_) return;
+    if (listeners_.empty()) return;
   }
-  accept_retry_.after({}, [this] { accept_peers(); });
+  listener.retry.after({}, again);
 }
 
 void Service::welcome(Descriptor connection) {
@@ -140,7 +144,7 @@ void Service::answer(PeerPosition peer, const Message& request) {
       return admit(peer, Hello::decode(request.payload));
     case MessageKind::kHold:
       // Without an answer, the launcher starts a new service.
-      if (!listener_) return dismiss(peer);
+      if (listeners_.empty()) return dismiss(peer);
       if (is_draining_) throw Error(kDraining);
       // A process in another pid namespace cannot be watched.
       if (holders_ && peer->pid != 0) holders_->add(peer->pid, request.text());
@@ -178,6 +182,7 @@ void Service::admit(PeerPosition peer, Hello hello) {
     throw Error(text("it has {} clients, which is its limit{}", most_clients_,
                      most_clients_ < limits::kClients ? " for want of descriptors (ulimit -Hn)" : ""));
   }
+  hello.key.traits = within_reach(hello.key.traits);
   peer->hello = std::move(hello);
   idleness_.reset();
   // A forked child can keep the socket open after the client has died.
@@ -303,15 +308,9 @@ void Service::review() {
   if (workers_.has_departures() && !is_review_due_) next_review_.after(100ms, [this] { review(); });
 }
 
-// Whoever reads the starter's stderr waits until every writer has closed it.
-void Service::mute() {
-  discard_stream(STDERR_FILENO);
-  for (WorkerProcess& worker : workers_.all()) worker.mute();
-}
-
 void Service::stop_listening() {
-  if (listener_ && inode_of(socket_path_) == socket_inode_) unlink(socket_path_.c_str());
-  listener_.reset();
+  if (!listeners_.empty() && inode_of(socket_path_) == socket_inode_) unlink(socket_path_.c_str());
+  listeners_.clear();
 }
 
 void Service::end_if_unneeded() {

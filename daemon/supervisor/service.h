@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "daemon/supervisor/error_relay.h"
 #include "daemon/supervisor/holders.h"
 #include "daemon/supervisor/peer.h"
 #include "daemon/supervisor/self_tests.h"
@@ -14,7 +15,7 @@ namespace calrun::supervisor {
 class Service {
  public:
   // `ended` is called when there is nothing more to do. The owner then destroys the service, which ends its workers.
-  Service(EventLoop& loop, Descriptor listener, std::string socket_path, Handler ended);
+  Service(EventLoop& loop, ErrorRelay& errors, Descriptor listener, std::string socket_path, Handler ended);
   Service(const Service&) = delete;
   Service& operator=(const Service&) = delete;
   ~Service();
@@ -30,7 +31,12 @@ class Service {
  private:
   using PeerPosition = Peers::iterator;
 
-  void accept_peers();
+  struct Listener {
+    DescriptorWatch socket;
+    Timer retry;
+  };
+
+  void accept_peers(Listener& listener);
   void welcome(Descriptor connection);
   void greet(PeerPosition peer);
   void answer(PeerPosition peer, const Message& request);
@@ -47,7 +53,6 @@ class Service {
   // Sees to all that waits for a worker to release a client, or to give up on that.
   void review();
   void review_soon();
-  void mute();
   void stop_listening();
   void end_if_unneeded();
 
@@ -56,8 +61,8 @@ class Service {
   std::optional<ino_t> socket_inode_;
   size_t most_clients_;
   Handler ended_;
-  std::optional<DescriptorWatch> listener_;
-  Timer accept_retry_;
+  ErrorRelay& errors_;
+  std::list<Listener> listeners_;
   Timer next_review_;
   std::chrono::seconds idle_time_{0};
   std::optional<Timer> idleness_;

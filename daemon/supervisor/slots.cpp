@@ -4,6 +4,7 @@
 
 #include "protocol/base/files.h"
 #include "protocol/base/text.h"
+#include "protocol/config/job.h"
 #include "protocol/policy/scheduler.h"
 
 namespace calrun::supervisor {
@@ -39,6 +40,7 @@ Slots::Slot Slots::take(pid_t client, const Hello& hello, pid_t worker) {
   ClientRecord& record = *std::construct_at(&page().clients.at(index));
   record.pid = client;
   record.worker = worker;
+  record.is_rank = hello.client_policy.rank >= 0 || hello.workload.starts_with(kSharedServicePrefix);
   record.client_policy = hello.client_policy;
   record.account = account.number;
   taken_.insert(index);

@@ -26,6 +26,8 @@ std::set<std::string> reasons_for(const WorkerProcess& worker, const std::list<W
       continue;
     }
     if (own.group != theirs.group) reasons.insert("group");
+    if (own.traits.stack_limit != theirs.traits.stack_limit) reasons.insert("stack_limit");
+    if (own.traits.niceness != theirs.traits.niceness) reasons.insert("niceness");
     Environment differing;
     std::set_symmetric_difference(own.driver_settings.begin(), own.driver_settings.end(),
                                   theirs.driver_settings.begin(), theirs.driver_settings.end(),

@@ -21,7 +21,7 @@ WorkerProcess::WorkerProcess(EventLoop& loop, WorkerKey key, Slots& slots, Liste
   const Descriptor counters = create_sealed_file("calrun-counters", sizeof(WorkerCounters));
   counters_ = std::make_unique<SharedMemory>(counters);
   pid_ = spawn({"calrun-worker", std::string(descriptor_of(key_.api).name)}, environment_for(key_),
-               {theirs.get(), counters.get(), slots.file().get()});
+               {theirs.get(), counters.get(), slots.file().get()}, key_.traits);
   log::info("started worker {}", pid_);
   control_->when_readable([this] { listen(); });
 }
@@ -39,7 +39,7 @@ WorkerProcess::SlotIndex WorkerProcess::adopt(int client_socket, pid_t client, c
   const SlotIndex slot_index = slots_.page().slot_of(*slot);
   occupants_.emplace(slot_index, Occupant{client, std::move(slot)});
   ++clients_;
-  send({MessageKind::kAdopt, slot_index, std::move(copy)});
+  send({slot_index, std::move(copy)});
   return slot_index;
 }
 
@@ -98,7 +98,15 @@ void WorkerProcess::listen() {
   control_->when_readable([this] { listen(); });
 }
 
-void WorkerProcess::mute() { send({MessageKind::kMute, 0, {}}); }
+bool WorkerProcess::has_cpu_time_for_another() const {
+  rlimit limit{};
+  getrlimit(RLIMIT_CPU, &limit);
+  if (limit.rlim_cur == RLIM_INFINITY) return true;
+  clockid_t clock{};
+  timespec used{};
+  if (clock_getcpuclockid(pid_, &clock) == 0) clock_gettime(clock, &used);
+  return clients_ == 0 && static_cast<rlim_t>(used.tv_sec * 10 + used.tv_nsec / 100'000'000) < limit.rlim_cur;
+}
 
 void WorkerProcess::stop() {
   is_stopping_ = true;
@@ -126,7 +134,7 @@ void WorkerProcess::flush() {
   for (; !outbox_.empty(); outbox_.pop_front()) {
     const Outgoing& next = outbox_.front();
     // After any other error the worker is gone, and its clients hear of that when it is reaped.
-    if (!send_message(control_->get(), next.kind, bytes_of(next.slot_index), next.attachment.get()) &&
+    if (!send_message(control_->get(), MessageKind::kAdopt, bytes_of(next.slot_index), next.attachment.get()) &&
         errno == EAGAIN) {
       return control_->when_writable([this] { flush(); });
     }

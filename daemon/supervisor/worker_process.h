@@ -45,7 +45,9 @@ class WorkerProcess {
   bool has_orphaned_work_for(Clock::duration time) const;
   // Whether it keeps other workers off a device.
   bool has_exclusive_device() const;
-  void mute();
+  // Under a limit on CPU time, clients' work must not add up to it. So they come one by one, and only until a tenth is
+  // used.
+  bool has_cpu_time_for_another() const;
   // Kills it without waiting: a process that is inside a driver can take long to end.
   void stop();
   bool is_stopping() const { return is_stopping_; }
@@ -54,7 +56,6 @@ class WorkerProcess {
 
  private:
   struct Outgoing {
-    MessageKind kind;
     SlotIndex slot_index;
     Descriptor attachment;
   };

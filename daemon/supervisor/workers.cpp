@@ -12,7 +12,7 @@ constexpr size_t kMostIdleWorkers = 4;
 
 bool takes_clients(const WorkerProcess& worker) {
   return !worker.is_stopping() && !worker.counters().is_poisoned && !Workers::is_stuck(worker) &&
-         worker.sessions() < limits::kClients;
+         worker.sessions() < limits::kClients && worker.has_cpu_time_for_another();
 }
 
 // The driver cannot cancel such a kernel, and a new client's work would wait behind it.

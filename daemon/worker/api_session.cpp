@@ -1,6 +1,7 @@
 #include "daemon/worker/api_session.h"
 
 #include <future>
+#include "daemon/worker/driver_library.h"
 #include "protocol/base/log.h"
 
 namespace calrun::worker {
@@ -26,6 +27,12 @@ void ApiSession::abandon() {
       log::debug("a command of a client that has gone has failed: {}", error.what());
     }
   }
+}
+
+void ApiSession::report_missing_drivers() const {
+  // A worker serves one API.
+  static const std::vector<std::string> lines = failures_to_load(api_.descriptor);
+  for (const std::string& line : lines) link->remark(line);
 }
 
 void ApiSession::note_failure(int32_t status) {

@@ -43,6 +43,8 @@ class ApiSession {
 
   // Returns once `is_met`. Other commands go on meanwhile, unless this one was posted: see BlockingCalls.
   void wait_until(const std::function<bool()>& is_met);
+  // Tells the client of the drivers that do not load, once the loader has tried them.
+  void report_missing_drivers() const;
   // For kernels that may print. It gives null only once the client has gone.
   OutputRouter::Lease lease_output();
 

@@ -46,6 +46,7 @@ class ClientLink {
 
   // Nothing is signalled from here on. Work that a teardown lets through must not pass for a result.
   void fall_silent() { is_silent_ = true; }
+  bool has_gone() const { return is_silent_; }
   // Commands are waiting for the client's host copies, so every one wakes its transfer thread.
   void hurry_host_copies(bool hurries);
 

@@ -2,6 +2,7 @@
 
 #include <sys/syscall.h>
 #include <unistd.h>
+#include "protocol/base/thread_id.h"
 
 namespace calrun::worker {
 
@@ -9,7 +10,7 @@ static_assert(SessionLayout::kCut == FUTEX_OWNER_DIED);
 
 // Where a sandbox lacks robust futexes, waits still learn of the loss from the socket.
 Lifeline::Lifeline(SessionLayout& layout) : word_(layout.lifeline) {
-  word_ = static_cast<uint32_t>(gettid());
+  word_ = static_cast<uint32_t>(thread_id());
   entry_.next = &head_.list;
   head_.list.next = &entry_;
   head_.futex_offset = reinterpret_cast<intptr_t>(&word_) - reinterpret_cast<intptr_t>(&entry_);

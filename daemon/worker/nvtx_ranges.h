@@ -9,6 +9,7 @@
 
 #include "protocol/base/files.h"
 #include "protocol/base/text.h"
+#include "protocol/base/thread_id.h"
 
 namespace calrun::worker {
 
@@ -16,7 +17,7 @@ namespace calrun::worker {
 inline std::shared_ptr<void> open_nvtx_range(pid_t client, const char* command) {
   thread_local const std::string name = [&] {
     std::string whole = text("client {} {}", client, printable(command_of(client)));
-    nvtxNameOsThreadA(gettid(), whole.c_str());
+    nvtxNameOsThreadA(thread_id(), whole.c_str());
     return whole.substr(0, 64);
   }();
   nvtxRangePushA(text("{}: {}", name, command).c_str());

@@ -60,6 +60,8 @@ OutputRouter::Lease OutputRouter::admit(const Client& client) {
     holder_ = client;
     if (const std::string stray = read_captured(); !stray.empty())
       log::warning("the driver printed this for no known client: {}", trim(stray));
+    // Or all clients' text would add up to a limit on file sizes.
+    if (collected_ != 0 && ftruncate(capture_.get(), 0) == 0) collected_ = 0;
   }
   return {this, [client](OutputRouter* router) { router->end_lease(client); }};
 }

@@ -62,8 +62,6 @@ class Reception {
       has_supervisor_ = false;
     } else if (message->kind == MessageKind::kAdopt) {
       adopt(Reader(message->payload).get<uint64_t>(), std::move(message->attachment));
-    } else if (message->kind == MessageKind::kMute) {
-      discard_stream(STDERR_FILENO);
     }
   }
 

@@ -36,6 +36,7 @@ void Session::run() {
   if (api_) api_->abandon();
   tenant_->scheduler.clear();
   api_.reset();
+  cores_.reset();
   tenant_.reset();
   segments_ = {};
   record_.is_in_call = false;
@@ -147,6 +148,7 @@ void Session::await_commands() {
     } else if (period != kForever && Clock::now() - last_poll_ > period) {
       // Commands that trickle in would otherwise put it off for ever.
       poll();
+      continue;
     } else if (!std::exchange(has_spun, true)) {
       // Only once: being woken for nothing, or by the timer, is no reason to spin again.
       early_call = !spinner_.spin(ready) && early_spinner_.worth_trying() ? kWanted : kUnwanted;
@@ -243,7 +245,10 @@ void Session::execute(Api api, Request& request) {
 }
 
 ApiSession& Session::api_session() {
-  if (!api_) api_ = backend_.open(link_, *tenant_);
+  if (api_) return *api_;
+  api_ = backend_.open(link_, *tenant_);
+  // Only now: a driver that starts counts its cores, and later clients may have more.
+  cores_ = tenant_->worker.cores.admit(record_);
   return *api_;
 }
 

@@ -26,6 +26,11 @@ struct ApiDescriptor {
     const char* entry = "";
     const char* any_entry = "";
     const char* separators = "";
+    // What stands for the first variable while that is unset.
+    Words defaults = {};
+    // Others that name libraries for it to open, and those that only a program's own copy of it reads.
+    Words further_variables = {};
+    Words variables_of_copies = {};
   };
   // How the vendor's driver writes what kernels print.
   enum class Output { kToDescriptor, kBuffered, kFlushed };
@@ -56,6 +61,8 @@ struct ApiDescriptor {
   const char* link_directory = nullptr;
   Loader loader = {};
 
+  // Libraries that its drivers open without being linked to them.
+  Words companions = {};
   bool Settings::*is_enabled;
   bool Settings::*is_redirected = nullptr;
   std::string Settings::*chosen_driver = nullptr;

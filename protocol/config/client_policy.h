@@ -12,7 +12,7 @@ enum class Priority : uint8_t { kLow, kNormal, kHigh };
 inline constexpr std::array<std::string_view, 3> kPriorityNames = {"low", "normal", "high"};
 
 enum class UseGpu : uint8_t { kYes, kNo, kOptional, kWait };
-enum class DeviceChoice : uint8_t { kAll, kAuto };
+enum class DeviceChoice : uint8_t { kAll, kAuto, kListed };
 
 // A client's is never kAuto.
 enum class Route : uint8_t { kAuto, kShared, kDirect };
@@ -34,6 +34,8 @@ struct Amount {
 
 struct ClientPolicy {
   Amount memory_limit;
+  // For kListed: a bit for each, among the GPUs that the client sees, or else among its other devices.
+  uint64_t listed_devices = 0;
   // Negative outside a parallel job.
   int32_t rank = -1;
   Priority priority = Priority::kNormal;
@@ -42,6 +44,7 @@ struct ClientPolicy {
   Route route = Route::kShared;
 
   bool chooses_by_room() const { return use_gpu == UseGpu::kWait || devices == DeviceChoice::kAuto; }
+  bool chooses_devices() const { return chooses_by_room() || devices == DeviceChoice::kListed; }
   bool operator==(const ClientPolicy&) const = default;
 };
 

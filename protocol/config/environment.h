@@ -16,6 +16,8 @@ inline constexpr const char* kAccountVariable = "CAL_INTERNAL_ACCOUNT";
 // Set in a worker, where a shim that the loader finds anyway must stay out of the way.
 inline constexpr const char* kInsideWorkerVariable = "CAL_INTERNAL_WORKER";
 
+// The path of a client's loader, where that is not the system's.
+inline constexpr const char* kLoaderVariable = "CAL_INTERNAL_LOADER";
 // Set if a front that takes its driver's name is not preloaded, because no driver was found. A program may find one.
 inline constexpr const char* kLateFrontVariable = "CAL_INTERNAL_LATE_FRONT";
 

@@ -42,6 +42,15 @@ bool names_job_step(const Environment& environment) {
                      [&](const char* name) { return environment.contains(name); });
 }
 
+uint64_t mark_of(const std::string& workload) { return std::hash<std::string>()(workload) >> 2 | uint64_t{1} << 62; }
+
+void mark_process(const std::string& workload) {
+  rlimit limit{};
+  getrlimit(kMarkedLimit, &limit);
+  limit.rlim_cur = mark_of(workload);
+  setrlimit(kMarkedLimit, &limit);
+}
+
 std::string workload_of(const Environment& environment) {
   if (environment.contains(kAccountVariable)) return std::string(value_of(environment, kAccountVariable));
   if (names_job_step(environment)) return text("job-{:016x}", std::hash<std::string>()(job_of(environment)));

@@ -30,9 +30,8 @@ bool read_microseconds(Timeout& target, std::string_view value) {
 }
 
 bool read_wait_limit(RuntimeOptions& options, std::string_view value) {
-  double seconds = 0;
-  const auto [rest, error] = std::from_chars(value.begin(), value.end(), seconds);
-  if (error != std::errc() || rest != value.end() || !(seconds >= 0) || seconds > 1e9) return false;
+  const double seconds = parse_seconds(value).value_or(-1);
+  if (seconds < 0) return false;
   options.wait_limit = seconds == 0 ? kForever : std::chrono::ceil<Timeout>(std::chrono::duration<double>(seconds));
   return true;
 }
@@ -69,7 +68,7 @@ constexpr auto kOptions = std::to_array<Option>({
      [](RuntimeOptions& options, std::string_view value) {
        return read_microseconds(options.fault_check_period, value) && options.fault_check_period != Timeout::zero();
      }},
-    {"target.hostSyncTimeout", "seconds, or 0 for none", "0",
+    {"target.hostSyncTimeout", "seconds, a duration such as 10m, or 0 for none", "0",
      "A longer wait for the device fails, and so does every later call", read_wait_limit},
     {"streamCallbacks.multiThreadMode", "singleThread, collaborative, dedicated", "singleThread",
      "Callbacks run on one thread; on a pool that waiting application threads help; or on a pool alone",
@@ -95,7 +94,7 @@ void check_option(const std::string& key, const std::string& value, std::string_
   std::transform(kOptions.begin(), kOptions.end(), keys.begin(), std::mem_fn(&Option::key));
   const auto* found = std::find(keys.begin(), keys.end(), key);
   if (found == keys.end()) {
-    throw Error(text("{}: '{}' is no option; the nearest is {}, and calrun --help lists them", source, key,
+    throw Error(text("{}: '{}' is no option; the nearest is {}, and calrun --help-all lists them", source, key,
                      nearest_name(key, keys)));
   }
   const Option& option = kOptions.at(found - keys.begin());

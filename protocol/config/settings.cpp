@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "protocol/base/error.h"
+#include "protocol/base/limits.h"
 #include "protocol/base/log.h"
 
 namespace calrun {
@@ -47,8 +48,8 @@ constexpr auto kTable = std::to_array<Setting>({
     {"CAL_USE_GPU", kUseGpu, "optional", "client",
      "Fail without a GPU; offer CPUs only; use what there is; or wait until a GPU is free and has room",
      &Settings::use_gpu},
-    {"CAL_DEVICE", kDevices, "all", "client", "auto gives each client the one device with most free memory",
-     &Settings::devices},
+    {"CAL_DEVICE", kDevices, "all", "client",
+     "auto gives each client the one device with most free memory, and a list those devices", &Settings::devices},
     {"CAL_MEMORY_CACHE", kSize, "256M", "client", "The most freed device memory that a worker keeps for reuse",
      &Settings::memory_cache},
     {"CAL_DEDICATED_STREAMS", kBoolean, CALRUN_DEDICATED_STREAMS, "client",
@@ -96,6 +97,17 @@ std::optional<Choice> parse_choice(SettingType type, std::string_view value) {
   return found != choices.end() ? std::optional(static_cast<Choice>(found - choices.begin())) : std::nullopt;
 }
 
+// A bit for each. 0 if that is no list.
+uint64_t parse_indices(std::string_view list) {
+  uint64_t bits = 0;
+  for (const std::string& word : split(list, ", ")) {
+    const uint64_t index = parse_unsigned(word).value_or(UINT64_MAX);
+    if (index >= limits::kDevices) return 0;
+    bits |= uint64_t{1} << index;
+  }
+  return bits;
+}
+
 // False for a bad value.
 bool assign(const Setting& setting, std::string_view value, Settings& settings) {
   switch (setting.type) {
@@ -111,8 +123,11 @@ bool assign(const Setting& setting, std::string_view value, Settings& settings) 
     case kPriority:
       return store(setting, settings, parse_choice<Priority>(setting.type, value));
     case kUseGpu:
+      if (const auto is_wanted = parse_boolean(value)) value = *is_wanted ? "yes" : "no";
       return store(setting, settings, parse_choice<UseGpu>(setting.type, value));
     case kDevices:
+      if ((settings.listed_devices = parse_indices(value)) != 0)
+        return store(setting, settings, std::optional(DeviceChoice::kListed));
       return store(setting, settings, parse_choice<DeviceChoice>(setting.type, value));
     case kRoute:
       return store(setting, settings, parse_choice<Route>(setting.type, value));
@@ -155,9 +170,11 @@ std::string accepted_values(SettingType type) {
     case kCount:
       return "a whole number";
     case kAmount:
-      return "a size such as 512M or 4G, or a share such as 25%";
+      return "a size with its unit (K, M, G or T), such as 512M or 4Gi, or a share such as 25%";
     case kSize:
-      return "0, or a size such as 512M or 4G";
+      return "0, or a size with its unit (K, M, G or T), such as 512M or 4Gi";
+    case kDevices:
+      return "all, auto, or indices such as 0,2";
     case kText:
       return "text";
     default:
@@ -183,10 +200,30 @@ std::optional<Amount> parse_amount(std::string_view value, bool takes_percent) {
   const size_t power = unit.empty() ? std::string::npos : std::string_view("kmgt").find(unit.front());
   const std::string ending = power == std::string::npos ? unit : unit.substr(1);
   if (power != std::string::npos) number = std::ldexp(number, 10 * static_cast<int>(power + 1));
-  const bool is_known = ending.empty() || ending == "b" || (ending == "ib" && power != std::string::npos);
-  // Whoever writes 4 or 0.5 does not mean bytes.
-  if (!is_known || number >= 0x1p62 || (number != 0 && number < 1024)) return std::nullopt;
+  const bool is_known =
+      ending.empty() || ending == "b" || ((ending == "ib" || ending == "i") && power != std::string::npos);
+  // Whoever writes 4, 4096 or 81920 does not mean bytes.
+  if (!is_known || number >= 0x1p62 || (number != 0 && number < (unit.empty() ? 0x1p20 : 1024))) return std::nullopt;
   return Amount{static_cast<uint64_t>(number)};
+}
+
+std::optional<double> parse_seconds(std::string_view value) {
+  static constexpr auto kUnits = std::to_array<std::pair<std::string_view, double>>(
+      {{"", 1}, {"ms", 1e-3}, {"s", 1}, {"sec", 1}, {"m", 60}, {"min", 60}, {"h", 3600}, {"d", 86400}});
+  double seconds = 0;
+  // As in 1h30m.
+  do {
+    double number = 0;
+    const auto [rest, error] = std::from_chars(value.begin(), value.end(), number);
+    const auto* end = std::find_if(rest, value.end(), [](char letter) { return letter >= '0' && letter <= '9'; });
+    const auto* unit =
+        std::ranges::find(kUnits, lower_case(trim({rest, end})), [](const auto& each) { return each.first; });
+    if (error != std::errc() || !(number >= 0) || unit == kUnits.end() || (unit->first.empty() && end != value.end()))
+      return std::nullopt;
+    seconds += number * unit->second;
+    value = {end, value.end()};
+  } while (!value.empty());
+  return seconds <= 1e9 ? std::optional(seconds) : std::nullopt;
 }
 
 std::string_view nearest_name(std::string_view name, std::span<const std::string_view> known) {

@@ -31,6 +31,7 @@ struct Settings {
   Priority priority = Priority::kNormal;
   UseGpu use_gpu = UseGpu::kOptional;
   DeviceChoice devices = DeviceChoice::kAll;
+  uint64_t listed_devices = 0;
   Route route = Route::kAuto;
   Verbosity verbosity = Verbosity::kWarning;
   bool enable_opencl = false;
@@ -83,6 +84,8 @@ std::string accepted_values(SettingType type);
 
 std::optional<bool> parse_boolean(std::string_view word);
 std::optional<Amount> parse_amount(std::string_view value, bool takes_percent);
+// Such as 90, 0.5s, 10m or 1h30m.
+std::optional<double> parse_seconds(std::string_view value);
 // The one of `known` that the fewest edits turn `name` into.
 std::string_view nearest_name(std::string_view name, std::span<const std::string_view> known);
 

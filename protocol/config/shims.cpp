@@ -124,6 +124,8 @@ Environment driver_settings(const Environment& environment, std::string_view als
 
 Environment device_settings(const Environment& environment, std::string_view also, const ApiDescriptor& api) {
   Environment settings = driver_settings(environment, also, api);
+  const Environment own = without_shims(environment);
+  if (own.contains("LD_LIBRARY_PATH")) settings["LD_LIBRARY_PATH"] = own.at("LD_LIBRARY_PATH");
   for (const char* name : api.mask_variables) {
     if (environment.contains(name)) settings[name] = environment.at(name);
   }

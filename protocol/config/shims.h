@@ -23,7 +23,7 @@ bool is_applied_per_client(const std::string& name, const ApiDescriptor& api);
 // The variables that choose a client's worker, with relative paths made absolute.
 // `also` lists further names, as CAL_DRIVER_ENV does.
 Environment driver_settings(const Environment& environment, std::string_view also, const ApiDescriptor& api);
-// Those, and the client's mask: for another process that is to see the same devices.
+// Those, and the client's mask and library path: for another process that is to see the same devices.
 Environment device_settings(const Environment& environment, std::string_view also, const ApiDescriptor& api);
 
 }  // namespace calrun

@@ -22,6 +22,7 @@ inline constexpr std::array kDriverVariables = {kMaskVariable,
                                                 "CUDA_BINARY_LOADER_THREAD_COUNT",
                                                 "CUDA_MPS_*",
                                                 "CAL_CUDA_DRIVER"};
+inline constexpr std::array kCompanions = {"libnvidia-ptxjitcompiler.so.1", "libnvidia-nvvm.so.4"};
 // Much of what uses an export table needs a context in its process.
 inline constexpr std::array kDoubtfulCalls = {"cuGetExportTable"};
 
@@ -38,6 +39,7 @@ inline constexpr ApiDescriptor kDescriptor{
     .front = "libcalrun_cuda.so",
     .view = "libcalrun_view_cuda.so",
     .link_directory = "cuda",
+    .companions = kCompanions,
     .is_enabled = &Settings::enable_cuda,
     .chosen_driver = &Settings::cuda_driver,
     .driver_variables = kDriverVariables,
@@ -47,7 +49,7 @@ inline constexpr ApiDescriptor kDescriptor{
     .has_mps = true,
     .doubtful_calls = kDoubtfulCalls,
     .output = ApiDescriptor::Output::kBuffered,
-    .advice = {"build with the CUDA toolkit, 13.0 or later", "install NVIDIA's driver, or set CAL_CUDA_DRIVER",
+    .advice = {"build with scripts/build, which gets the headers", "install NVIDIA's driver, or set CAL_CUDA_DRIVER",
                "check nvidia-smi, CUDA_VISIBLE_DEVICES, and that you may open /dev/nvidia*"},
 };
 

@@ -29,7 +29,7 @@ struct PoolCalls {
   X(cuGraphChildGraphNodeGetGraph) \
   X(cuThreadExchangeStreamCaptureMode)
 #define CALRUN_TAKE(name) name = driver.name;
-#define CALRUN_MEMBER(name) decltype(&::name) name;
+#define CALRUN_MEMBER(name) decltype(&::name) name;  // NOLINT(bugprone-macro-parentheses): it is a declarator
   template <class Driver>
   explicit PoolCalls(const Driver& driver){CALRUN_POOL_CALLS(CALRUN_TAKE)}
 

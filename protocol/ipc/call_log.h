@@ -22,11 +22,18 @@ struct CallLog {
     std::atomic<uint64_t> nanoseconds;
     std::atomic<uint64_t> round_trips;
   };
+  struct Kernel {
+    std::array<char, 1000> name;
+    std::atomic<uint64_t> calls;
+    std::atomic<uint64_t> nanoseconds;
+    std::atomic<uint64_t> round_trips;
+  };
   struct Call {
     uint64_t start;  // Nanoseconds of the steady clock.
     uint64_t nanoseconds;
     int32_t thread;
     uint16_t round_trips;
+    uint16_t kernel;                 // Its slot plus one, or 0.
     std::atomic<uint16_t> function;  // Its slot plus one. It is written last.
   };
 
@@ -36,6 +43,8 @@ struct CallLog {
   std::array<char, 256> command;
   std::atomic<uint64_t> traced_calls;  // Also those that found no room.
   std::array<Function, 2039> functions;
+  std::atomic<uint32_t> named_kernels;  // Raised once the next name is there.
+  std::array<Kernel, 8192> kernels;
   std::array<Call, size_t{1} << 22> calls;
 };
 

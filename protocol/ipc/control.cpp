@@ -72,6 +72,7 @@ Environment get_variables(Reader& reader) {
 void Hello::encode(Writer& writer) const {
   writer.put(key.api);
   writer.put_array(key.group);
+  writer.put(key.traits);
   writer.put(client_policy);
   writer.put_array(workload);
   writer.put_array(reason);
@@ -85,10 +86,11 @@ Hello Hello::decode(Bytes payload) {
   hello.key.api = reader.get<Api>();
   descriptor_of(hello.key.api);
   hello.key.group = reader.get_text();
+  hello.key.traits = reader.get<ProcessTraits>();
   const ClientPolicy& client_policy = hello.client_policy = reader.get<ClientPolicy>();
   const bool is_share = client_policy.memory_limit.percent >= 0 && client_policy.memory_limit.percent <= 100;
   if (!is_share || client_policy.priority > Priority::kHigh || client_policy.use_gpu > UseGpu::kWait ||
-      client_policy.devices > DeviceChoice::kAuto ||
+      client_policy.devices > DeviceChoice::kListed ||
       (client_policy.route != Route::kShared && client_policy.route != Route::kDirect))
     throw ProtocolError("unknown policy");
   hello.workload = reader.get_text();
@@ -160,6 +162,8 @@ std::optional<Message> receive_message(int socket) {
 }
 
 pid_t peer_of(int socket) { return credentials_of(socket).pid; }
+
+bool is_same_user(int socket) { return credentials_of(socket).uid == geteuid(); }
 
 void check_peer(int socket) {
   const uid_t user = credentials_of(socket).uid;

@@ -15,6 +15,7 @@
 #include "protocol/config/api.h"
 #include "protocol/config/client_policy.h"
 #include "protocol/config/environment.h"
+#include "protocol/config/process_traits.h"
 #include "protocol/ipc/commands.h"
 #include "protocol/ipc/waiting.h"
 #include "protocol/ipc/wire.h"
@@ -37,13 +38,13 @@ enum class MessageKind : uint64_t {
   kEvict,     // A client's pid. Answered when what it held is released, or else with the text of a warning.
   kUsage,     // Text: a workload's id. Answered with the bytes that it holds.
   kProbe,     // An API, its driver's path, whether the asker waits for room, and variables. calrun-probe answers.
-  kSelfTest,  // A driver's identity, its API, and the asker's variables. Answered with what failed, or an empty text.
+  kSelfTest,  // A driver's identity, its API, and the asker's traits and variables. Answered with what failed, or an
+              // empty text.
   // To whoever asked
   kAccepted,
   kRefused,  // Text: why. Also sent later, when a client loses its worker.
   // To a worker
   kAdopt,    // The client's slot, with its socket attached.
-  kMute,     // Let go of stderr.
   kSegment,  // From a client, with a staging segment attached.
   kWaiting,  // From a client: a WaitReport.
   // From a worker, which also sends kRefused with a slot before the text
@@ -82,6 +83,7 @@ struct WorkerKey {
   Api api{};
   std::string group;
   Environment driver_settings;
+  ProcessTraits traits = {};
 
   bool operator==(const WorkerKey&) const = default;
 };
@@ -115,6 +117,7 @@ std::optional<Message> receive_message(int socket);
 
 // 0 if it is in another pid namespace.
 pid_t peer_of(int socket);
+bool is_same_user(int socket);
 // Throws Error if the peer belongs to another user.
 void check_peer(int socket);
 

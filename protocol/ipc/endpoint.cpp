@@ -9,6 +9,7 @@
 
 #include "protocol/base/error.h"
 #include "protocol/base/text.h"
+#include "protocol/ipc/control.h"
 
 namespace calrun {
 namespace {
@@ -47,6 +48,32 @@ Descriptor new_socket() {
   return made;
 }
 
+// A name that needs no file. Another mount namespace may have another socket at the same path.
+std::string alias_of(const std::string& path) {
+  struct stat mounts {};
+  stat("/proc/self/ns/mnt", &mounts);
+  return '\0' + text("calrun-{}-{}-{:016x}", geteuid(), mounts.st_ino, std::hash<std::string>()(path));
+}
+
+Descriptor connect_by(const std::string& name, const std::string& path) {
+  const Address address(name);
+  Descriptor socket = new_socket();
+  // Bounds the wait when the service is stopped and its backlog is full.
+  const timeval patience{15, 0};
+  setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+  while (connect(socket.get(), address.get(), sizeof(sockaddr_un)) != 0) {
+    if (errno == ENOENT || errno == ECONNREFUSED) return {};
+    if (errno != EINTR) throw_errno("cannot connect to the service at " + path);
+  }
+  return socket;
+}
+
+// Any user can take such a name.
+Descriptor connect_to_alias(const std::string& path) {
+  Descriptor socket = connect_by(alias_of(path), path);
+  return socket && is_same_user(socket.get()) ? std::move(socket) : Descriptor();
+}
+
 }  // namespace
 
 std::string host_name() {
@@ -63,8 +90,8 @@ std::string runtime_socket_path(const Environment& environment, const std::strin
   for (const std::string_view base :
        {value_of(environment, "XDG_RUNTIME_DIR"), value_of(environment, "TMPDIR"), std::string_view("/tmp")}) {
     const std::string directory = text("{}/calrun-{}", base, geteuid());
-    if (base.starts_with('/') && make_private_directory(directory))
-      return text("{}/{}.{}", directory, name, host_name());
+    std::string path = text("{}/{}.{}", directory, name, host_name());
+    if (base.starts_with('/') && (make_private_directory(directory) || connect_to_alias(path))) return path;
   }
   throw Error(text("/tmp/calrun-{} is not a private directory of this user; set TMPDIR to a writable one", geteuid()));
 }
@@ -75,16 +102,17 @@ std::string service_socket_path(const Environment& environment, const std::strin
 }
 
 Descriptor connect_to(const std::string& path) {
-  const Address address(path);
-  Descriptor socket = new_socket();
-  // Bounds the wait when the service is stopped and its backlog is full.
-  const timeval patience{15, 0};
-  setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
-  while (connect(socket.get(), address.get(), sizeof(sockaddr_un)) != 0) {
-    if (errno == ENOENT || errno == ECONNREFUSED) return {};
-    if (errno != EINTR) throw_errno("cannot connect to the service at " + path);
+  Descriptor socket = connect_by(path, path);
+  return socket ? std::move(socket) : connect_to_alias(path);
+}
+
+Descriptor listen_at_alias(const std::string& path) {
+  try {
+    return listen_at(alias_of(path));
+  } catch (const Error&) {
+    // The path itself still works.
+    return {};
   }
-  return socket;
 }
 
 bool is_listened_at(const std::string& path) {

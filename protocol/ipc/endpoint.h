@@ -22,6 +22,8 @@ std::string service_socket_path(const Environment& environment, const std::strin
 // Both take paths of any length. connect_to returns no descriptor if nothing listens there.
 Descriptor connect_to(const std::string& path);
 Descriptor listen_at(const std::string& path);
+// A second socket, which connect_to finds after a logout or a cleaner has removed the first. It may be none.
+Descriptor listen_at_alias(const std::string& path);
 // False only for a socket whose service has ended. It never waits.
 bool is_listened_at(const std::string& path);
 

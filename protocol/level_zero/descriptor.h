@@ -10,6 +10,9 @@ inline constexpr const char* kMaskVariable = "ZE_AFFINITY_MASK";
 inline constexpr const char* kHierarchy = "ZE_FLAT_DEVICE_HIERARCHY";
 inline constexpr std::array kMaskVariables = {kMaskVariable, kHierarchy, "ZE_ENABLE_PCI_ID_DEVICE_ORDER"};
 inline constexpr std::array kLoaderVariables = {"ZE_ENABLE_ALT_DRIVERS"};
+inline constexpr std::array kDefaultDrivers = {"libze_intel_gpu.so.1", "libze_intel_gpu_legacy1.so.1",
+                                               "libze_intel_npu.so.1", "libze_intel_vpu.so.1"};
+inline constexpr std::array kCompanions = {"libigc.so.1", "libigc.so.2"};
 // The client's own loader reads these.
 inline constexpr std::array kClientVariables = {"ZE_ENABLE_*_LAYER", "ZE_ENABLE_LOADER_*"};
 inline constexpr std::array kDriverVariables = {
@@ -34,7 +37,8 @@ inline constexpr ApiDescriptor kDescriptor{
     .library_prefixes = {"libze_loader.so"},
     .front = "libcalrun_level_zero.so",
     .view = "libcalrun_view_level_zero.so",
-    .loader = {kLoaderVariables, "libcalrun_level_zero_driver.so", "*libcalrun_*.so", ","},
+    .loader = {kLoaderVariables, "libcalrun_level_zero_driver.so", "*libcalrun_*.so", ",", kDefaultDrivers},
+    .companions = kCompanions,
     .is_enabled = &Settings::enable_level_zero,
     .is_redirected = &Settings::redirect_level_zero,
     .chosen_driver = &Settings::level_zero_driver,

@@ -32,7 +32,7 @@ std::pair<uint64_t, uint64_t> BuildFiles::identity_of(const std::string& path) {
 
 void BuildFiles::encode(Writer& out) const {
   put(out, directory, files.size(), places.size(), static_cast<uint8_t>(is_repeatable),
-      static_cast<uint8_t>(may_have_variables));
+      static_cast<uint8_t>(may_have_variables), static_cast<uint8_t>(may_take_long));
   put_optional(out, options_for_copy);
   for (const File& file : files) {
     out.put_array(file.path);
@@ -48,6 +48,7 @@ BuildFiles BuildFiles::decode(Reader& in) {
   const auto place_count = in.get<size_t>();
   all.is_repeatable = in.get<uint8_t>() != 0;
   all.may_have_variables = in.get<uint8_t>() != 0;
+  all.may_take_long = in.get<uint8_t>() != 0;
   all.options_for_copy = get_optional(in);
   while (all.files.size() < file_count) all.files.push_back({std::string(in.get_text()), get_optional(in)});
   while (all.places.size() < place_count)

@@ -40,6 +40,7 @@ struct BuildFiles {
   // Whether source, options and `files` decide the result.
   bool is_repeatable = false;
   bool may_have_variables = false;
+  bool may_take_long = false;
 };
 
 }  // namespace calrun::opencl

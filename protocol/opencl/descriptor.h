@@ -7,6 +7,12 @@ namespace calrun::opencl {
 inline constexpr Api kApi{1};
 // Khronos's loader opens the second's files in addition to the first's directory.
 inline constexpr std::array kLoaderVariables = {"OCL_ICD_VENDORS", "OCL_ICD_FILENAMES"};
+inline constexpr std::array kDefaultDrivers = {"/etc/OpenCL/vendors"};
+inline constexpr std::array kFurtherLoaderVariables = {"OPENCL_VENDOR_PATH", "OPENCL_LAYERS"};
+// The loader in PyOpenCL's wheel finds the drivers of other wheels there.
+inline constexpr std::array kVariablesOfCopies = {"PYOPENCL_HOME"};
+inline constexpr std::array kCompanions = {"libigc.so.1", "libigc.so.2", "libamd_comgr.so.2", "libamd_comgr.so.3",
+                                           "libcuda.so.1"};
 // The loaders', PoCL's, Mesa's, AMD's and Intel's. Intel's debug keys have no prefix: name them in CAL_DRIVER_ENV.
 inline constexpr std::array kDriverVariables = {"OCL_ICD_*",
                                                 "OPENCL_VENDOR_PATH",
@@ -31,7 +37,9 @@ inline constexpr ApiDescriptor kDescriptor{
     .library_prefixes = {"libOpenCL.so"},
     .front = "libcalrun_opencl.so",
     .view = "libcalrun_view_opencl.so",
-    .loader = {kLoaderVariables, "icd", "*/lib/calrun/icd"},
+    .loader = {kLoaderVariables, "icd", "*/lib/calrun/icd", "", kDefaultDrivers, kFurtherLoaderVariables,
+               kVariablesOfCopies},
+    .companions = kCompanions,
     .is_enabled = &Settings::enable_opencl,
     .driver_variables = kDriverVariables,
     .output = ApiDescriptor::Output::kToDescriptor,

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include <bit>
 #include "protocol/base/text.h"
 
 namespace calrun::policy {
@@ -124,8 +125,20 @@ std::vector<SharedDevice*> DeviceRegistry::choose(ClientRecord& client, std::vec
     std::erase_if(visible, [](const SharedDevice* device) { return device->facts.kind != DeviceFacts::kCpu; });
   } else if (!has_gpu && client_policy.use_gpu != UseGpu::kOptional) {
     throw Unmet("CAL_USE_GPU asks for a GPU, and this API sees none; calrun --doctor says what it finds", false);
-  } else if (has_gpu && client_policy.chooses_by_room()) {
+  } else if (has_gpu && client_policy.chooses_devices()) {
     std::erase_if(visible, std::not_fn(is_gpu));
+  }
+  if (client_policy.devices == DeviceChoice::kListed && !visible.empty()) {
+    const auto highest = static_cast<size_t>(std::bit_width(client_policy.listed_devices) - 1);
+    if (highest >= visible.size())
+      throw Unmet(text("--device (CAL_DEVICE) names device {}, and this API has only {}, counted from 0", highest,
+                       visible.size()),
+                  false);
+    std::vector<SharedDevice*> listed;
+    for (size_t index = 0; index <= highest; ++index) {
+      if ((client_policy.listed_devices >> index & 1) != 0) listed.push_back(visible[index]);
+    }
+    visible = listed;
   }
   if (visible.empty() || !client_policy.chooses_by_room()) return visible;
 

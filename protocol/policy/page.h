@@ -51,6 +51,7 @@ struct alignas(kCacheLine) ClientRecord {
   std::atomic<uint32_t> account;  // Its workload's number. 0 in a free slot, and once the client is evicted.
   std::atomic<int32_t> pid;
   int32_t worker;  // 0 for a direct client.
+  bool is_rank;    // Its launcher may have bound it to a core, for its own threads alone.
   ClientPolicy client_policy;
 
   std::atomic<uint64_t> memory;

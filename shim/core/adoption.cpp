@@ -12,6 +12,7 @@
 
 #include "protocol/base/log.h"
 #include "protocol/base/range_map.h"
+#include "protocol/base/thread_id.h"
 #include "protocol/ipc/fields.h"
 #include "shim/core/per_process.h"
 #include "shim/core/threads.h"
@@ -23,7 +24,7 @@ namespace {
 bool read_own(std::span<const std::byte> own, std::byte* to) {
   const iovec local{to, own.size()};
   const iovec remote{const_cast<std::byte*>(own.data()), own.size()};
-  const ssize_t size = process_vm_readv(gettid(), &local, 1, &remote, 1, 0);
+  const ssize_t size = process_vm_readv(thread_id(), &local, 1, &remote, 1, 0);
   if (size < 0 && errno != EFAULT) throw_errno("cannot read the program's memory");
   return size == static_cast<ssize_t>(own.size());
 }

@@ -2,8 +2,11 @@
 
 #include <sys/mman.h>
 
+#include <mutex>
+#include <unordered_map>
 #include "protocol/base/files.h"
 #include "protocol/base/log.h"
+#include "protocol/base/thread_id.h"
 #include "protocol/config/job.h"
 #include "protocol/ipc/call_log.h"
 #include "protocol/ipc/control.h"
@@ -16,6 +19,7 @@ namespace calrun::shim {
 namespace {
 
 thread_local uint64_t round_trips_of_thread = 0;
+thread_local uint16_t kernel_of_thread = 0;
 
 uint64_t nanoseconds_now() { return std::chrono::nanoseconds(Clock::now().time_since_epoch()).count(); }
 
@@ -32,19 +36,34 @@ class Recorder {
   void record(const char* name, uint64_t start, uint64_t nanoseconds, uint64_t round_trips) {
     if (log_ == nullptr) return;
     const size_t slot = slot_of(name);
-    CallLog::Function& function = log_->functions.at(slot);
-    ++function.calls;
-    function.nanoseconds += nanoseconds;
-    function.round_trips += round_trips;
+    const auto count_for = [&](auto& totals) {
+      ++totals.calls;
+      totals.nanoseconds += nanoseconds;
+      totals.round_trips += round_trips;
+    };
+    count_for(log_->functions.at(slot));
+    const uint16_t kernel = std::exchange(kernel_of_thread, 0);
+    if (kernel != 0) count_for(log_->kernels.at(kernel - 1U));
     if (!is_traced_ || runtime_options().traced_rank.value_or(rank_) != rank_) return;
     const uint64_t number = log_->traced_calls++;
     if (number >= log_->calls.size()) return;
     CallLog::Call& call = log_->calls.at(number);
     call.start = start;
     call.nanoseconds = nanoseconds;
-    call.thread = gettid();
+    call.thread = thread_id();
+    call.kernel = kernel;
     call.round_trips = static_cast<uint16_t>(std::min<uint64_t>(round_trips, UINT16_MAX));
     call.function = static_cast<uint16_t>(slot + 1);
+  }
+
+  // 0 if the log has no room for it.
+  uint16_t number_of_kernel(const std::string& name) {
+    const std::lock_guard lock(mutex_);
+    if (const auto known = kernels_.find(name); known != kernels_.end()) return known->second;
+    if (log_ == nullptr || name.empty() || kernels_.size() == log_->kernels.size()) return 0;
+    auto& room = log_->kernels.at(kernels_.size()).name;
+    name.copy(room.data(), room.size());
+    return kernels_[name] = static_cast<uint16_t>(++log_->named_kernels);
   }
 
   void note_direct(Api api) {
@@ -83,6 +102,8 @@ class Recorder {
     }
   }
 
+  std::mutex mutex_;
+  std::unordered_map<std::string, uint16_t> kernels_;
   std::optional<SharedMemory> memory_;
   CallLog* log_ = nullptr;
   int32_t rank_ = 0;
@@ -97,6 +118,10 @@ void CallScope::note_round_trip() { ++round_trips_of_thread; }
 
 void CallScope::note_direct(Api api) {
   if (kIsRecording) per_process<Recorder>().note_direct(api);
+}
+
+void CallScope::name_kernel(const std::string& name) {
+  kernel_of_thread = per_process<Recorder>().number_of_kernel(name);
 }
 
 void CallScope::begin(const char* function) {

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include <string>
 #include "protocol/ipc/commands.h"
 
 namespace calrun::shim {
@@ -25,9 +26,16 @@ class CallScope {
 
   static bool is_recording() { return kIsRecording; }
   static void note_round_trip();
+  // Says which kernel the present call launches. `ask` gives its name, and is called only for a recording.
+  template <class Ask>
+  static void note_kernel(const Ask& ask) {
+    if (kIsRecording) [[unlikely]]
+      name_kernel(ask());
+  }
   static void note_direct(Api api);
 
  private:
+  static void name_kernel(const std::string& name);
   void begin(const char* function);
   void end() const;
 

@@ -73,7 +73,7 @@ void put_copies_in_place() {
 }  // namespace
 
 ForkSnapshot::ForkSnapshot(std::span<std::byte> bytes) {
-  [[maybe_unused]] static const int kOnce = pthread_atfork(copy_before_fork, drop_copies, put_copies_in_place);
+  [[maybe_unused]] static const int once = pthread_atfork(copy_before_fork, drop_copies, put_copies_in_place);
   const auto lock = hold_back_forks();
   std::list<Pages>& wanted = per_process<Snapshots>().wanted;
   entry_ = wanted.insert(wanted.end(), pages_around(bytes));

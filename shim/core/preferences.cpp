@@ -4,6 +4,7 @@
 #include "protocol/config/job.h"
 #include "protocol/ipc/endpoint.h"
 #include "shim/core/first_time.h"
+#include "shim/core/library_settings.h"
 #include "shim/core/runtime_options.h"
 
 namespace calrun::shim {
@@ -21,11 +22,12 @@ Settings settings_for_joining(const Environment& environment) {
 }
 
 Hello hello_of(Api api, const Settings& settings, const Environment& environment) {
-  return {
-      {api, settings.group, driver_settings(environment, settings.driver_variables, descriptor_of(api))},
-      {settings.memory_limit, rank_of(environment).value_or(-1), settings.priority, settings.use_gpu, settings.devices},
-      workload_of(environment),
-      settings.route == Route::kShared ? "CAL_ROUTE asks for that" : "nothing shows that sharing would fail"};
+  return {{api, settings.group, driver_settings(environment, settings.driver_variables, descriptor_of(api)),
+           ProcessTraits::own()},
+          {settings.memory_limit, settings.listed_devices, rank_of(environment).value_or(-1), settings.priority,
+           settings.use_gpu, settings.devices},
+          workload_of(environment),
+          settings.route == Route::kShared ? "CAL_ROUTE asks for that" : "nothing shows that sharing would fail"};
 }
 
 Message request_of_service(Descriptor& socket, const Settings& settings, const Environment& environment,
@@ -39,7 +41,9 @@ Message request_of_service(Descriptor& socket, const Settings& settings, const E
   return *std::move(answer);
 }
 
-Message join_service(Descriptor& socket, const Settings& settings, const Environment& environment, const Hello& hello) {
+Message join_service(Descriptor& socket, const Settings& settings, const Environment& environment, Hello hello) {
+  if (hello.client_policy.route == Route::kShared)
+    hello.key.driver_settings.merge(library_settings(descriptor_of(hello.key.api), settings, environment));
   Writer request;
   hello.encode(request);
   Message welcome = request_of_service(socket, settings, environment, MessageKind::kHello, request.bytes());

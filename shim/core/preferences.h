@@ -21,7 +21,7 @@ Hello hello_of(Api api, const Settings& settings, const Environment& environment
 Message request_of_service(Descriptor& socket, const Settings& settings, const Environment& environment,
                            MessageKind kind, Bytes payload);
 // The same for a hello, whose answer has memory attached.
-Message join_service(Descriptor& socket, const Settings& settings, const Environment& environment, const Hello& hello);
+Message join_service(Descriptor& socket, const Settings& settings, const Environment& environment, Hello hello);
 
 // Says once why a client's policy cannot be met. Throws Disconnected unless it may be later.
 void report_unmet(const std::string& why, bool is_for_now);

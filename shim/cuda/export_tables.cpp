@@ -6,10 +6,10 @@
 
 #include "protocol/base/log.h"
 #include "protocol/cuda/device_facts.h"
+#include "shim/core/libraries.h"
 #include "shim/core/per_process.h"
 #include "shim/cuda/marshallers.h"
 #include "shim/direct/client.h"
-#include "shim/direct/libraries.h"
 
 namespace calrun::shim::cuda {
 namespace {

@@ -84,7 +84,7 @@ void HostMemory::set_synchronising(CUdeviceptr start, bool synchronises) {
   if (Held* held = ranges_.find(start)) held->synchronises = synchronises;
 }
 
-void HostMemory::free(const HostRange& range) {
+void HostMemory::release(const HostRange& range) {
   await_idle(range.context);
   if (Thread::get().current_handle() != range.context->handle) await_idle();
   ++Client::get().epochs.memory;

@@ -43,7 +43,7 @@ class HostMemory {
   std::optional<HostRange> find(CUdeviceptr address);
   void set_synchronising(CUdeviceptr start, bool synchronises);
   // Waits for the work that may use it.
-  void free(const HostRange& range);
+  void release(const HostRange& range);
   void free_all_of(const Context& context);
 
   // For the shim's own use.

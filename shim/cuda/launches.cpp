@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "shim/core/call_scope.h"
 #include "shim/core/per_process.h"
 #include "shim/cuda/host_memory.h"
 #include "shim/cuda/marshallers.h"
@@ -12,8 +13,19 @@ namespace {
 struct KnownFunctions {
   std::mutex mutex;
   std::unordered_map<CUfunction, Parameters> parameters;
+  // Only while calls are recorded.
+  std::unordered_map<CUfunction, std::string> names;
   std::atomic<uint64_t> version{0};
 };
+
+std::string name_of_function(CUfunction function) {
+  auto& known = per_process<KnownFunctions>();
+  const std::lock_guard lock(known.mutex);
+  std::string& name = known.names[function];
+  if (!name.empty()) return name;
+  Reply reply = Client::get().exchange(Command(Op::kGetName, function));
+  return name = reply.status == CUDA_SUCCESS ? reply.payload.get_string() : "";
+}
 
 Bytes buffer_in(void** extra) {
   const std::byte* buffer = nullptr;
@@ -119,6 +131,7 @@ void forget_functions() {
   auto& known = per_process<KnownFunctions>();
   const std::lock_guard lock(known.mutex);
   known.parameters.clear();
+  known.names.clear();
   ++known.version;
 }
 
@@ -151,6 +164,7 @@ uint64_t put_arguments(Command& command, CUfunction function, void** one_by_one,
 
 CUresult manual::cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** arguments, void** extra) {
   Client& client = Client::get();
+  CallScope::note_kernel([&] { return name_of_function(function); });
   Command command(Op::kLaunch, function);
   CUstream stream = put_configuration(command, given(config));
   ValidationKey key;

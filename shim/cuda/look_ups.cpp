@@ -5,10 +5,10 @@
 #include "generated/cuda/entries.h"
 #include "protocol/base/log.h"
 #include "shim/core/first_time.h"
+#include "shim/core/libraries.h"
 #include "shim/cuda/client.h"
 #include "shim/cuda/direct/hooks.h"
 #include "shim/cuda/route.h"
-#include "shim/direct/libraries.h"
 
 namespace calrun::shim::cuda {
 namespace {

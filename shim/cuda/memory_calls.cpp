@@ -126,7 +126,7 @@ CUresult manual::cuMemFreeHost(void* pointer) {
   const HostRange range = host_range_at(pointer);
   require(range.kind == HostRange::kPinned && range.start == number_of(pointer));
   require_safe_in_capture();
-  HostMemory::get().free(range);
+  HostMemory::get().release(range);
   return CUDA_SUCCESS;
 }
 
@@ -135,7 +135,7 @@ CUresult manual::cuMemFree_v2(CUdeviceptr address) {
   require_safe_in_capture();
   if (const std::optional<HostRange> range = HostMemory::get().find(address)) {
     require(range->kind == HostRange::kManaged && range->start == address);
-    HostMemory::get().free(*range);
+    HostMemory::get().release(*range);
     return CUDA_SUCCESS;
   }
   await_idle();
@@ -163,7 +163,7 @@ CUresult manual::cuMemHostUnregister(void* pointer) {
   const std::optional<HostRange> range = HostMemory::get().find(number_of(pointer));
   require(range.has_value(), CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED);
   require(range->kind == HostRange::kRegistered && range->start == number_of(pointer));
-  HostMemory::get().free(*range);
+  HostMemory::get().release(*range);
   return CUDA_SUCCESS;
 }
 

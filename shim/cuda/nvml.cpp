@@ -6,9 +6,9 @@
 #include "protocol/config/job.h"
 #include "protocol/cuda/descriptor.h"
 #include "shim/core/first_time.h"
+#include "shim/core/libraries.h"
 #include "shim/core/preferences.h"
 #include "shim/cuda/front.h"
-#include "shim/direct/libraries.h"
 #include "shim/direct/stand_ins.h"
 
 namespace calrun::shim::cuda {

@@ -10,9 +10,9 @@
 #include "protocol/base/log.h"
 #include "protocol/cuda/device_facts.h"
 #include "shim/core/first_time.h"
+#include "shim/core/libraries.h"
+#include "shim/core/loaded_objects.h"
 #include "shim/cuda/client.h"
-#include "shim/direct/libraries.h"
-#include "shim/direct/loaded_objects.h"
 #include "shim/direct/stand_ins.h"
 
 namespace calrun::shim::cuda {

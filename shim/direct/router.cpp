@@ -10,8 +10,8 @@
 #include "shim/core/call_scope.h"
 #include "shim/core/connection.h"
 #include "shim/core/first_time.h"
-#include "shim/direct/libraries.h"
-#include "shim/direct/loaded_objects.h"
+#include "shim/core/libraries.h"
+#include "shim/core/loaded_objects.h"
 #include "shim/direct/self_test.h"
 
 namespace calrun::shim {

@@ -7,7 +7,7 @@
 #include "protocol/base/error.h"
 #include "protocol/base/log.h"
 #include "shim/core/first_time.h"
-#include "shim/direct/libraries.h"
+#include "shim/core/libraries.h"
 
 namespace calrun::shim {
 namespace {

@@ -1,3 +1,4 @@
+#include "shim/core/call_scope.h"
 #include "shim/level_zero/marshallers.h"
 #include "shim/level_zero/memory.h"
 
@@ -13,8 +14,9 @@ uint64_t class_of_argument(const void* value, size_t size) {
 }
 
 template <class Append>
-ze_result_t launch(ze_command_list_handle_t handle, const Append& append) {
+ze_result_t launch(ze_command_list_handle_t handle, ze_kernel_handle_t kernel, const Append& append) {
   Client& client = Client::get();
+  if (kernel != nullptr) CallScope::note_kernel([&] { return client.objects.get(kernel).name; });
   if (!runtime_options().checks_at_launch || !client.objects.get(handle).is_immediate) return append();
   client.check_for_errors(Wait::kList, handle);
   check(append());
@@ -42,7 +44,7 @@ ze_result_t manual::zeKernelCreate(ze_module_handle_t module, const ze_kernel_de
   Reply reply = client.exchange(command);
   check(static_cast<ze_result_t>(reply.status));
   *made = reply.payload.get<ze_kernel_handle_t>();
-  client.objects.add(*made);
+  client.objects.add(*made).name = description->pKernelName != nullptr ? description->pKernelName : "";
   return ZE_RESULT_SUCCESS;
 }
 
@@ -91,14 +93,14 @@ ze_result_t manual::zeKernelGetIndirectAccess(ze_kernel_handle_t kernel, ze_kern
 ze_result_t manual::zeCommandListAppendLaunchKernel(ze_command_list_handle_t list, ze_kernel_handle_t kernel,
                                                     const ze_group_count_t* groups, ze_event_handle_t signal,
                                                     uint32_t count, ze_event_handle_t* waits) {
-  return launch(list,
+  return launch(list, kernel,
                 [&] { return forward::zeCommandListAppendLaunchKernel(list, kernel, groups, signal, count, waits); });
 }
 
 ze_result_t manual::zeCommandListAppendLaunchCooperativeKernel(ze_command_list_handle_t list, ze_kernel_handle_t kernel,
                                                                const ze_group_count_t* groups, ze_event_handle_t signal,
                                                                uint32_t count, ze_event_handle_t* waits) {
-  return launch(list, [&] {
+  return launch(list, kernel, [&] {
     return forward::zeCommandListAppendLaunchCooperativeKernel(list, kernel, groups, signal, count, waits);
   });
 }
@@ -107,7 +109,7 @@ ze_result_t manual::zeCommandListAppendLaunchKernelIndirect(ze_command_list_hand
                                                             const ze_group_count_t* groups, ze_event_handle_t signal,
                                                             uint32_t count, ze_event_handle_t* waits) {
   require_on_device(groups);
-  return launch(list, [&] {
+  return launch(list, kernel, [&] {
     return forward::zeCommandListAppendLaunchKernelIndirect(list, kernel, groups, signal, count, waits);
   });
 }
@@ -117,7 +119,7 @@ ze_result_t manual::zeCommandListAppendLaunchMultipleKernelsIndirect(
     const ze_group_count_t* groups, ze_event_handle_t signal, uint32_t count, ze_event_handle_t* waits) {
   require_on_device(launches);
   require_on_device(groups);
-  return launch(list, [&] {
+  return launch(list, nullptr, [&] {
     return forward::zeCommandListAppendLaunchMultipleKernelsIndirect(list, kernel_count, kernels, launches, groups,
                                                                      signal, count, waits);
   });

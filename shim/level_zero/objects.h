@@ -37,6 +37,7 @@ struct Object {
   std::vector<const void*> variables;
   std::set<std::string> quiet_kernels;
   // A kernel.
+  std::string name;
   ze_kernel_indirect_access_flags_t added_access = 0;
   // Text that the application has pointers into.
   std::vector<std::string> texts;

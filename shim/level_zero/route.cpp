@@ -6,8 +6,8 @@
 #include "generated/level_zero/routes.h"
 #include "protocol/base/text.h"
 #include "protocol/config/environment.h"
+#include "shim/core/libraries.h"
 #include "shim/core/per_process.h"
-#include "shim/direct/libraries.h"
 #include "shim/direct/stand_ins.h"
 
 namespace calrun::shim::level_zero {

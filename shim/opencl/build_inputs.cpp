@@ -123,6 +123,9 @@ BuildInputs::BuildInputs(std::vector<SourceText> sources, std::string_view given
       files.places.push_back({place, BuildFiles::identity_of(place)});
   }
   files.may_have_variables = options.allows_variables && (!is_complete || may_declare_variables(sources));
+  // Seconds of a compiler's time.
+  constexpr double kManyTokens = 50'000;
+  files.may_take_long = expanded_size_of(sources) > kManyTokens;
   printing = is_complete ? printing_of(sources) : Printing{true};
 }
 

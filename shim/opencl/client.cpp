@@ -8,9 +8,18 @@
 namespace calrun::shim::opencl {
 namespace {
 
+// A forked child has this list, and the program and its loader keep those handles. So they become the child's.
+std::vector<Object*>* permanent_objects = nullptr;
+
 template <class Kind>
-Kind* make_permanent(Client& client) {
-  Kind* object = client.make<Kind>().detach();
+Kind* make_permanent(Client& client, size_t index) {
+  if (permanent_objects == nullptr) permanent_objects = make_lasting<std::vector<Object*>>();
+  std::vector<Object*>& all = *permanent_objects;
+  if (index < all.size() && all[index]->tag != Kind::kTag) all.resize(index);
+  Kind* object =
+      (index < all.size() ? client.enter(std::construct_at(static_cast<Kind*>(all[index]))) : client.make<Kind>())
+          .detach();
+  if (index == all.size()) all.push_back(object);
   object->is_permanent = true;
   return object;
 }
@@ -40,9 +49,9 @@ Client::Client() : ApiClient(kBuiltApi), transfers_(connection) {
   Reply reply = call(Op::kEnumerate);
   memory_limit_ = reply.payload.get<uint64_t>();
   while (!reply.payload.empty()) {
-    platforms_.push_back(make_permanent<_cl_platform_id>(*this));
+    platforms_.push_back(make_permanent<_cl_platform_id>(*this, platforms_.size() + root_devices_.size()));
     for (auto devices = reply.payload.get<size_t>(); devices > 0; --devices) {
-      root_devices_.push_back(make_permanent<_cl_device_id>(*this));
+      root_devices_.push_back(make_permanent<_cl_device_id>(*this, platforms_.size() + root_devices_.size()));
       root_devices_.back()->platform = platforms_.back();
     }
   }

@@ -37,7 +37,11 @@ class Client : public ApiClient<Client, BasicCommand<Op>> {
 
   template <class Kind>
   Ref<Kind> make(_cl_context* context = nullptr) {
-    Kind* object = std::get<ObjectPool<Kind>>(pools_).take();
+    return enter(std::get<ObjectPool<Kind>>(pools_).take(), context);
+  }
+  // Makes a blank object one of this process's.
+  template <class Kind>
+  Ref<Kind> enter(Kind* object, _cl_context* context = nullptr) {
     object->id = ids_.take();
     object->owner = this;
     object->context = context;

@@ -1,6 +1,7 @@
 // Kernel arguments stay in the shim and travel with each launch.
 
 #include "protocol/base/log.h"
+#include "shim/core/call_scope.h"
 #include "shim/opencl/programs.h"
 #include "shim/opencl/transfers.h"
 
@@ -14,7 +15,7 @@ void learn_signature(_cl_kernel& kernel, cl_program program) {
   kernel.program = program;
   ++program->kernels;
   Reply reply = kernel.owner->call(Op::kDescribeKernel, kernel.id);
-  const std::string name(reply.payload.get_text());
+  const std::string& name = kernel.name = reply.payload.get_text();
   kernel.function = ValidationKey().add(program->id.bits()).add(program->builds).add(std::as_bytes(std::span(name)));
   if (const std::lock_guard lock(program->mutex); program->printing.covers(name)) kernel.may_print = true;
   while (!reply.payload.empty()) kernel.arguments.add(reply.payload.get<ArgumentKind>());
@@ -120,6 +121,7 @@ void check_queue(cl_command_queue queue) {
 }
 
 cl_int send_launch(const Schedule& schedule, cl_kernel kernel, const Range& range, cl_bool as_task) {
+  CallScope::note_kernel([&] { return check(kernel).name; });
   check_queue(schedule.queue);
   Enqueue call(Op::kLaunch, schedule.queue, schedule.wait_count, schedule.wait_list, schedule.event);
   call.send(put_launch(call, kernel, range, as_task, [&] { return call.client().connection.kernel_output(); }));
@@ -165,6 +167,7 @@ cl_kernel manual::clCloneKernel(cl_kernel source_kernel, cl_int* errcode_ret) {
   auto kernel = adopt(forward::clCloneKernel(source_kernel, errcode_ret));
   kernel->program = source_kernel->program;
   ++kernel->program->kernels;
+  kernel->name = source_kernel->name;
   kernel->function = source_kernel->function;
   kernel->arguments = source_kernel->arguments;
   kernel->has_indirect_access = source_kernel->has_indirect_access;

@@ -201,6 +201,7 @@ struct _cl_program : calrun::shim::opencl::Object {
 struct _cl_kernel : calrun::shim::opencl::Object {
   static constexpr auto kTag = calrun::shim::opencl::Tag::kKernel;
   calrun::shim::opencl::Ref<_cl_program> program;
+  std::string name;
   // The same for all kernel objects of one function of one build.
   calrun::shim::ValidationKey function;
   calrun::shim::opencl::Arguments arguments;

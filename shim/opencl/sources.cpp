@@ -194,7 +194,61 @@ bool is_variable(const Tokens& outer) {
   return !is_constant(declarator) && (declarator.size() != outer.size() || (!is_type && !is_function));
 }
 
+// Counts tokens as they are once macros are expanded.
+class Expansion {
+ public:
+  explicit Expansion(const Preprocessed& program) : program_(program) {}
+
+  double size_of(std::span<const std::string_view> tokens, int depth = 0) {
+    // For each open bracket, how often its contents are repeated.
+    std::vector<double> repeats = {1};
+    double size = 0;
+    Macro last;
+    for (const std::string_view token : tokens) {
+      if (token == "(") repeats.push_back(repeats.back() * last.repeats);
+      if (token == ")" && repeats.size() > 1) repeats.pop_back();
+      last = macro(token, depth);
+      size += repeats.back() * last.size;
+    }
+    return size;
+  }
+
+ private:
+  struct Macro {
+    double size = 1;
+    // Of the parameter that it uses most.
+    double repeats = 1;
+  };
+
+  Macro macro(std::string_view name, int depth) {
+    constexpr int kDeepest = 32;
+    const auto definition = program_.macros.find(name);
+    if (definition == program_.macros.end() || depth == kDeepest) return {};
+    const auto [known, is_new] = known_.try_emplace(name);
+    if (!is_new) return known->second;
+    const Tokens& body = definition->second;
+    Macro made{size_of(body, depth + 1)};
+    if (!body.empty() && body[0].data() == definition->first.end() && body[0] == "(") {
+      std::map<std::string_view, double> uses;
+      const auto end = std::ranges::find(body, ")");
+      for (const std::string_view word : std::span(end, body.end())) ++uses[word];
+      for (const std::string_view parameter : std::span(body.begin() + 1, end)) {
+        if (parameter != ",") made.repeats = std::max(made.repeats, uses[parameter]);
+      }
+    }
+    return known->second = made;
+  }
+
+  const Preprocessed& program_;
+  std::map<std::string_view, Macro> known_;
+};
+
 }  // namespace
+
+double expanded_size_of(std::span<const SourceText> texts) {
+  const Preprocessed program(texts);
+  return Expansion(program).size_of(program.code);
+}
 
 SourceText::SourceText(std::string_view source)
     : code(without_comments(without_splices(source))),

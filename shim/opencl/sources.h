@@ -35,6 +35,8 @@ Printing printing_of(std::span<const SourceText> texts);
 // Outside the constant address space, and so only from OpenCL C 2.0 on.
 bool may_declare_variables(std::span<const SourceText> texts);
 
+// Roughly how many tokens the compiler gets.
+double expanded_size_of(std::span<const SourceText> texts);
 // Of a driver's binary, or of SPIR-V.
 Printing printing_of_binary(std::string_view binary);
 

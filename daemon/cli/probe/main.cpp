@@ -1,6 +1,7 @@
 // calrun-probe API run|find-gpu [LIBRARY]: an ordinary program of that API, which calrun runs bare and forwarded.
 // calrun-probe API self-test: run by the supervisor, as a shared client.
 // calrun-probe API count: run by a worker. The exit status is the number of devices that a bare driver shows.
+// calrun-probe API build LIBRARY: run by a worker, for a build that may take long.
 // calrun-probe API report|report-room LIBRARY: run by the supervisor, for a direct client.
 
 #include <unistd.h>
@@ -56,6 +57,10 @@ Outcome examine(const ApiDescriptor& api, std::string_view task, const char* pat
   void* library = dlopen(path != nullptr ? path : api.library, RTLD_NOW);
   if (probe.report_devices != nullptr && (task == "report" || task == "report-room")) {
     probe.report_devices(library, task == "report-room");
+    return Outcome::kWorks;
+  }
+  if (probe.build != nullptr && library != nullptr && task == "build") {
+    probe.build(library);
     return Outcome::kWorks;
   }
   if (task == "count") _exit(count_devices(probe, library));

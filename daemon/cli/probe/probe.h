@@ -26,6 +26,8 @@ struct ApiProbe {
   std::vector<FoundDevice> (*find_devices)(void* library);
   // For a direct client that must choose its devices before it starts its driver: answers it at the inherited socket.
   void (*report_devices)(void* library, bool waits_for_room) = nullptr;
+  // For a worker: makes the build that stdin describes, for the sake of the driver's cache.
+  void (*build)(void* library) = nullptr;
 };
 
 // Sends the supervisor at the inherited socket what failed, or an empty text, or nothing if it could not begin.

@@ -2,6 +2,7 @@
 
 // The hooks that protocol/cuda/spec.toml names. Each makes the driver's call, and may throw a Failure in its place.
 
+#include "shim/core/call_scope.h"
 #include "shim/cuda/entry.h"
 #include "shim/direct/client.h"
 
@@ -53,9 +54,14 @@ CUresult destroy_executable(Call call, CUgraphExec executable);
 CUresult upload(Call call, CUgraphExec executable);
 
 // work_hooks.cpp
-CUresult launch(Call call, CUstream stream = nullptr);
-inline CUresult launch(Call call, const CUlaunchConfig* config) {
-  return config != nullptr ? launch(call, config->hStream) : call();
+CUresult launch(Call call, CUstream stream);
+std::string name_of_function(CUfunction function);
+inline CUresult launch_kernel(Call call, CUfunction function, CUstream stream = nullptr) {
+  CallScope::note_kernel([&] { return name_of_function(function); });
+  return launch(call, stream);
+}
+inline CUresult launch_kernel(Call call, CUfunction function, const CUlaunchConfig* config) {
+  return config != nullptr ? launch_kernel(call, function, config->hStream) : call();
 }
 inline CUresult launch_graph(Call call, CUgraphExec executable, CUstream stream) {
   return upload([&] { return launch(call, stream); }, executable);

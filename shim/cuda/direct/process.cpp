@@ -4,8 +4,8 @@
 
 #include "protocol/base/log.h"
 #include "protocol/cuda/device_facts.h"
+#include "shim/core/libraries.h"
 #include "shim/cuda/direct/hooks.h"
-#include "shim/direct/libraries.h"
 
 namespace calrun::shim::cuda {
 namespace {
@@ -61,7 +61,7 @@ DirectProcess* DirectProcess::adopt() {
 // A driver reads its mask once, as it starts, so another process must look at the devices first.
 std::optional<std::string> DirectProcess::choose_mask() {
   if (settings.use_gpu == UseGpu::kNo) return "";
-  if (!record.client_policy.chooses_by_room()) return std::nullopt;
+  if (!record.client_policy.chooses_devices()) return std::nullopt;
 
   Writer request;
   request.put(kApi);
@@ -127,7 +127,7 @@ CUresult DirectProcess::start(VendorCall<CUresult> start_driver) {
     policy::DeviceFacts facts = facts_of(vendor, ask(vendor.cuDeviceGet, static_cast<int>(ordinal)));
     devices[ordinal] = &registry.enrol(key_of(facts), [&] { return facts; });
   }
-  if (!record.client_policy.chooses_by_room()) admit([&] { return devices; });
+  if (!record.client_policy.chooses_devices()) admit([&] { return devices; });
   try {
     apply_mps_limits(tenant, devices, value_of(wanted, kMpsLimitVariable));
   } catch (const Error& error) {

@@ -22,6 +22,14 @@ Fence fence_in(CUstream stream) {
 
 }  // namespace
 
+// A launch takes a kernel's handle too. Drivers before 12.3 tell neither's name.
+std::string hook::name_of_function(CUfunction function) {
+  const char* name = nullptr;
+  if (vendor.cuFuncGetName != nullptr && vendor.cuFuncGetName(&name, function) != CUDA_SUCCESS)
+    vendor.cuKernelGetName(&name, reinterpret_cast<CUkernel>(function));
+  return name != nullptr ? name : "";
+}
+
 CUresult hook::launch(Call call, CUstream stream) {
   DirectProcess* process = DirectProcess::if_allowed();
   if (process == nullptr) return call();

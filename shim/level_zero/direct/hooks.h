@@ -36,7 +36,7 @@ ze_result_t create_list(Call call, ze_device_handle_t device, ze_command_list_ha
                         ze_context_handle_t context_if_immediate = nullptr);
 ze_result_t reset_list(Call call, ze_command_list_handle_t list);
 ze_result_t destroy_lane(Call call, const void* queue_or_list);
-ze_result_t launch(Call call, ze_command_list_handle_t list);
+ze_result_t launch(Call call, ze_command_list_handle_t list, ze_kernel_handle_t kernel = nullptr);
 ze_result_t copy(Call call, ze_command_list_handle_t list, size_t bytes);
 inline ze_result_t copy(Call call, ze_command_list_handle_t list, const ze_copy_region_t* region) {
   return copy(call, list, region != nullptr ? bytes_in(region) : 0);

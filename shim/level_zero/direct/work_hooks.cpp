@@ -1,5 +1,6 @@
 // The calls that launch, copy and wait, and the queues and lists that those go to.
 
+#include "shim/core/call_scope.h"
 #include "shim/level_zero/direct/hooks.h"
 #include "shim/level_zero/direct/process.h"
 
@@ -82,8 +83,15 @@ ze_result_t hook::destroy_lane(Call call, const void* queue_or_list) {
   return ZE_RESULT_SUCCESS;
 }
 
-ze_result_t hook::launch(Call call, ze_command_list_handle_t list) {
+ze_result_t hook::launch(Call call, ze_command_list_handle_t list, ze_kernel_handle_t kernel) {
   DirectProcess& process = DirectProcess::get();
+  CallScope::note_kernel([&] {
+    size_t size = 0;
+    if (kernel != nullptr) vendor.zeKernelGetName(kernel, &size, nullptr);
+    std::vector<char> name(size + 1);
+    if (size != 0) vendor.zeKernelGetName(kernel, &size, name.data());
+    return std::string(name.data());
+  });
   Lane* lane = process.find_lane(list);
   count_work(process, lane, 1, 0);
   if (lane != nullptr && lane->context != nullptr)

@@ -26,7 +26,7 @@ cl_int free_in_queue(Call call, cl_uint count, void** starts, bool has_own_funct
 void* find_extension(VendorCall<void*> call, const char* name);
 
 // work_hooks.cpp
-cl_int launch(Call call, cl_command_queue queue);
+cl_int launch(Call call, cl_command_queue queue, cl_kernel kernel = nullptr);
 cl_int wait(Call call);
 cl_int release_queue(Call call);
 cl_int copy(Call call, size_t bytes, cl_bool blocks = CL_FALSE);

@@ -1,5 +1,6 @@
 // The calls that launch, copy and wait.
 
+#include "shim/core/call_scope.h"
 #include "shim/opencl/direct/hooks.h"
 #include "shim/opencl/direct/process.h"
 
@@ -29,8 +30,10 @@ cl_int count_copy(hook::Call call, cl_bool blocks, const Size& size) {
 
 }  // namespace
 
-cl_int hook::launch(Call call, cl_command_queue queue) {
+cl_int hook::launch(Call call, cl_command_queue queue, cl_kernel kernel) {
   DirectProcess& process = DirectProcess::get();
+  if (kernel != nullptr)
+    CallScope::note_kernel([&] { return info_string(vendor.clGetKernelInfo, kernel, CL_KERNEL_FUNCTION_NAME); });
   process.record.launches.add_from_any_thread();
   process.before_launch(
       [&] { return &process.device(info<cl_device_id>(vendor.clGetCommandQueueInfo, queue, CL_QUEUE_DEVICE)); },

@@ -54,6 +54,7 @@ void images(Bytes input) {
   const std::array sources = {shim::opencl::SourceText(text_of(input))};
   insist(!shim::opencl::printing_of(sources).is_possible || sources[0].code.find("printf") != std::string::npos);
   shim::opencl::may_declare_variables(sources);
+  insist(shim::opencl::expanded_size_of(sources) >= 0);
 }
 
 void masks(Bytes input) {

@@ -24,7 +24,8 @@ def field(text: bytes) -> bytes:
 
 def seeds_of(target: str, build: Path) -> list[bytes]:
     if target == "handshake":
-        return [struct.pack("Q", 1) + field(b"group") + bytes(24) + field(b"job") + field(b"POCL_DEBUG") + field(b"1"),
+        return [struct.pack("Q", 1) + field(b"group") + bytes(47) + b"\1" + field(b"job") + field(b"") + bytes(8) +
+                field(b"POCL_DEBUG") + field(b"1"),
                 b"CALRUN".ljust(80, b"\0")]
     if target == "images":
         return [path.read_bytes() for path in sorted((build / "tests/kernels").iterdir())

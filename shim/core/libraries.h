@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include <vector>
 #include "protocol/config/api.h"
 #include "protocol/ipc/commands.h"
 
@@ -21,6 +22,11 @@ bool is_opening_library();
 void* search_and_open(const std::string& name, const void* caller, int flags);
 // The first file that that would try for the program. Empty if there is none.
 std::string search(const std::string& name);
+inline bool is_among_systems(std::string_view path) { return path.starts_with("/lib") || path.starts_with("/usr/lib"); }
+// Where this library, or else one without an rpath, looks before ldconfig's cache. calrun's own are left out.
+std::vector<std::string> own_directories_of(void* library);
+// What that cache has.
+std::vector<std::string> cached_paths_of(const std::string& name);
 // The file's own name, past links. Empty if there is none.
 std::string real_name_of(const std::string& path);
 std::string path_of(void* library);

@@ -1,4 +1,4 @@
-#include "shim/direct/libraries.h"
+#include "shim/core/libraries.h"
 
 #include <dlfcn.h>
 #include <link.h>
@@ -25,8 +25,7 @@ void* object_at(const void* address) {
 }
 
 // The rpaths, LD_LIBRARY_PATH, and then the system's own.
-std::vector<std::string> directories_for(const void* caller) {
-  void* object = object_at(caller);
+std::vector<std::string> directories_for(void* object) {
   Dl_serinfo size{};
   if (dlinfo(object, RTLD_DI_SERINFOSIZE, &size) != 0) return {};
   std::vector<Dl_serinfo> room(size.dls_size / sizeof size + 1, size);
@@ -37,7 +36,39 @@ std::vector<std::string> directories_for(const void* caller) {
   return directories;
 }
 
-// glibc has no call that asks ldconfig's cache.
+// Takes the system's own directories off the end of the list, which does not mark them, and returns them.
+std::vector<std::string> split_off_systems(std::vector<std::string>& directories) {
+  const std::vector<std::string> listed = split(value_of(current_environment(), "LD_LIBRARY_PATH"), ":;");
+  const auto is_systems = [&](const std::string& directory) {
+    return is_among_systems(directory) && std::find(listed.begin(), listed.end(), directory) == listed.end();
+  };
+  const auto first = std::find_if_not(directories.rbegin(), directories.rend(), is_systems).base();
+  std::vector<std::string> systems(first, directories.end());
+  directories.erase(first, directories.end());
+  return systems;
+}
+
+// In the order in which the dynamic linker tries them.
+std::vector<std::string> paths_for(const std::string& name, const void* caller) {
+  if (name.find('/') != std::string::npos) return {name};
+  std::vector<std::string> paths = directories_for(object_at(caller));
+  const std::vector<std::string> systems = split_off_systems(paths);
+  for (std::string& path : paths) path += "/" + name;
+  std::ranges::copy(cached_paths_of(name), std::back_inserter(paths));
+  for (const std::string& directory : systems) paths.push_back(text("{}/{}", directory, name));
+  return paths;
+}
+
+bool is_calruns(const std::string& directory) { return (directory + "/").find("/lib/calrun/") != std::string::npos; }
+
+bool is_foreign(const std::string& path) {
+  const std::string name = real_name_of(path);
+  return !name.empty() && !name.starts_with("libcalrun_") && !is_calruns(path);
+}
+
+}  // namespace
+
+// glibc has no call that asks it.
 std::vector<std::string> cached_paths_of(const std::string& name) {
   struct Entry {
     uint32_t flags, name, path, unused;
@@ -59,29 +90,13 @@ std::vector<std::string> cached_paths_of(const std::string& name) {
   return paths;
 }
 
-// In the order in which the dynamic linker tries them.
-std::vector<std::string> paths_for(const std::string& name, const void* caller) {
-  if (name.find('/') != std::string::npos) return {name};
-  const std::vector<std::string> listed = split(value_of(current_environment(), "LD_LIBRARY_PATH"), ":;");
-  const auto is_systems = [&](const std::string& directory) {
-    return (directory.starts_with("/lib") || directory.starts_with("/usr/lib")) &&
-           std::find(listed.begin(), listed.end(), directory) == listed.end();
-  };
-  std::vector<std::string> paths = directories_for(caller);
-  // The cache comes before the system's own directories, which the list does not mark.
-  const auto first_of_system = std::find_if_not(paths.rbegin(), paths.rend(), is_systems).base();
-  for (std::string& path : paths) path += "/" + name;
-  const std::vector<std::string> cached = cached_paths_of(name);
-  paths.insert(first_of_system, cached.begin(), cached.end());
-  return paths;
+std::vector<std::string> own_directories_of(void* library) {
+  std::vector<std::string> directories =
+      directories_for(library != nullptr ? library : object_at(reinterpret_cast<const void*>(&own_file)));
+  split_off_systems(directories);
+  std::erase_if(directories, is_calruns);
+  return directories;
 }
-
-bool is_foreign(const std::string& path) {
-  const std::string name = real_name_of(path);
-  return !name.empty() && !name.starts_with("libcalrun_");
-}
-
-}  // namespace
 
 void* open_library(const std::string& path, int flags) {
   ++libraries_opening;

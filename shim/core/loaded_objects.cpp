@@ -1,4 +1,4 @@
-#include "shim/direct/loaded_objects.h"
+#include "shim/core/loaded_objects.h"
 
 #include <algorithm>
 #include <cstring>
