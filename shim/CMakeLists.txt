@@ -16,7 +16,7 @@ target_link_libraries(calrun_shim_core PUBLIC calrun_protocol)
 calrun_sources(sources direct)
 add_library(calrun_shim SHARED ${sources} core/cancellation.cpp)
 # The cancellation points. A test checks that the shim uses no other.
-foreach(point close connect fclose fflush fopen fopen64 fprintf fputc fputs fwrite nanosleep open openat poll
+foreach(point close connect fclose fflush fopen fopen64 fprintf fputc fputs fwrite nanosleep open openat poll pread
               pthread_cond_wait read recv recvmsg sendmsg write writev)
   target_link_options(calrun_shim PRIVATE LINKER:--wrap=${point})
   string(APPEND points " X(${point})")

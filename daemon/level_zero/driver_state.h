@@ -46,6 +46,8 @@ class DriverState {
   bool is_exported(Bytes handle);
 
   Reaper reaper;
+  // Until then, nothing has written to the device's memory.
+  std::atomic<bool> has_had_queue{false};
 
  private:
   struct Card {

@@ -89,9 +89,9 @@ ze_result_t custom::zeMemAllocDevice(Client& client, ze_context_handle_t context
     check(driver().zeMemAllocDevice(real, description, size, alignment, device, start));
     const auto clear = std::bind_front(clear_memory, real, device, *start, size);
     // The driver may give the same memory to another client.
-    const auto free = [&reaper = client.driver_state.reaper, real, clear](void* memory) {
-      reaper.add([=] {
-        clear();
+    const auto free = [&state = client.driver_state, real, clear](void* memory) {
+      state.reaper.add([=, &state] {
+        if (state.has_had_queue) clear();
         driver().zeMemFree(real, memory);
       });
     };

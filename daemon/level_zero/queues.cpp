@@ -63,6 +63,7 @@ void expect_steps(Client& client, const std::shared_ptr<List>& list, size_t coun
 ze_result_t custom::zeCommandQueueCreate(Client& client, ze_context_handle_t context, ze_device_handle_t device,
                                          const ze_command_queue_desc_t* wanted, ze_command_queue_handle_t* made) {
   const ze_command_queue_desc_t description = real_description(client, device, *wanted);
+  client.driver_state.has_had_queue = true;
   check(driver().zeCommandQueueCreate(for_driver(client, context), device, &description, made));
   client.own(*made, driver().zeCommandQueueDestroy,
              std::make_shared<QueueFacts>(client.tenant.use(client.shared_device(device)), wanted->index, client.link));
@@ -80,6 +81,7 @@ ze_result_t custom::zeCommandListCreateImmediate(Client& client, ze_context_hand
                                                  const ze_command_queue_desc_t* wanted,
                                                  ze_command_list_handle_t* made) {
   const ze_command_queue_desc_t description = real_description(client, device, *wanted);
+  client.driver_state.has_had_queue = true;
   check(driver().zeCommandListCreateImmediate(for_driver(client, context), device, &description, made));
   List& list = own_list(client, *made, context);
   list.device = &client.tenant.use(client.shared_device(device));

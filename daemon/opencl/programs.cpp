@@ -88,7 +88,7 @@ struct Build {
 
   cl_int run(cl_program program, const Client& client) {
     return run(program, CL_BUILD_PROGRAM_FAILURE, [&](const char* given) {
-      if (files.may_take_long && is_for_pocl && client.tenant.worker.cores.clients() > 1 &&
+      if (files.may_take_long && is_for_pocl && client.tenant.worker.placement.clients() > 1 &&
           !build_elsewhere_first(program, given, *client.link))
         return CL_BUILD_PROGRAM_FAILURE;
       return driver().clBuildProgram(program, devices.count(), devices, given, nullptr, nullptr);

@@ -32,12 +32,10 @@ ProcessTraits within_reach(ProcessTraits wanted) {
   // The worker's own threads need this much.
   constexpr uint64_t kLeastStack = uint64_t{1} << 20;
   wanted.stack_limit = std::min<uint64_t>(std::max(wanted.stack_limit, kLeastStack), stack.rlim_max);
-  // Anybody may be nicer, but only some may take it back.
-  const int own = getpriority(PRIO_PROCESS, 0);
-  if (wanted.niceness < own) {
-    if (setpriority(PRIO_PROCESS, 0, static_cast<int>(wanted.niceness)) != 0) wanted.niceness = own;
-    setpriority(PRIO_PROCESS, 0, own);
-  }
+  // A worker that may follows its clients' niceness by itself.
+  static const bool workers_follow = may_become_less_nice();
+  const int64_t own = getpriority(PRIO_PROCESS, 0);
+  wanted.niceness = workers_follow ? own : std::max(wanted.niceness, own);
   return wanted;
 }
 

@@ -27,7 +27,8 @@ std::vector<std::string> failures_to_load(const ApiDescriptor& api) {
     if (dlopen(driver.c_str(), RTLD_LAZY | RTLD_LOCAL) != nullptr) continue;
     // Programs probe for every API, and systems list drivers that they do not have.
     const std::string cause = dlerror();
-    if (is_users_choice || !cause.starts_with(driver + ": cannot open"))
+    const bool is_from_users_list = is_users_choice && environment.at(api.loader.variables.front()) != driver;
+    if (is_from_users_list || !cause.starts_with(driver + ": cannot open"))
       lines.push_back(text("the {} driver {} does not load: {}", api.title, driver, cause));
   }
   return lines;

@@ -36,7 +36,7 @@ void Session::run() {
   if (api_) api_->abandon();
   tenant_->scheduler.clear();
   api_.reset();
-  cores_.reset();
+  placement_.reset();
   tenant_.reset();
   segments_ = {};
   record_.is_in_call = false;
@@ -248,7 +248,7 @@ ApiSession& Session::api_session() {
   if (api_) return *api_;
   api_ = backend_.open(link_, *tenant_);
   // Only now: a driver that starts counts its cores, and later clients may have more.
-  cores_ = tenant_->worker.cores.admit(record_);
+  placement_ = tenant_->worker.placement.admit(record_);
   return *api_;
 }
 

@@ -54,7 +54,7 @@ class Session {
   Clock::time_point last_poll_;
   std::optional<Tenant> tenant_;
   std::unique_ptr<ApiSession> api_;
-  std::shared_ptr<void> cores_;
+  std::shared_ptr<void> placement_;
   std::atomic<bool> stopped_{false};
   std::mutex socket_mutex_;
   // A client sends one at a time, and then the command that takes it.

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "daemon/worker/core_set.h"
 #include "daemon/worker/memory_cache.h"
 #include "daemon/worker/output_router.h"
+#include "daemon/worker/thread_placement.h"
 #include "protocol/policy/fault_attribution.h"
 
 namespace calrun::worker {
@@ -19,7 +19,7 @@ struct WorkerState {
   policy::DeviceRegistry registry;
   MemoryCache cache;
   OutputRouter output_router;
-  CoreSet cores;
+  ThreadPlacement placement;
   // For a profiler, if the build asks for that. It is called before each command, and what it returns is held until
   // after.
   std::shared_ptr<void> (*mark_command)(pid_t client, const char* command) = nullptr;

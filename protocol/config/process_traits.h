@@ -2,6 +2,7 @@
 
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <cstdint>
 
 namespace calrun {
@@ -18,5 +19,11 @@ struct ProcessTraits {
   uint64_t stack_limit = 0;
   int64_t niceness = 0;
 };
+
+// Anybody may be nicer, but only some may take it back.
+inline bool may_become_less_nice() {
+  const int own = getpriority(PRIO_PROCESS, 0);
+  return setpriority(PRIO_PROCESS, 0, std::min(own, 1) - 1) == 0 && setpriority(PRIO_PROCESS, 0, own) == 0;
+}
 
 }  // namespace calrun

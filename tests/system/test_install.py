@@ -9,7 +9,23 @@ import subprocess
 
 import pytest
 
+from hardware.prerequisites import installed
+from support.cuda import DRIVER as CUDA_DRIVER
 from support.harness import BUILD, PATIENCE, SOURCE, eventually, joined, read_line
+
+OLD_CLIENT = """
+    #include <CL/cl.h>
+    #include <gnu/libc-version.h>
+    int main() {
+      cl_context context = clCreateContextFromType(0, CL_DEVICE_TYPE_ALL, 0, 0, 0);
+      cl_device_id device; int value = 42, found = 0;
+      clGetContextInfo(context, CL_CONTEXT_DEVICES, sizeof device, &device, 0);
+      cl_command_queue queue = clCreateCommandQueue(context, device, 0, 0);
+      cl_mem buffer = clCreateBuffer(context, 0, 4, 0, 0);
+      clEnqueueFillBuffer(queue, buffer, &value, 4, 0, 4, 0, 0, 0);
+      clEnqueueReadBuffer(queue, buffer, 1, 0, 4, &found, 0, 0, 0);
+      printf("%s %d\\n", gnu_get_libc_version(), found);
+    }"""
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +48,7 @@ def run_the_quick_starts_job(shell, root):
     assert "4 processes got right results from one shared context" in output
     assert str(root / "lib/calrun") in shell.output(*joined("printenv", "LD_LIBRARY_PATH",
                                                             script=root / "bin/cal_setvars.sh"))
-    for file in root.rglob("*"):
+    for file in (root / "lib/calrun").rglob("*") if (root / "pyvenv.cfg").exists() else root.rglob("*"):
         assert not file.is_file() or str(BUILD).encode() not in file.read_bytes(), file
 
 
@@ -48,6 +64,66 @@ def test_the_tarball_runs_the_job_wherever_it_is_unpacked(shell):
     shell.output("tar", "-xf", tarball, "-C", root, "--strip-components=1")
     run_the_quick_starts_job(shell, root)
     assert '"%h/.local/bin/calrun"' in (root / "share/systemd/user/calrun.service").read_text()
+
+
+def test_the_debian_package_has_the_scripts_where_cals_users_source_them(shell):
+    shell.output("cpack", "--config", BUILD / "CPackConfig.cmake", "-G", "DEB", "-B", "made")
+    shell.output("dpkg-deb", "-x", *(shell.directory / "made").glob("*.deb"), root := shell.directory / "root")
+    for name in "cal_setvars.sh", "cal_setvars_ocl.sh":
+        script = root / "opt/compute-aggregation-layer" / name
+        assert str(root / "usr/lib/calrun") in shell.output(*joined("printenv", "LD_PRELOAD", script=script))
+
+
+def package(pattern):
+    made = list(BUILD.glob(f"packages/{pattern}"))
+    if not made and not os.environ.get("CI"):
+        pytest.skip("scripts/package has not been run")
+    [only] = made
+    return only
+
+
+def test_the_wheel_runs_the_job_in_a_virtual_environment(shell):
+    wheel = package("*.whl")
+    shell.output("/usr/bin/python3", "-m", "venv", root := shell.directory / "venv")
+    shell.output(root / "bin/pip", "install", "--no-index", wheel)
+    run_the_quick_starts_job(shell, root)
+    ask = ("import ctypes; driver = ctypes.CDLL('libcuda.so'); driver.cuInit(0);"
+           "driver.cuDeviceGetCount(ctypes.byref(count := ctypes.c_int())); print(count.value)")
+    if CUDA_DRIVER.exists():
+        for preloaded in (), ("env", "-u", "LD_PRELOAD"):
+            command = root / "bin/calrun", *preloaded, root / "bin/python", "-c", ask
+            assert shell.output(*command, env={"CAL_CUDA_DRIVER": CUDA_DRIVER}) == "2\n"
+
+
+def old_system():
+    return installed("glibc-2.28") / "x86_64-conda-linux-gnu/sysroot"
+
+
+def old_program(shell, source, *flags):
+    root = old_system()
+    return shell.compiled("old", source, f"--sysroot={root}", f"-B{root}/usr/lib64", f"-L{root}/lib64", "-ldl",
+                          f"-L{root}/usr/lib64", "-idirafter/usr/include", *flags,
+                          f"-Wl,--dynamic-linker={root}/lib64/ld-2.28.so,-rpath,{root}/lib64,--disable-new-dtags")
+
+
+def test_any_builds_fronts_leave_a_program_on_an_old_c_library_alone(shell):
+    program = old_program(shell, '#include <dlfcn.h>\nint main() { return !dlopen("libm.so.6", RTLD_NOW); }')
+    shell.output("calrun", program, env={"LD_BIND_NOW": 1})
+
+
+def test_the_tarball_computes_on_glibc_2_28(shell):
+    (root := shell.directory / "unpacked").mkdir()
+    shell.output("tar", "-xf", package("*.tar.gz"), "-C", root, "--strip-components=1")
+    libraries = old_system() / "lib64"
+    for program in root / "bin/calrun", *root.glob("lib/calrun/calrun-[swp]*"):
+        shell.output("patchelf", "--set-interpreter", libraries / "ld-2.28.so", program)
+        shell.output("patchelf", "--force-rpath", "--set-rpath", libraries, program)
+    # The wheels' loader and PoCL need no newer C library.
+    [loader] = installed("pocl-wheels").glob("pyopencl.libs/libOpenCL-*")
+    client = old_program(shell, OLD_CLIENT, loader, f"-Wl,-rpath,{loader.parent}")
+    output = shell.output(root / "bin/calrun", "sh", "-c", '"$0" && "$1" --status --json', client, root / "bin/calrun",
+                          env={"PYOPENCL_HOME": loader.parents[1] / "pyopencl", "OCL_ICD_VENDORS": None})
+    assert output.startswith("2.28 42\n") and json.loads(output[8:])["workers"][0]["contexts_created"] == 1
 
 
 @pytest.mark.parametrize("env, flags", [

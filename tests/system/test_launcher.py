@@ -106,7 +106,23 @@ def test_a_mistake_gets_one_line_that_names_it(shell, arguments, cause):
 def test_help_and_version(shell):
     assert re.fullmatch(r"calrun \d+\.\d+\.\d+ .*\n", shell.output("calrun", "-v"))
     help_text = shell.output("calrun", "-h", env={"CAL_ASYNC_CALLS": "bad"})
-    assert all(word in help_text for word in ("--persistent", "--shared", "--quit", "--unimplemented", "CAL_GROUP"))
+    assert all(word in help_text for word in ("--persistent", "--shared", "--quit", "--unimplemented"))
+    assert len(help_text.splitlines()) < 48 and not re.search("Needs:|TEXT|.{101}", help_text)
+    assert "CAL_GROUP" in shell.output("calrun", "--help-all")
+
+
+def test_a_flags_name_in_place_of_a_command_gets_a_hint(shell):
+    result = shell.run("calrun", "status")
+    assert result.returncode == 127 and "did you mean calrun --status?" in result.stderr
+
+
+@pytest.mark.parametrize("words", [("--memory-limit", "512Mi"), ("--use-gpu", "False"), ("--device", "0, 2")])
+def test_what_people_type_is_taken(shell, words):
+    assert shell.output("calrun", *words, "echo", "ran") == "ran\n"
+
+
+def test_an_idle_timeout_may_have_a_unit(shell):
+    assert shell.output("calrun", "-p", "--idle-timeout", "0m500ms") == ""
 
 
 def test_the_refused_entry_points_are_those_of_the_coverage_list(shell):
@@ -207,4 +223,4 @@ def test_the_libraries_export_only_the_api_and_the_fronts_need_only_libc():
     for api, front in fronts.items():
         assert {name for name in exports(front) if not name.startswith(prefixes[api])} == FRONT_EXTRAS
         dynamic = subprocess.check_output(["readelf", "-d", front], text=True).splitlines()
-        assert [line.split()[-1] for line in dynamic if "NEEDED" in line] == ["[libc.so.6]"]
+        assert [line.split()[-1] for line in dynamic if "NEEDED" in line] == ["[libdl.so.2]", "[libc.so.6]"]

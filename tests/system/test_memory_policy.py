@@ -202,6 +202,16 @@ def test_auto_spreads_clients_and_then_follows_free_memory(shell, service, api, 
     assert here != there == placed()[1] == placed()[1]
 
 
+@on(CUDA, LEVEL_ZERO)
+def test_a_list_of_devices_shows_just_those(shell, service, api, route):
+    clients = [api.started(shell, {"CAL_DEVICE": listed}) for listed in ("1", "0,1")]
+    count = "len(uuids())" if api is CUDA else "len(every('DeviceGet', every('DriverGet')[0]))"
+    assert [client(count) for client in clients] == [1, 2]
+    assert api is not CUDA or clients[0]("uuids()") == clients[1]("uuids()")[1:]
+    absent = api.console(shell, {"CAL_DEVICE": "0,9"})
+    assert absent("start()").startswith("error") and "names device 9" in absent.finish()[1]
+
+
 @on(OPENCL)
 def test_auto_leaves_one_opencl_device_which_is_also_the_default(shell, service, api, route):
     env = {"POCL_DEVICES": "pthread basic", "CAL_DEVICE": "auto"}

@@ -1,5 +1,6 @@
 """The three ways to get a service, on the real driver."""
 
+import json
 import os
 import signal
 from pathlib import Path
@@ -52,6 +53,28 @@ def test_mpi_ranks_share_one_context(shell):
     assert_eight_clients_share_one_context(shell, [read_line(job) for _ in range(8)])
     assert job.wait(PATIENCE) == 0
     shell.await_nothing_left()
+
+
+def test_ranks_on_two_hosts_get_a_service_on_each(shell):
+    if shell.run("unshare", "--map-root-user", "--uts", "true").returncode != 0:
+        pytest.skip("namespaces cannot be made here")
+    # In place of ssh. The hosts share their files, as with a home directory, and have their own names and processes.
+    agent = shell.directory / "enter-host"
+    agent.write_text('#!/bin/sh\nhost=$1; shift\n'
+                     'exec unshare --map-root-user --uts --ipc --pid --fork --mount-proc sh -c "hostname $host; $*"\n')
+    agent.chmod(0o755)
+    rank = 'vector-add "$0" & until [ -e ask ]; do sleep 0.05; done; echo $(calrun --status --json); wait $!'
+    job = shell.start(*MPIRUN, "--mca", "plm_rsh_agent", agent, "--mca", "oob_tcp_if_include", "lo", "--mca",
+                      "plm_rsh_no_tree_spawn", "1", "--mca", "rtc", "^hwloc", "--host", "node-a:2,node-b:2",
+                      "calrun", "-s", "sh", "-c", rank, shell.stop_file)
+    assert all(RIGHT in read_line(job) for _ in range(4))
+    (shell.directory / "ask").touch()
+    seen = [json.loads(read_line(job)) for _ in range(4)]
+    ranks = {status["socket"].rpartition(".")[2]: sorted(client["rank"] for client in worker["clients"])
+             for status in seen for worker in status["workers"]}
+    assert ranks == {"node-a": [0, 1], "node-b": [2, 3]}
+    shell.stop_file.touch()
+    assert job.wait(PATIENCE) == 0
 
 
 def test_two_mpi_jobs_with_one_command_line_get_a_service_each(shell):

@@ -107,14 +107,23 @@ def test_the_trace_and_summary_have_every_call_also_of_a_program_that_is_killed(
     tracks, calls = events_in(shell.directory / "trace")
     launches = [call for call in calls if call["name"] == LAUNCH[api.name]]
     assert (list(tracks), len(launches)) == ([pid], 5000)
-    assert ["args" in call for call in launches[:2]] == [route == "shared", False]
+    assert ["round_trips" in call["args"] for call in launches[:2]] == [route == "shared", False]
+    assert {call["args"]["kernel"] for call in launches} == {"increment"}
+    assert re.search(r" 5000 +\S+ +\d+ +increment\n", summary)
     assert all(first["ts"] + first["dur"] <= second["ts"] + 1e-3 for first, second in zip(launches, launches[1:]))
     costliest, _, round_trips = summary.partition("forced a round trip")
     assert f"{len(calls)} call(s) in 1 process" in costliest
-    assert re.search(rf" 5000 +\S+ +{'[12]' if route == 'shared' else 0} +{LAUNCH[api.name]}\n", costliest)
+    assert re.search(rf" 5000 +\S+ +{'[123]' if route == 'shared' else 0} +{LAUNCH[api.name]}\n", costliest)
     assert ("try --route shared" in summary) == (route == "direct" and api is CUDA)
     assert all(int(line.split()[3]) > 0 for line in round_trips.splitlines()[2:] if route == "shared")
     shell.await_nothing_left()
+
+
+def test_the_summary_has_a_json_form(shell, route):
+    summary = json.loads(shell.run("calrun", "--summary", "--json", "vector-add").stderr)
+    functions = {each["name"]: each["calls"] for each in summary["functions"]}
+    assert summary["processes"] == 1 and summary["calls"] == sum(functions.values())
+    assert [each["calls"] for each in summary["kernels"]] == [functions["clEnqueueNDRangeKernel"]]
 
 
 def test_ranks_add_a_track_each_to_one_trace_and_a_new_run_starts_afresh(shell, route):

@@ -126,8 +126,10 @@ def test_a_driver_of_the_programs_own_choosing_is_governed(shell, service):
 
 
 @needs_cuda
-def test_a_driver_that_the_service_cannot_find_is_used_directly(shell, service):
-    route, reason, log = route_of(shell, program(shell), env={"CAL_CUDA_DRIVER": None, "LD_LIBRARY_PATH": BARE})
+def test_a_driver_on_the_library_path_is_shared_and_one_that_only_the_program_finds_is_not(shell, service):
+    assert route_of(shell, program(shell), env={"CAL_CUDA_DRIVER": None, "LD_LIBRARY_PATH": BARE})[0] == "shared"
+    with_own = program(shell, f"-Wl,-rpath,{BARE},--enable-new-dtags")
+    route, reason, log = route_of(shell, with_own, env={"CAL_CUDA_DRIVER": None})
     assert route == "direct" and "is not the service's" in reason and len(log.splitlines()) == 1
 
 

@@ -234,7 +234,7 @@ def test_a_bad_variable_in_a_joined_shell_fails_the_first_call(shell, service, a
 
 @pytest.mark.parametrize("flag, value", [("--memory-limit", "4"), ("--memory-limit", "101%"), ("--memory-limit", "4X"),
                                          ("--memory-limit", ""), ("--priority", "top"), ("--use-gpu", "maybe"),
-                                         ("--device", "0")])
+                                         ("--memory-limit", "4096"), ("--device", "0,x"), ("--idle-timeout", "10x")])
 def test_a_bad_value_of_a_flag_is_named(shell, flag, value):
     result = shell.run("calrun", flag, value, "true")
     assert result.returncode == 125 and f"{flag} '{value}' is not valid; it takes" in result.stderr

@@ -30,6 +30,12 @@ TEST(OpenClSources, VariablesAreToldFromConstantsTypesAndFunctions) {
   EXPECT_FALSE(has_variables("constant int n = 1; struct S { int a; }; typedef int T; int f(int); kernel void k() {}"));
 }
 
+TEST(OpenClSources, NestedMacrosMultiplyTheSize) {
+  const auto size_of = [](const char* source) { return expanded_size_of(std::array{SourceText(source)}); };
+  EXPECT_EQ(size_of("#define UNUSED(x) x x x\nf(a)"), 4);
+  EXPECT_GT(size_of("#define TEN(x) x x x x x x x x x x\nTEN(TEN(TEN(a b)))"), 2000);
+}
+
 TEST(OpenClSources, IncludesAreListedUnlessAMacroNamesThem) {
   EXPECT_EQ(SourceText("#include \"a.h\"\n # include <b.h>\n// #include \"c.h\"").includes,
             (std::vector<std::string>{"a.h", "b.h"}));

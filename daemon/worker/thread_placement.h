@@ -10,21 +10,29 @@
 
 namespace calrun::worker {
 
-// Keeps the worker's threads on the cores that its clients may use, all of them together. Any thread may use it.
-class CoreSet {
+// Keeps the worker's threads on the cores that its clients may use, and as nice as the least nice of them. Any thread
+// may use it.
+class ThreadPlacement {
  public:
-  CoreSet();
+  ThreadPlacement();
   // The client counts for as long as the result lives.
   std::shared_ptr<void> admit(const policy::ClientRecord& client);
   size_t clients();
 
  private:
+  struct Place {
+    cpu_set_t cores{};
+    int niceness = 0;
+  };
+
   void apply();
 
-  cpu_set_t all_{};
+  Place first_;
+  // Otherwise all its clients are equally nice.
+  const bool may_renice_;
   std::mutex mutex_;
-  cpu_set_t present_{};
-  std::list<cpu_set_t> wanted_;
+  Place present_;
+  std::list<Place> wanted_;
 };
 
 }  // namespace calrun::worker
