@@ -61,7 +61,9 @@ void Timer::after(std::chrono::milliseconds delay, Handler handler) {
 
 ProcessWatch::ProcessWatch(EventLoop& loop, pid_t process, Handler ended)
     : process_(process), ended_(std::move(ended)), timer_(loop) {
-  if (Descriptor pidfd{static_cast<int>(syscall(SYS_pidfd_open, process, 0))}) {
+  // The same on every architecture. The headers that go with glibc 2.28 lack it.
+  constexpr long kPidfdOpen = 434;
+  if (Descriptor pidfd{static_cast<int>(syscall(kPidfdOpen, process, 0))}) {
     pidfd_ = std::make_unique<DescriptorWatch>(loop, std::move(pidfd));
     pidfd_->when_readable(ended_);
   } else {
