@@ -48,10 +48,9 @@ def test_a_library_path_counts_only_where_it_supplies_a_driver(shell, service):
     (unrelated := shell.directory / "unrelated").mkdir()
     (unrelated / "libother.so").touch()
     env = using(shell, oclgrind)
-    first = computing(shell, env=env)
-    second = computing(shell, env=env | {"LD_LIBRARY_PATH": f"{unrelated}:{env['LD_LIBRARY_PATH']}/"})
-    assert worker_of(shell, first)["pid"] == worker_of(shell, second)["pid"]
-    assert worker_of(shell, first)["driver_settings"]["LD_LIBRARY_PATH"] == str(env["LD_LIBRARY_PATH"])
+    for path in env["LD_LIBRARY_PATH"], f"{unrelated}:{env['LD_LIBRARY_PATH']}/":
+        assert RIGHT in shell.output(*joined("vector-add"), env=env | {"LD_LIBRARY_PATH": path})
+    assert service.worker()["driver_settings"]["LD_LIBRARY_PATH"] == str(env["LD_LIBRARY_PATH"])
     without = shell.run(*joined("vector-add"), env=env | {"LD_LIBRARY_PATH": None})
     assert without.returncode != 0 and "does not load: liboclgrind-21.10.so" in without.stderr
 

@@ -64,9 +64,9 @@ def test_ranks_on_two_hosts_get_a_service_on_each(shell):
                      'exec unshare --map-root-user --uts --ipc --pid --fork --mount-proc sh -c "hostname $host; $*"\n')
     agent.chmod(0o755)
     rank = 'vector-add "$0" & until [ -e ask ]; do sleep 0.05; done; echo $(calrun --status --json); wait $!'
-    job = shell.start(*MPIRUN, "--mca", "plm_rsh_agent", agent, "--mca", "oob_tcp_if_include", "lo", "--mca",
-                      "plm_rsh_no_tree_spawn", "1", "--mca", "rtc", "^hwloc", "--host", "node-a:2,node-b:2",
-                      "calrun", "-s", "sh", "-c", rank, shell.stop_file)
+    own_network = "unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"
+    job = shell.start(*own_network, *MPIRUN, "--mca", "plm_rsh_agent", agent, "--leave-session-attached", "--bind-to",
+                      "none", "--host", "node-a:2,node-b:2", "calrun", "-s", "sh", "-c", rank, shell.stop_file)
     assert all(RIGHT in read_line(job) for _ in range(4))
     (shell.directory / "ask").touch()
     seen = [json.loads(read_line(job)) for _ in range(4)]

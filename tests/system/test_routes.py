@@ -127,9 +127,11 @@ def test_a_driver_of_the_programs_own_choosing_is_governed(shell, service):
 
 @needs_cuda
 def test_a_driver_on_the_library_path_is_shared_and_one_that_only_the_program_finds_is_not(shell, service):
-    assert route_of(shell, program(shell), env={"CAL_CUDA_DRIVER": None, "LD_LIBRARY_PATH": BARE})[0] == "shared"
-    with_own = program(shell, f"-Wl,-rpath,{BARE},--enable-new-dtags")
-    route, reason, log = route_of(shell, with_own, env={"CAL_CUDA_DRIVER": None})
+    env = {"CAL_CUDA_DRIVER": None, "LD_LIBRARY_PATH": BARE}
+    assert route_of(shell, program(shell), env=env)[0] == "shared"
+    shell.output("cp", DRIVER, "libcuda.so.1")
+    opener = 'dlopen("./libcuda.so.1", RTLD_NOW)'
+    route, reason, log = route_of(shell, program(shell, first=opener), env=env)
     assert route == "direct" and "is not the service's" in reason and len(log.splitlines()) == 1
 
 
