@@ -118,11 +118,11 @@ def test_the_tarball_computes_on_glibc_2_28(shell):
     for program in root / "bin/calrun", *root.glob("lib/calrun/calrun-[swp]*"):
         shell.output("patchelf", "--set-interpreter", libraries / "ld-2.28.so", program)
         shell.output("patchelf", "--force-rpath", "--set-rpath", libraries, program)
-    # The wheels' loader and PoCL need no newer C library.
-    [loader] = installed("pocl-wheels").glob("pyopencl/.libs/libOpenCL-*")
+    # conda-forge's loader and PoCL need no newer C library.
+    loader = installed("pocl7") / "lib/libOpenCL.so.1"
     client = old_program(shell, OLD_CLIENT, loader, f"-Wl,-rpath,{loader.parent}")
     output = shell.output(root / "bin/calrun", "sh", "-c", '"$0" && "$1" --status --json', client, root / "bin/calrun",
-                          env={"PYOPENCL_HOME": loader.parents[1], "OCL_ICD_VENDORS": None})
+                          env={"OCL_ICD_VENDORS": None})
     assert output.startswith("2.28 42\n") and json.loads(output[8:])["workers"][0]["contexts_created"] == 1
 
 
