@@ -11,6 +11,8 @@ from support.harness import BUILD
 INSTALLERS = {
     "cuda-compat": "micromamba",
     "cuda-compat-12": "micromamba",
+    "level-zero": "micromamba",
+    "sycl": "pip",
     "cudart-11": "pip",
     "cudart-12": "pip",
     "cudart-13": "pip",
@@ -28,6 +30,8 @@ def cache_entry(name):
 def installed(name):
     """The directory that scripts/install-test-tools has put it in."""
     directory = BUILD / "test-tools" / name
+    if (directory / "unavailable").exists():
+        pytest.skip(f"this release has no package of {name}")
     if not (directory / "installed").exists():
         cause = "run scripts/install-test-tools" if shutil.which(INSTALLERS[name]) else f"{INSTALLERS[name]} is missing"
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed: {cause}")

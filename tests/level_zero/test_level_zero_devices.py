@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from ctypes.util import find_library
 
 import pytest
 
@@ -17,6 +18,7 @@ INTEL = INTEL_KEYS | {"NEOReadDebugKeys": 1, "CAL_DRIVER_ENV": ",".join(INTEL_KE
                       "ZE_ENABLE_ALT_DRIVERS": "libze_intel_gpu.so.1",
                       # Without hardware the driver crashes at any command, such as the fill that clears cached memory.
                       "CAL_MEMORY_CACHE": 0}
+needs_intels_driver = pytest.mark.skipif(not find_library("ze_intel_gpu"), reason="Debian 13 has no package of it")
 MASKS = [None, "", "0", "0,0", "0,7", "0,0.1", "1", "1,0", "0, 1", "2", "0.1", "0.0,0.1", "1.1,0.0", "0.5", "-1"]
 
 
@@ -53,6 +55,7 @@ def test_an_unset_hierarchy_is_the_drivers_own_default(shell, service):
     assert "driver 0 device count: 4" in compare(shell, TEST_DRIVER | {"CAL_TEST_ZE_DEFAULT_HIERARCHY": "FLAT"})
 
 
+@needs_intels_driver
 def test_intels_driver_describes_itself_alike(shell, service):
     assert "driver 0 device count: 2" in compare(shell, INTEL)
     for mask in MASKS:
@@ -62,6 +65,7 @@ def test_intels_driver_describes_itself_alike(shell, service):
         compare(shell, INTEL | more)
 
 
+@needs_intels_driver
 def test_only_extensions_that_work_are_listed(shell, service):
     def extensions(*prefix):
         return set(re.findall(r'extension \d+: name="(\w+)"', shell.output(*prefix, "ze-describe", env=INTEL)))
@@ -70,6 +74,7 @@ def test_only_extensions_that_work_are_listed(shell, service):
         "ZE_extension_raytracing", "ZE_experimental_power_saving_hint", "ZE_extension_cache_reservation"}
 
 
+@needs_intels_driver
 def test_the_mask_filters_opencls_intel_devices_as_it_does_bare(shell, service):
     def devices(*prefix, mask):
         env = INTEL | {"OCL_ICD_VENDORS": "/etc/OpenCL/vendors/intel.icd", "ZE_AFFINITY_MASK": mask}

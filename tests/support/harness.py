@@ -79,7 +79,7 @@ class Shell:
     def compiled(self, name, source, *flags):
         """A program or library, from C."""
         (self.directory / name).parent.mkdir(exist_ok=True)
-        self.output("cc", "-w", "-o", name, "-x", "c", "-", "-x", "none", *flags, input=source)
+        self.output("cc", "-w", "-fpermissive", "-o", name, "-x", "c", "-", "-x", "none", *flags, input=source)
         return self.directory / name
 
     def processes(self):

@@ -36,7 +36,9 @@ def test_a_child_never_changes_its_parents_host_memory(shell, service, api, raw)
 
 def test_a_programs_variables_are_each_clients_own(shell, service):
     source = b"global int count = 0; kernel void k(global int* out) { *out = ++count; }"
-    first, second = (OPENCL.started(shell).do(f"(made := build({source}, b'-cl-std=CL2.0'))") for _ in range(2))
+    # PoCL 3.1 has such variables only in the one version, and PoCL 6 has only the other.
+    version = b"-cl-std=CL3.0" if "program_scope_global_variables" in shell.output("clinfo") else b"-cl-std=CL2.0"
+    first, second = (OPENCL.started(shell).do(f"(made := build({source}, {version}))") for _ in range(2))
     assert [client("result_of(made)") for client in (first, first, second)] == [1, 2, 1]
 
 

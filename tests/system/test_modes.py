@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -64,7 +65,13 @@ def test_ranks_on_two_hosts_get_a_service_on_each(shell):
                      'exec unshare --map-root-user --uts --ipc --pid --fork --mount-proc sh -c "hostname $host; $*"\n')
     agent.chmod(0o755)
     rank = 'vector-add "$0" & until [ -e ask ]; do sleep 0.05; done; echo $(calrun --status --json); wait $!'
-    own_network = "unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"
+    # Open MPI 5 crashes if there is no interface but the loopback.
+    own_network = "unshare", "--map-root-user", "--net", "sh", "-ec", """
+        ip link add name near type veth peer name far
+        ip address add 192.0.2.1/24 dev near
+        for link in lo near far; do ip link set dev $link up; done
+        exec "$@"
+    """, "-"
     job = shell.start(*own_network, *MPIRUN, "--mca", "plm_rsh_agent", agent, "--leave-session-attached", "--bind-to",
                       "none", "--host", "node-a:2,node-b:2", "calrun", "-s", "sh", "-c", rank, shell.stop_file)
     assert all(RIGHT in read_line(job) for _ in range(4))
@@ -174,7 +181,7 @@ def test_any_runtime_directory_will_do(shell, name):
 def test_groups_and_driver_settings_choose_the_worker(shell, service):
     for env in [{}, {"OMPI_COMM_WORLD_RANK": 1}, {"CAL_GROUP": "other"}, {"CAL_DRIVER_ENV": "OWN", "OWN": 1}]:
         service.start_computing(env=env)
-    assert " on basic" in shell.output(*joined("vector-add"), env={"POCL_DEVICES": "basic"})
+    assert re.search(" on (basic|cpu-minimal)", shell.output(*joined("vector-add"), env={"POCL_DEVICES": "basic"}))
     socket = shell.status()["socket"]
     assert RIGHT in shell.output("calrun", "--group", "flag", "vector-add", env={"CAL_LISTENER_SOCKET_PATH": socket})
     workers = shell.status()["workers"]

@@ -27,6 +27,9 @@ struct ApiTest : ::testing::Test, Compute {
     return info_string(clGetDeviceInfo, device, CL_DEVICE_EXTENSIONS).append(" ").find(name) != std::string::npos;
   }
   bool is_pocl() const { return info_string(clGetPlatformInfo, platform, CL_PLATFORM_NAME).starts_with("Portable"); }
+  bool is_pocl_6() const {
+    return info_string(clGetPlatformInfo, platform, CL_PLATFORM_VERSION).find("PoCL 6.") != std::string::npos;
+  }
   // PoCL withholds it from a program that was linked with options.
   cl_kernel make_kernel_without_argument_info(const char* name, const char* source) {
     cl_program part = make_program(source);

@@ -49,7 +49,9 @@ TEST_F(Kernels, TakeLocalMemoryStructuresAndNullBuffers) {
   ok(clSetKernelArg(mix, 3, 4096, nullptr));
   ok(clSetKernelArg(mix, 3, 64, nullptr));
   ok(clSetKernelArg(mix, 3, 4096, nullptr));
-  EXPECT_GE(info<cl_ulong>(clGetKernelWorkGroupInfo, mix, device, CL_KERNEL_LOCAL_MEM_SIZE), 4096U);
+  const auto local_bytes = info<cl_ulong>(clGetKernelWorkGroupInfo, mix, device, CL_KERNEL_LOCAL_MEM_SIZE);
+  // PoCL 6 does not count arguments.
+  EXPECT_TRUE(local_bytes >= 4096 || is_pocl_6()) << local_bytes;
   ok(clEnqueueTask(queue, mix, 0, nullptr, nullptr));
   EXPECT_EQ(read(out, 1)[0], 105);
 }

@@ -8,6 +8,8 @@ namespace {
 struct Usm : ApiTest {
   void SetUp() override {
     if (!has_extension("cl_intel_unified_shared_memory")) GTEST_SKIP() << "this driver has no USM";
+    if (is_pocl_6() && has_vendor_driver_loaded())
+      GTEST_SKIP() << "PoCL 6 crashes at its hints and hangs in a blocking free";
   }
   void TearDown() override {
     ok(clFinish(queue));

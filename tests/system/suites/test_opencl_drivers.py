@@ -26,9 +26,11 @@ def digests(transcript):
 
 @pytest.mark.parametrize("driver, least", [(rusticl, 75), (oclgrind, 65), (pocl7, 105)])
 def test_what_passes_bare_of_our_tests_and_piglits_passes_shared(shell, driver, least):
+    # Fine-grained SVM is withheld on GPUs.
+    own = "calrun: (?!Svm)" if driver is rusticl else "calrun: "
     compare = SOURCE / "tests/system/suites/compare.py"
     output = shell.output(sys.executable, "-B", compare, "--calrun", BUILD / "bin/calrun",
-                          "--own", BUILD / "tests/api-tests", "--piglit", "--only", "^(calrun: |piglit: api@)",
+                          "--own", BUILD / "tests/api-tests", "--piglit", "--only", f"^({own}|piglit: api@)",
                           "--timeout", "60", "--bare-timeout", "6", env=using(shell, driver), timeout=500)
     passes = dict(re.findall(r"\| (\w+) \| \d+ \| (\d+) \|", output))
     assert int(passes["calrun"]) >= least and int(passes["piglit"]) >= 20, output
@@ -52,7 +54,9 @@ def test_random_calls_give_the_same_on_pocl_7(shell, seed):
 @pytest.mark.parametrize("seed", ["1", "2", "3", "4"])
 def test_random_calls_give_the_same_data_on_rusticl(shell, seed):
     command, env = ("property-opencl", seed, "25"), using(shell, rusticl)
-    assert digests(shell.output("calrun", *command, env=env)) == digests(shell.output(*command, env=env)) != []
+    # In Mesa 25 a marker can end before an earlier read, and then PoCL is the one that is right.
+    right = [digests(shell.output(*command, env=each)) for each in (env, {})]
+    assert all(right) and digests(shell.output("calrun", *command, env=env)) in right
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -21,13 +21,16 @@ def bare_and_forwarded(shell, *command, **options):
 
 
 def test_clinfo_says_the_same(shell):
+    # PoCL 6 has these, and docs/opencl.md says why they are not forwarded.
+    withheld = r"buffer_device_address|_multi_device|cl_pocl_(svm_rect|command_buffer_)|FINE_GRAIN_SYSTEM|^\|$"
+
     def facts(output):
         found = {}
         for line in output.splitlines():
             name, *words = re.sub(r"^\[.*?\]", "", line).split() or [""]
             # PoCL derives these from the memory that is free at the moment.
             if not re.search("MEM_(ALLOC_)?SIZE|IMAGE.*MAX", name):
-                found[name] = words
+                found[name] = [word for word in words if not re.search(withheld, word)]
         return found
 
     bare, forwarded = bare_and_forwarded(shell, "clinfo", "--raw")
