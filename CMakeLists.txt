@@ -77,7 +77,7 @@ else()
   message(NOTICE "CUDA is left out: no headers of 13.0 or later were found (scripts/build gets them)")
 endif()
 
-find_path(LEVEL_ZERO_INCLUDE_DIR level_zero/ze_ddi.h)
+find_path(LEVEL_ZERO_INCLUDE_DIR level_zero/ze_ddi.h HINTS ${PROJECT_SOURCE_DIR}/build/level-zero-headers)
 if(LEVEL_ZERO_INCLUDE_DIR)
   set(CALRUN_LEVEL_ZERO ON)
   include_directories(BEFORE SYSTEM ${LEVEL_ZERO_INCLUDE_DIR})
