@@ -42,7 +42,7 @@ Client::~Client() {
     }
   }
   const auto is_over = [&](const auto& query) {
-    const ze_result_t status = query();
+    const ze_result_t status = unless_hung(query());
     note(status);
     return status != ZE_RESULT_NOT_READY;
   };
@@ -53,6 +53,23 @@ Client::~Client() {
   });
   poller->cancel_if([](const Poller::Watch& /*watch*/) { return true; });
   objects.clear();
+  driver_state.remove_submitter(link);
+}
+
+SharedDevice& Client::use_device(ze_device_handle_t device) {
+  used_devices_.insert(device);
+  driver_state.add_submitter(link);
+  return tenant.use(shared_device(device));
+}
+
+ze_result_t Client::unless_hung(ze_result_t status) {
+  if (status != ZE_RESULT_NOT_READY) return status;
+  if (const Clock::time_point now = Clock::now(); !is_hung_ && now >= next_look_for_hang_) {
+    next_look_for_hang_ = now + std::chrono::milliseconds(500);
+    is_hung_ = std::ranges::any_of(used_devices_,
+                                   [](auto* device) { return driver().zeDeviceGetStatus(device) == kDeviceLost; });
+  }
+  return is_hung_ ? kDeviceLost : status;
 }
 
 // The API cannot cancel work, so whatever waits for the client is let through. Events that other processes can see are
@@ -77,8 +94,10 @@ int32_t Client::execute(Request& request) {
       return failure.status;
     }
   };
-  const bool has_tokens = static_cast<Op>(request.op) == Op::kExecute || static_cast<Op>(request.op) == Op::kHostStep;
-  const int32_t status = has_tokens ? attempt() : with_all_memory(attempt);
+  // These take tokens or descriptors, which only a first attempt finds.
+  const auto op = static_cast<Op>(request.op);
+  const bool is_once = op == Op::kExecute || op == Op::kHostStep || op == Op::kExport || op == Op::kOpen;
+  const int32_t status = is_once ? attempt() : with_all_memory(attempt);
   if (status == ZE_RESULT_SUCCESS || !request.is_posted()) return status;
   // What the command would have signalled never will be. The waits that end must find the cause.
   note(status);
@@ -93,8 +112,8 @@ void Client::note_command(ze_command_list_handle_t handle_untrusted) {
     require(++target.recorded <= limits::kObjects, ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY);
   } else {
     const auto make_fence = [&] {
-      return [held = std::weak_ptr(list(handle_untrusted)), mark = target.mark()] {
-        return held.expired() || held.lock()->has_passed(mark) != ZE_RESULT_NOT_READY;
+      return [this, held = std::weak_ptr(list(handle_untrusted)), mark = target.mark()] {
+        return held.expired() || unless_hung(held.lock()->has_passed(mark)) != ZE_RESULT_NOT_READY;
       };
     };
     if (backlog.wants_sample()) backlog.follow(make_fence());

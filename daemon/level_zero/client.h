@@ -22,6 +22,13 @@ struct PoolFacts {
   // As the client knows it.
   ze_context_handle_t context;
   bool is_shared;
+  std::shared_ptr<Exports> exports = {};
+};
+
+// A synchronous list of the worker's own, for moving shared memory.
+struct Migrator {
+  std::mutex mutex;
+  std::shared_ptr<std::remove_pointer_t<ze_command_list_handle_t>> list;
 };
 
 struct QueueFacts {
@@ -78,6 +85,14 @@ class Client final : public ApiSession {
   }
   void check_bytes(const void* start_untrusted, size_t size) { objects.check_range(number_of(start_untrusted), size); }
 
+  Range& add_range(Range::Kind kind, const void* start, size_t size, ze_context_handle_t real_context,
+                   Object::Release release = {}, std::shared_ptr<void> hold = {});
+
+  // For each queue and immediate list that is made.
+  SharedDevice& use_device(ze_device_handle_t device);
+  // For the answer to a poll. Intel's driver looks for a hang only inside a long wait, or when it is asked.
+  ze_result_t unless_hung(ze_result_t status);
+
   // Before each command that is appended.
   void note_command(ze_command_list_handle_t handle_untrusted);
   // For the status. A regular list's count each time that it is executed.
@@ -100,6 +115,7 @@ class Client final : public ApiSession {
   std::map<ze_context_handle_t, std::shared_ptr<SpareEvents>> spare_events;
   // How far the client's queue indices are rotated, in each group of engines.
   std::map<std::pair<ze_device_handle_t, uint32_t>, uint32_t> rotations;
+  std::map<ze_device_handle_t, std::shared_ptr<Migrator>> migrators;
   // Host steps that have been submitted, and that the client has yet to carry out.
   size_t closed_gates = 0;
 
@@ -114,6 +130,10 @@ class Client final : public ApiSession {
   }
   template <IsHandle Handle>
   std::vector<Handle> all() const;
+
+  std::set<ze_device_handle_t> used_devices_;
+  Clock::time_point next_look_for_hang_;
+  bool is_hung_ = false;
 };
 
 }  // namespace calrun::worker::level_zero

@@ -106,6 +106,41 @@ int32_t handlers::GetLastError([[maybe_unused]] Client& client, [[maybe_unused]]
 #endif
 }
 
+int32_t handlers::FindFunction(Client& client, Request& request) {
+  auto* asked = request.in.get<ze_driver_handle_t>();
+  client.get(asked);
+  const std::string_view name = &given(request.in.get_string());
+  vendors_function(asked, name.data());
+  // The loader would not know the events that it makes.
+  require(name != "zexCounterBasedEventCreate2" || drivers_own(HandleType::kDriver, asked) == asked);
+  return ZE_RESULT_SUCCESS;
+}
+
+int32_t handlers::GetVersionString(Client& client, Request& request) {
+  auto* asked = request.in.get<ze_driver_handle_t>();
+  client.get(asked);
+  const auto function = CALRUN_VENDORS(asked, zeIntelGetDriverVersionString);
+  auto* own = drivers_own(HandleType::kDriver, asked);
+  auto size = ask<size_t>(function, own, nullptr);
+  std::string version(size, '\0');
+  check(function(own, version.data(), &size));
+  request.out.put_array(version);
+  return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t custom::zeFabricVertexGetExp(Client& client, ze_driver_handle_t of_driver, uint32_t* count,
+                                         ze_fabric_vertex_handle_t* vertices) {
+  // The driver's own list is of every card, and its failure or emptiness says that it has no fabric.
+  std::vector<ze_fabric_vertex_handle_t> all;
+  if (!ask_all(ze_fabric_vertex_handle_t(), driver().zeFabricVertexGetExp, for_driver(client, of_driver)).empty()) {
+    for (const View::Root& root : client.view.roots) {
+      if (root.driver == of_driver)
+        all.push_back(ask<ze_fabric_vertex_handle_t>(driver().zeDeviceGetFabricVertexExp, root.handle));
+    }
+  }
+  return give(client, all, count, vertices);
+}
+
 ze_result_t custom::zeDriverGet(Client& client, uint32_t* count, ze_driver_handle_t* drivers) {
   std::vector<ze_driver_handle_t> all;
   for (const View::Root& root : client.view.roots) {
@@ -188,7 +223,7 @@ ze_result_t custom::zeContextCreateEx(Client& client, ze_driver_handle_t of_driv
   require(description->flags <= ZE_CONTEXT_FLAG_TBD, ZE_RESULT_ERROR_INVALID_ENUMERATION);
   ze_context_handle_t real = client.driver_state.context_of(for_driver(client, of_driver));
   const auto events = client.spare_events.try_emplace(real, std::make_shared<SpareEvents>(real)).first->second;
-  const auto context = std::make_shared<Context>(Context{real, events});
+  const auto context = std::make_shared<Context>(Context{of_driver, real, events});
   *made = reinterpret_cast<ze_context_handle_t>(context.get());
   client.objects.own(key_of(*made), {}, context);
   return ZE_RESULT_SUCCESS;

@@ -113,14 +113,18 @@ uint32_t DriverState::next_rotation(ze_device_handle_t device, uint32_t ordinal)
   return rotations_[{device, ordinal}]++;
 }
 
-void DriverState::add_export(Bytes handle) {
+void DriverState::add_submitter(const std::shared_ptr<ClientLink>& link) {
   const std::lock_guard lock(mutex_);
-  exports_.emplace(handle.begin(), handle.end());
+  has_had_queue = true;
+  if (!submitters_.insert(link).second || submitters_.size() == 1) return;
+  (*submitters_.begin())->layout().shares_engines = (*submitters_.rbegin())->layout().shares_engines = true;
+  link->layout().shares_engines = true;
 }
 
-bool DriverState::is_exported(Bytes handle) {
+void DriverState::remove_submitter(const std::shared_ptr<ClientLink>& link) {
   const std::lock_guard lock(mutex_);
-  return exports_.contains({handle.begin(), handle.end()});
+  submitters_.erase(link);
+  if (submitters_.size() == 1) (*submitters_.begin())->layout().shares_engines = false;
 }
 
 }  // namespace calrun::worker::level_zero

@@ -8,6 +8,8 @@
 #include <set>
 
 #include "daemon/level_zero/driver.h"
+#include "daemon/level_zero/exports.h"
+#include "daemon/worker/client_link.h"
 #include "daemon/worker/reaper.h"
 #include "protocol/ipc/shared_layout.h"
 #include "protocol/ipc/worker_page.h"
@@ -41,11 +43,12 @@ class DriverState {
   // Counts the clients that have come to this group of engines before.
   uint32_t next_rotation(ze_device_handle_t device, uint32_t ordinal);
 
-  // An IPC handle holds a descriptor of the process that made it, so only those from this worker can be opened.
-  void add_export(Bytes handle);
-  bool is_exported(Bytes handle);
+  // For the clients that have queues.
+  void add_submitter(const std::shared_ptr<ClientLink>& link);
+  void remove_submitter(const std::shared_ptr<ClientLink>& link);
 
   Reaper reaper;
+  ExportedFiles exported_files;
   // Until then, nothing has written to the device's memory.
   std::atomic<bool> has_had_queue{false};
 
@@ -67,7 +70,7 @@ class DriverState {
   std::map<std::optional<std::string>, bool> flatness_;
   std::map<ze_driver_handle_t, ze_context_handle_t> contexts_;
   std::map<std::pair<ze_device_handle_t, uint32_t>, uint32_t> rotations_;
-  std::set<std::vector<std::byte>> exports_;
+  std::set<std::shared_ptr<ClientLink>> submitters_;
 };
 
 }  // namespace calrun::worker::level_zero

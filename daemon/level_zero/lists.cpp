@@ -1,4 +1,5 @@
 #include "daemon/level_zero/lists.h"
+#include "generated/level_zero/ops.h"
 
 namespace calrun::worker::level_zero {
 
@@ -53,7 +54,7 @@ void List::append_host_step(uint32_t count, ze_event_handle_t* waits) {
   }
   steps_.push_back(step);
   check(driver().zeCommandListAppendBarrier(handle, nullptr, 1, &step.gate));
-  check(driver().zeCommandListAppendEventReset(handle, step.gate));
+  if (!is_immediate) check(driver().zeCommandListAppendEventReset(handle, step.gate));
 }
 
 ze_result_t List::take_reached() {
@@ -74,6 +75,14 @@ void List::open_gate() {
 
 void List::open_all_gates() const {
   for (const Step& step : steps_) driver().zeEventHostSignal(step.gate);
+}
+
+bool List::write_output() const {
+#ifdef CALRUN_HAS_zeCommandListHostSynchronize
+  return driver().zeCommandListHostSynchronize(handle, 0) != ZE_RESULT_NOT_READY;
+#else
+  return true;
+#endif
 }
 
 uint64_t List::mark() {

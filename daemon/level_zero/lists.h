@@ -30,6 +30,7 @@ class SpareEvents {
 
 // A client's context: its share of the driver's one real context.
 struct Context {
+  ze_driver_handle_t of_driver;
   ze_context_handle_t real;
   std::shared_ptr<SpareEvents> spare_events;
 };
@@ -60,6 +61,9 @@ class List {
   // For an immediate list. Returns what to give to has_passed.
   uint64_t mark();
   ze_result_t has_passed(uint64_t mark);
+  // Intel's driver writes kernels' output only in the list's own wait, and only once the list is idle. False until
+  // then.
+  bool write_output() const;
 
   ze_command_list_handle_t const handle;
   // As the client knows them.

@@ -32,14 +32,6 @@ const void* own_or_unknown(Client& client, const void* address) {
   return client.objects.range_at(number_of(address)) != nullptr ? address : &kOrdinary;
 }
 
-Range& add_range(Client& client, Range::Kind kind, const void* start, size_t size, ze_context_handle_t context,
-                 Object::Release release, std::shared_ptr<void> hold = {}) {
-  const auto range = std::make_shared<Range>(kind, number_of(start), size, std::move(hold));
-  range->place = context;
-  range->release = std::move(release);
-  return client.objects.add_range(range);
-}
-
 bool clear_memory(ze_context_handle_t context, ze_device_handle_t device, void* start, size_t size) {
   auto description = tagged<ze_command_queue_desc_t>(ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC);
   description.mode = ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS;
@@ -51,20 +43,60 @@ bool clear_memory(ze_context_handle_t context, ze_device_handle_t device, void* 
   return status == ZE_RESULT_SUCCESS;
 }
 
+// The driver may give the same memory to another client.
+std::shared_ptr<void> cleared_when_freed(DriverState& state, ze_context_handle_t context, void* start,
+                                         const std::function<bool()>& clear) {
+  return {start, [&state, context, clear](void* memory) {
+            state.reaper.add([=, &state] {
+              if (state.has_had_queue) clear();
+              driver().zeMemFree(context, memory);
+            });
+          }};
+}
+
+// The last engine that only copies is the least likely to be waiting for the thread that has faulted.
+std::shared_ptr<Migrator> make_migrator(ze_context_handle_t context, ze_device_handle_t device) {
+  const auto groups =
+      ask_all(tagged<ze_command_queue_group_properties_t>(ZE_STRUCTURE_TYPE_COMMAND_QUEUE_GROUP_PROPERTIES),
+              driver().zeDeviceGetCommandQueueGroupProperties, device);
+  auto description = tagged<ze_command_queue_desc_t>(ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC);
+  description.mode = ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS;
+  for (uint32_t ordinal = 0; ordinal < groups.size(); ++ordinal) {
+    if (groups[ordinal].flags != ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COPY || groups[ordinal].numQueues == 0) continue;
+    description.ordinal = ordinal;
+    description.index = groups[ordinal].numQueues - 1;
+  }
+  auto migrator = std::make_shared<Migrator>();
+  migrator->list = {ask<ze_command_list_handle_t>(driver().zeCommandListCreateImmediate, context, device, &description),
+                    driver().zeCommandListDestroy};
+  return migrator;
+}
+
 }  // namespace
+
+Range& Client::add_range(Range::Kind kind, const void* start, size_t size, ze_context_handle_t real_context,
+                         Object::Release release, std::shared_ptr<void> hold) {
+  const auto range = std::make_shared<Range>(kind, number_of(start), size, std::move(hold));
+  range->place = real_context;
+  range->release = std::move(release);
+  return objects.add_range(range);
+}
 
 int32_t handlers::Pin(Client& client, Request& request) {
   ze_context_handle_t context =
       client.driver_state.context_of(for_driver(client, request.in.get<ze_driver_handle_t>()));
   const Block whole = request.segments.resolve(request.in.get<BlockRef>());
-  const SystemMemory memory{.start = whole.bytes.data(), .size = whole.bytes.size()};
+  // A segment is rounded up, and the program may have asked for that much.
+  const ze_relaxed_allocation_limits_exp_desc_t relaxed{ZE_STRUCTURE_TYPE_RELAXED_ALLOCATION_LIMITS_EXP_DESC, nullptr,
+                                                        ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE};
+  const SystemMemory memory{.next = &relaxed, .start = whole.bytes.data(), .size = whole.bytes.size()};
   require(blocking([&] {
             return adopt(context, whole.bytes, {ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC, &memory, 0}) ||
-                   adopt(context, whole.bytes, {ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC, nullptr, kUseHostPointer});
+                   adopt(context, whole.bytes, {ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC, &relaxed, kUseHostPointer});
           }),
           kNotSupported);
-  add_range(client, Range::kPinned, memory.start, memory.size, context,
-            std::bind_front(driver().zeMemFree, context, memory.start), whole.segment);
+  client.add_range(Range::kPinned, memory.start, memory.size, context,
+                   std::bind_front(driver().zeMemFree, context, memory.start), whole.segment);
   put(request.out, memory.start);
   return ZE_RESULT_SUCCESS;
 }
@@ -88,22 +120,59 @@ ze_result_t custom::zeMemAllocDevice(Client& client, ze_context_handle_t context
   if (!piece) {
     check(driver().zeMemAllocDevice(real, description, size, alignment, device, start));
     const auto clear = std::bind_front(clear_memory, real, device, *start, size);
-    // The driver may give the same memory to another client.
-    const auto free = [&state = client.driver_state, real, clear](void* memory) {
-      state.reaper.add([=, &state] {
-        if (state.has_had_queue) clear();
-        driver().zeMemFree(real, memory);
-      });
-    };
-    piece = {number_of(*start), {*start, free}, clear};
+    piece = {number_of(*start), cleared_when_freed(client.driver_state, real, *start, clear), clear};
   }
   *start = reinterpret_cast<void*>(piece->handle);
-  Range& range = add_range(client, Range::kAllocated, *start, size, real, {}, piece->hold);
+  Range& range = client.add_range(Range::kAllocated, *start, size, real, {}, piece->hold);
   range.charge = std::move(charge);
   range.reusable_as = kind;
   range.clear = piece->clear;
   range.uses = piece->uses;
   return ZE_RESULT_SUCCESS;
+}
+
+// The worker never touches it, so the driver leaves it on the device. The shim has the host's copy.
+ze_result_t custom::zeMemAllocShared(Client& client, ze_context_handle_t context,
+                                     const ze_device_mem_alloc_desc_t* on_device,
+                                     const ze_host_mem_alloc_desc_t* on_host, size_t size, size_t alignment,
+                                     ze_device_handle_t device, void** start) {
+  ze_context_handle_t real = for_driver(client, context);
+  require((on_host->flags & kUseHostPointer) == 0, ZE_RESULT_ERROR_INVALID_ENUMERATION);
+  client.get(device);
+  Tenant::Charge charge = client.charge(device, size);
+  auto device_side = *on_device;
+  auto host_side = *on_host;
+  device_side.flags |= ZE_DEVICE_MEM_ALLOC_FLAG_BIAS_INITIAL_PLACEMENT;
+  host_side.flags &= ~ze_host_mem_alloc_flags_t{ZE_HOST_MEM_ALLOC_FLAG_BIAS_INITIAL_PLACEMENT};
+  check(driver().zeMemAllocShared(real, &device_side, &host_side, size, alignment, device, start));
+  const auto hold =
+      cleared_when_freed(client.driver_state, real, *start, std::bind_front(clear_memory, real, device, *start, size));
+  client.add_range(Range::kAllocated, *start, size, real, {}, hold).charge = std::move(charge);
+  return ZE_RESULT_SUCCESS;
+}
+
+int32_t handlers::Migrate(Client& client, Request& request) {
+  BlockingCalls::require_own_thread();
+  auto* shared = request.in.get<void*>();
+  auto* pinned = request.in.get<void*>();
+  const auto size = request.in.get<size_t>();
+  const bool is_to_device = request.in.get<uint8_t>() != 0;
+  auto* context =
+      static_cast<ze_context_handle_t>(client.objects.range_from(number_of(shared), {Range::kAllocated}).place);
+  client.check_bytes(shared, size);
+  client.check_bytes(pinned, size);
+  auto properties = tagged<ze_memory_allocation_properties_t>(ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES);
+  auto* device = ask<ze_device_handle_t>(driver().zeMemGetAllocProperties, context, shared, &properties);
+  require(device != nullptr);
+  std::shared_ptr<Migrator>& migrator = client.migrators[device];
+  if (!migrator) migrator = make_migrator(context, device);
+  client.driver_state.has_had_queue = true;
+  client.tenant.record.bytes_moved.add(size);
+  return blocking([&, held = migrator] {
+    const std::lock_guard lock(held->mutex);
+    return driver().zeCommandListAppendMemoryCopy(held->list.get(), is_to_device ? shared : pinned,
+                                                  is_to_device ? pinned : shared, size, nullptr, 0, nullptr);
+  });
 }
 
 // The shim has kept to the policy, because a wait here would be for every client's work.
@@ -132,52 +201,12 @@ ze_result_t custom::zeMemGetAddressRange(Client& client, ze_context_handle_t con
   return driver().zeMemGetAddressRange(for_driver(client, context), own_or_unknown(client, address), start, size);
 }
 
-ze_result_t custom::zeMemGetIpcHandle(Client& client, ze_context_handle_t context, const void* address,
-                                      ze_ipc_mem_handle_t* handle) {
-  check(driver().zeMemGetIpcHandle(for_driver(client, context), own_or_unknown(client, address), handle));
-  client.driver_state.add_export(bytes_of(*handle));
-  if (Range* range = client.objects.range_at(number_of(address))) range->reusable_as.reset();
-  return ZE_RESULT_SUCCESS;
-}
-
-ze_result_t custom::zeMemOpenIpcHandle(Client& client, ze_context_handle_t context, ze_device_handle_t device,
-                                       ze_ipc_mem_handle_t handle, ze_ipc_memory_flags_t flags, void** start) {
-  ze_context_handle_t real = for_driver(client, context);
-  require(client.driver_state.is_exported(bytes_of(handle)), kNotSupported);
-  check(driver().zeMemOpenIpcHandle(real, for_driver(client, device), handle, flags, start));
-  size_t size = 0;
-  check(driver().zeMemGetAddressRange(real, *start, nullptr, &size));
-  // A driver may give the address that the memory has already.
-  Range* range = client.objects.range_at(number_of(*start));
-  if (range == nullptr) range = &add_range(client, Range::kOpened, *start, size, real, {});
-  // Each opening is a child of the range, so that it is closed before the memory goes.
-  static std::atomic<uint64_t> openings{0};
-  client.objects.own({0, ++openings}, std::bind_front(driver().zeMemCloseIpcHandle, real, *start), {}, range->key);
-  return ZE_RESULT_SUCCESS;
-}
-
-ze_result_t custom::zeMemCloseIpcHandle(Client& client, ze_context_handle_t context, const void* start) {
-  Range* range = client.objects.range_at(number_of(start));
-  require(range != nullptr && !range->children.empty());
-  client.objects.destroy(range->children.begin()->second,
-                         [&] { return driver().zeMemCloseIpcHandle(for_driver(client, context), start); });
-  if (range->children.empty() && range->kind == Range::kOpened) client.objects.erase(range->key);
-  return ZE_RESULT_SUCCESS;
-}
-
-#ifdef CALRUN_HAS_zeMemPutIpcHandle
-ze_result_t custom::zeMemPutIpcHandle(Client& client, ze_context_handle_t context, ze_ipc_mem_handle_t handle) {
-  require(client.driver_state.is_exported(bytes_of(handle)));
-  return driver().zeMemPutIpcHandle(for_driver(client, context), handle);
-}
-#endif
-
 ze_result_t custom::zeVirtualMemReserve(Client& client, ze_context_handle_t context, const void* wish, size_t size,
                                         void** start) {
   ze_context_handle_t real = for_driver(client, context);
   check(driver().zeVirtualMemReserve(real, wish, size, start));
-  add_range(client, Range::kReserved, *start, size, real,
-            std::bind_front(driver().zeVirtualMemFree, real, *start, size));
+  client.add_range(Range::kReserved, *start, size, real,
+                   std::bind_front(driver().zeVirtualMemFree, real, *start, size));
   return ZE_RESULT_SUCCESS;
 }
 
@@ -193,7 +222,7 @@ ze_result_t custom::zeVirtualMemMap(Client& client, ze_context_handle_t context,
   ze_context_handle_t real = for_driver(client, context);
   client.check_bytes(start, size);
   check(driver().zeVirtualMemMap(real, start, size, for_driver(client, memory), offset, access));
-  add_range(client, Range::kMapped, start, size, real, std::bind_front(driver().zeVirtualMemUnmap, real, start, size))
+  client.add_range(Range::kMapped, start, size, real, std::bind_front(driver().zeVirtualMemUnmap, real, start, size))
       .charge = client.get(memory).charge;
   return ZE_RESULT_SUCCESS;
 }

@@ -37,7 +37,7 @@ void watch_next_step(Client& client, const std::shared_ptr<List>& list) {
     if (!list->due.empty()) watch_next_step(client, list);
   };
   client.poller->add({.is_urgent = true,
-                      .query = [list] { return for_poller(list->take_reached()); },
+                      .query = [&client, list] { return for_poller(client.unless_hung(list->take_reached())); },
                       .action = signal,
                       .subject = list->handle});
 }
@@ -63,10 +63,9 @@ void expect_steps(Client& client, const std::shared_ptr<List>& list, size_t coun
 ze_result_t custom::zeCommandQueueCreate(Client& client, ze_context_handle_t context, ze_device_handle_t device,
                                          const ze_command_queue_desc_t* wanted, ze_command_queue_handle_t* made) {
   const ze_command_queue_desc_t description = real_description(client, device, *wanted);
-  client.driver_state.has_had_queue = true;
   check(driver().zeCommandQueueCreate(for_driver(client, context), device, &description, made));
   client.own(*made, driver().zeCommandQueueDestroy,
-             std::make_shared<QueueFacts>(client.tenant.use(client.shared_device(device)), wanted->index, client.link));
+             std::make_shared<QueueFacts>(client.use_device(device), wanted->index, client.link));
   return ZE_RESULT_SUCCESS;
 }
 
@@ -81,10 +80,9 @@ ze_result_t custom::zeCommandListCreateImmediate(Client& client, ze_context_hand
                                                  const ze_command_queue_desc_t* wanted,
                                                  ze_command_list_handle_t* made) {
   const ze_command_queue_desc_t description = real_description(client, device, *wanted);
-  client.driver_state.has_had_queue = true;
   check(driver().zeCommandListCreateImmediate(for_driver(client, context), device, &description, made));
   List& list = own_list(client, *made, context);
-  list.device = &client.tenant.use(client.shared_device(device));
+  list.device = &client.use_device(device);
   list.is_immediate = true;
   list.index = wanted->index;
   return ZE_RESULT_SUCCESS;
@@ -150,8 +148,8 @@ int32_t handlers::Execute(Client& client, Request& request) {
   auto& facts = client.state_of<QueueFacts>(queue);
   // It also waits for what is submitted later, which costs some overlap but no command of ours.
   client.schedule(facts.device, [&] {
-    return [queue, held = std::weak_ptr(client.get(queue).state)] {
-      return held.expired() || driver().zeCommandQueueSynchronize(queue, 0) != ZE_RESULT_NOT_READY;
+    return [&client, queue, held = std::weak_ptr(client.get(queue).state)] {
+      return held.expired() || client.unless_hung(driver().zeCommandQueueSynchronize(queue, 0)) != ZE_RESULT_NOT_READY;
     };
   });
   facts.activity.launch();

@@ -26,7 +26,12 @@ std::function<ze_result_t()> query_for(Client& client, Wait wait, void* subject)
   }
   const auto list = client.list(static_cast<ze_command_list_handle_t>(subject));
   require(list->is_immediate);
-  return [list, mark = list->mark()] { return list->has_passed(mark); };
+  return [list, mark = list->mark()] {
+    const ze_result_t status = list->has_passed(mark);
+    // The driver also frees what it has kept for the list's commands.
+    if (status == ZE_RESULT_SUCCESS) list->write_output();
+    return status;
+  };
 }
 
 void watch_for_client(Client& client, Poller::Rank rank, Wait wait, void* subject, uint64_t nanoseconds, Reader& in) {
@@ -39,21 +44,18 @@ void watch_for_client(Client& client, Poller::Rank rank, Wait wait, void* subjec
   // After a posted command has failed, a wait may be for nothing. The client takes the error instead.
   if (client.link->layout().deferred.load().status != 0) nanoseconds = 0;
   try {
-    client.poller->add({.rank = rank,
-                        .is_urgent = true,
-                        .query = [query = query_for(client, wait, subject)] { return for_poller(query()); },
-                        .action = signal,
-                        .subject = subject,
-                        .deadline = Clock::now() + std::chrono::nanoseconds(std::min(nanoseconds, kCentury))});
+    client.poller->add(
+        {.rank = rank,
+         .is_urgent = true,
+         .query = [&client,
+                   query = query_for(client, wait, subject)] { return for_poller(client.unless_hung(query())); },
+         .action = signal,
+         .subject = subject,
+         .deadline = Clock::now() + std::chrono::nanoseconds(std::min(nanoseconds, kCentury))});
   } catch (const Failure& failure) {
     signal(failure.status);
   }
   client.poller->poll();
-}
-
-void own_pool(Client& client, ze_event_pool_handle_t pool, ze_result_t (*destroy)(ze_event_pool_handle_t),
-              PoolFacts facts) {
-  client.own(pool, destroy, std::make_shared<PoolFacts>(facts));
 }
 
 }  // namespace
@@ -77,8 +79,14 @@ int32_t handlers::Query(Client& client, Request& request) {
 }
 
 void Client::hold_lease(OutputRouter::Lease lease, Wait wait, void* subject) {
+  const auto printing = wait == Wait::kList ? list(static_cast<ze_command_list_handle_t>(subject)) : nullptr;
+  const auto query = [this, printing, has_ended = query_for(*this, wait, subject)] {
+    const ze_result_t status = has_ended();
+    const bool is_unwritten = status == ZE_RESULT_SUCCESS && printing && !printing->write_output();
+    return for_poller(unless_hung(is_unwritten ? ZE_RESULT_NOT_READY : status));
+  };
   poller->add({.is_urgent = true,
-               .query = [query = query_for(*this, wait, subject)] { return for_poller(query()); },
+               .query = query,
                .action = [lease = std::move(lease)](int32_t /*status*/) mutable { lease = nullptr; },
                .subject = subject});
 }
@@ -97,32 +105,45 @@ ze_result_t custom::zeEventPoolCreate(Client& client, ze_context_handle_t contex
   require(devices != nullptr || count == 0, ZE_RESULT_ERROR_INVALID_SIZE);
   all_for_driver<ze_device_handle_t>(client, {devices, count});
   check(driver().zeEventPoolCreate(for_driver(client, context), description, count, devices, made));
-  own_pool(client, *made, driver().zeEventPoolDestroy, {context, (description->flags & ZE_EVENT_POOL_FLAG_IPC) != 0});
+  client.own(*made, driver().zeEventPoolDestroy,
+             std::make_shared<PoolFacts>(PoolFacts{context, (description->flags & ZE_EVENT_POOL_FLAG_IPC) != 0}));
   return ZE_RESULT_SUCCESS;
 }
 
-ze_result_t custom::zeEventPoolGetIpcHandle(Client& client, ze_event_pool_handle_t pool,
-                                            ze_ipc_event_pool_handle_t* handle) {
-  check(driver().zeEventPoolGetIpcHandle(for_driver(client, pool), handle));
-  client.driver_state.add_export(bytes_of(*handle));
+ze_result_t custom::zexCounterBasedEventCreate2(Client& client, ze_context_handle_t context, ze_device_handle_t device,
+                                                const zex_counter_based_event_desc_t* description,
+                                                ze_event_handle_t* made) {
+  const Context& known = client.context(context);
+  require(drivers_own(HandleType::kContext, known.real) == known.real, kNotSupported);
+  check(CALRUN_VENDORS(known.of_driver, zexCounterBasedEventCreate2)(known.real, for_driver(client, device),
+                                                                     description, made));
+  client.own(*made, driver().zeEventDestroy);
   return ZE_RESULT_SUCCESS;
 }
 
-ze_result_t custom::zeEventPoolOpenIpcHandle(Client& client, ze_context_handle_t context,
-                                             ze_ipc_event_pool_handle_t handle, ze_event_pool_handle_t* made) {
-  require(client.driver_state.is_exported(bytes_of(handle)), kNotSupported);
-  check(driver().zeEventPoolOpenIpcHandle(for_driver(client, context), handle, made));
-  own_pool(client, *made, driver().zeEventPoolCloseIpcHandle, {context, true});
+int32_t handlers::QueryTimestamps([[maybe_unused]] Client& client, [[maybe_unused]] Request& request) {
+#ifdef CALRUN_HAS_zeEventQueryKernelTimestampsExt
+  auto* event = request.in.get<ze_event_handle_t>();
+  auto* device = request.in.get<ze_device_handle_t>();
+  client.get(event);
+  client.get(device);
+  const auto room = request.in.get<uint32_t>();
+  uint32_t count = 0;
+  check(driver().zeEventQueryKernelTimestampsExt(event, device, &count, nullptr));
+  std::vector<ze_kernel_timestamp_result_t> times(std::min(room, count));
+  std::vector<ze_synchronized_timestamp_result_ext_t> synchronised(times.size());
+  if (!times.empty()) {
+    ze_event_query_kernel_timestamps_results_ext_properties_t results{
+        ZE_STRUCTURE_TYPE_EVENT_QUERY_KERNEL_TIMESTAMPS_RESULTS_EXT_PROPERTIES, nullptr, times.data(),
+        synchronised.data()};
+    check(driver().zeEventQueryKernelTimestampsExt(event, device, &(count = times.size()), &results));
+  }
+  put(request.out, count, times, synchronised);
   return ZE_RESULT_SUCCESS;
-}
-
-#ifdef CALRUN_HAS_zeEventPoolPutIpcHandle
-ze_result_t custom::zeEventPoolPutIpcHandle(Client& client, ze_context_handle_t context,
-                                            ze_ipc_event_pool_handle_t handle) {
-  require(client.driver_state.is_exported(bytes_of(handle)));
-  return driver().zeEventPoolPutIpcHandle(for_driver(client, context), handle);
-}
+#else
+  return kNotSupported;
 #endif
+}
 
 #ifdef CALRUN_HAS_zeEventPoolGetContextHandle
 ze_result_t custom::zeEventPoolGetContextHandle(Client& client, ze_event_pool_handle_t pool,

@@ -91,6 +91,8 @@ struct Range : Object {
   void* place = nullptr;
   // How often the client has opened its IPC handle.
   size_t opened = 0;
+  // For an API that then keeps its handles in the state.
+  bool is_exported = false;
   // If it may go to the cache: its class there, how to clear it, and how often it has come from there.
   std::optional<MemoryCache::Class> reusable_as;
   std::function<bool()> clear;

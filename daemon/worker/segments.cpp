@@ -65,6 +65,18 @@ void Segments::attach(uint64_t segment, const Descriptor& file) {
   replace(segment, {mapping, mapping->memory->bytes()});
 }
 
+void Segments::keep_file(uint64_t id, Descriptor file) {
+  if (files_.size() >= limits::kLentFiles)
+    throw Error(text("a client may pass at most {} descriptors at a time", limits::kLentFiles));
+  files_[id] = std::move(file);
+}
+
+Descriptor Segments::take_file(uint64_t id_untrusted) {
+  auto found = files_.extract(id_untrusted);
+  if (!found) throw ProtocolError("a command names an unknown descriptor");
+  return std::move(found.mapped());
+}
+
 Block Segments::resolve(const BlockRef& block_untrusted) const {
   if (block_untrusted.segment == 0) return {};
   const auto found = segments_.find(block_untrusted.segment);

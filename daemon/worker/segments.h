@@ -26,12 +26,17 @@ class Segments {
   // Throws ProtocolError for a block that is not within a segment.
   Block resolve(const BlockRef& block_untrusted) const;
 
+  // A descriptor of the client's, for one later command. Taking an unknown one throws ProtocolError.
+  void keep_file(uint64_t id, Descriptor file);
+  Descriptor take_file(uint64_t id_untrusted);
+
  private:
   struct Usage;
   class Mapping;
 
   std::shared_ptr<Usage> usage_;
   std::unordered_map<uint64_t, Block> segments_;
+  std::unordered_map<uint64_t, Descriptor> files_;
 };
 
 }  // namespace calrun::worker

@@ -270,6 +270,9 @@ int32_t Session::execute_core(CoreOp op, Request& request) {
     case CoreOp::kDetachSegment:
       segments_.detach(subject);
       return 0;
+    case CoreOp::kLendFile:
+      segments_.keep_file(subject, take_segment());
+      return 0;
     case CoreOp::kDescribeDriver:
       request.out.put_array(api_session().describe_driver());
       return 0;

@@ -19,6 +19,7 @@ inline constexpr size_t kMessageBytes = size_t{2} << 30;
 inline constexpr size_t kUnreadReplyBytes = size_t{2} << 30;
 inline constexpr size_t kSegments = 16384;
 inline constexpr size_t kSegmentBytes = size_t{4} << 40;
+inline constexpr size_t kLentFiles = 256;
 inline constexpr size_t kLongCalls = 1024;
 inline constexpr size_t kWatches = size_t{1} << 21;
 // Unfinished commands past which the worker takes no more until some finish.

@@ -200,7 +200,9 @@ def annotate(spec: dict[str, Any], headers: Headers) -> Api:
         decided[twin.name] = replace(base, function=replace(base.function, name=twin.name), twin_of=base.function.name)
 
     names = sorted(decided)
-    slots = [slot.name for slot in headers.structs[spec["dispatch_table"]]] if "dispatch_table" in spec else names
+    slots = [name for name in names if not re.fullmatch(spec.get("unexported", ""), name)]
+    if "dispatch_table" in spec:
+        slots = [slot.name for slot in headers.structs[spec["dispatch_table"]]]
     variants = variants_of(names, headers.typedefs, spec["variants"]) if "variants" in spec else []
     statuses = headers.enumerators.get(spec.get("status_type", ""), [])
     tables, links = (tables_of(headers, spec), links_of(headers, spec)) if "oldest_slots" in spec else ([], [])

@@ -10,6 +10,7 @@ namespace calrun {
 enum class CoreOp : uint16_t {
   kAttachSegment,   // uint64_t segment; its descriptor is already in the socket
   kDetachSegment,   // uint64_t segment
+  kLendFile,        // uint64_t id for a later command to name; its descriptor is already in the socket
   kFetchReply,      // uint64_t word of the call whose reply did not fit
   kDescribeDriver,  // uint64_t 0 -> text that tells the driver from any other, and is empty if there is none
   kTakeText,        // uint64_t 0 -> an array for each TextKind

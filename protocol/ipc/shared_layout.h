@@ -74,8 +74,9 @@ struct SessionLayout {
   alignas(kCacheLine) std::atomic<DeferredError> deferred;  // The worker sets it if clear; the client clears it.
   alignas(kCacheLine) std::atomic<uint32_t> lifeline;       // The worker, or at its death the kernel, sets kCut.
   std::atomic<bool>
-      shares_output;           // Worker: launches that may print can meet another client's, and are not to be posted.
-  std::atomic<bool> has_text;  // Worker: kTakeText has something.
+      shares_output;  // Worker: launches that may print can meet another client's, and are not to be posted.
+  std::atomic<bool> shares_engines;  // Worker: other clients have queues too, which a stop in this one's can hold up.
+  std::atomic<bool> has_text;        // Worker: kTakeText has something.
   std::atomic<uint32_t> awaited_leases;  // Worker: kernels that wait for the output router.
   std::atomic<uint64_t> numa_nodes;      // Worker: a bit for each node that is known to have a device in use.
   alignas(kCacheLine) std::array<CompletionWord, kCompletionWords> words;  // Word 0 is never used.

@@ -5,3 +5,5 @@
 #include <level_zero/ze_ddi.h>
 #include <level_zero/zes_ddi.h>
 #include <level_zero/zet_ddi.h>
+
+#include "intel.h"

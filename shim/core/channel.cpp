@@ -56,8 +56,8 @@ void Channel::push_under_lock(CommandHeader header, Bytes address, Bytes payload
   }
 }
 
-void Channel::send_segment(const Descriptor& file) {
-  if (send_message(socket_.get(), MessageKind::kSegment, {}, file.get())) return;
+void Channel::send_file(int file) {
+  if (send_message(socket_.get(), MessageKind::kSegment, {}, file)) return;
   const int cause = errno;
   check_alive();
   throw_errno("cannot share memory with the service", cause);

@@ -27,7 +27,7 @@ class Channel {
   void post(Api api, uint16_t op, Bytes payload);
   // The ring is likely to be empty at the next push.
   void note_wait() { has_waited_.store(true, std::memory_order_relaxed); }
-  void send_segment(const Descriptor& file);
+  void send_file(int file);
   // By the socket, which is read also while the session's thread is busy.
   void send_report(const WaitReport& report) { send_message(socket_.get(), MessageKind::kWaiting, bytes_of(report)); }
 

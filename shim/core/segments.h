@@ -28,7 +28,13 @@ class Segments {
   // If these bytes lie in a segment, the worker can use them in place.
   std::optional<BlockRef> locate(const void* start, size_t size);
 
+  // Gives the worker a copy of a descriptor, and returns the id by which one command may name it. Throws Error.
+  uint64_t lend(int file);
+
  private:
+  // Returns its id, or 0 if the worker cannot take it.
+  uint64_t send(CoreOp op, int file);
+
   struct Segment {
     uint64_t id;
     std::unique_ptr<SharedMemory> memory;

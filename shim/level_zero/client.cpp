@@ -1,5 +1,6 @@
 #include "shim/level_zero/client.h"
 
+#include "generated/level_zero/entries.h"
 #include "protocol/base/log.h"
 #include "shim/core/per_process.h"
 
@@ -24,6 +25,16 @@ ze_result_t Client::await(Wait wait, const void* subject, uint64_t nanoseconds) 
 ze_result_t Client::conclude(ze_result_t status) {
   const int32_t earlier = connection.take_deferred_error();
   return earlier != 0 ? static_cast<ze_result_t>(earlier) : status;
+}
+
+bool Client::is_integrated(ze_device_handle_t device) {
+  const std::lock_guard lock(mutex_);
+  if (!integrated_.contains(device)) {
+    auto properties = tagged<ze_device_properties_t>(ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES);
+    check(forward::zeDeviceGetProperties(device, &properties));
+    integrated_[device] = (properties.flags & ZE_DEVICE_PROPERTY_FLAG_INTEGRATED) != 0;
+  }
+  return integrated_[device];
 }
 
 void Client::check_for_errors(Wait wait, const void* subject) {

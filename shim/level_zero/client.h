@@ -31,7 +31,13 @@ class Client : public ApiClient<Client, Command> {
   // For debug.checkForDeviceErrorAtRun: before and after work goes to a queue or an immediate list.
   void check_for_errors(Wait wait, const void* subject);
 
+  bool is_integrated(ze_device_handle_t device);
+
   Objects objects;
+
+ private:
+  std::mutex mutex_;
+  std::map<ze_device_handle_t, bool> integrated_;
 };
 
 }  // namespace calrun::shim::level_zero

@@ -182,8 +182,10 @@ ze_result_t manual::zeCommandListAppendMemoryPrefetch(ze_command_list_handle_t l
 
 ze_result_t manual::zeCommandListAppendMemAdvise(ze_command_list_handle_t list, ze_device_handle_t device,
                                                  const void* start, size_t size, ze_memory_advice_t advice) {
-  return takes_hints(start, size) ? forward::zeCommandListAppendMemAdvise(list, device, start, size, advice)
-                                  : accept_hint(list);
+  // Where shared memory lies is the shim's to say.
+  return takes_hints(start, size) && !Memory::get().find(start)->migrating
+             ? forward::zeCommandListAppendMemAdvise(list, device, start, size, advice)
+             : accept_hint(list);
 }
 
 }  // namespace calrun::shim::level_zero

@@ -42,9 +42,18 @@ constexpr auto kExtensions = std::to_array<std::pair<std::string_view, uint32_t>
     {"ZE_extension_image_view", 5},
     {"ZE_extension_image_view_planar", 5},
     {"ZE_extension_kernel_max_group_size_properties", 5},
+    {"ZE_extension_event_query_kernel_timestamps", 6},
+    {"ZE_experimental_event_pool_counter_based", 8},
     {"ZE_extension_kernel_binary_exp", 11},
     {"ZE_extension_device_cache_line_size", 13},
     {"ZE_extension_device_vector_sizes", 13},
+    {"ZE_intel_experimental_device_block_array_properties", 4},
+    {"ZE_intel_experimental_device_module_dp_properties", 4},
+    {"ZE_intel_experimental_xe_device_properties", 4},
+    {"ZE_intel_get_driver_version_string", 4},
+    {"ZEX_driver_import_host_pointer", 4},
+    {"ZEX_intel_experimental_queue_copy_operations_offload_hint", 4},
+    {"ZEX_mem_ipc_handles", 4},
 });
 
 bool is_forwarded(const ze_driver_extension_properties_t& extension) {
@@ -139,17 +148,40 @@ ze_result_t manual::zeDriverGetExtensionProperties(ze_driver_handle_t driver, ui
   return ZE_RESULT_SUCCESS;
 }
 
-// Programs ask in order to learn what there is, so a vendor's own function is simply not there.
+// Programs ask in order to learn what there is, so a function that is not forwarded is simply not there.
 ze_result_t manual::zeDriverGetExtensionFunctionAddress(ze_driver_handle_t driver, const char* name, void** function) {
   require(driver != nullptr, ZE_RESULT_ERROR_INVALID_NULL_HANDLE);
   given(function) = nullptr;
-  log::info("the vendor's function {} is not forwarded", &given(name));
-  return ZE_RESULT_ERROR_INVALID_ARGUMENT;
+  void* ours = extension_function(&given(name));
+  if (ours == nullptr) log::info("the vendor's function {} is not forwarded", name);
+  require(ours != nullptr);
+  Command command(Op::kFindFunction, driver);
+  command.put_string(name);
+  check(static_cast<ze_result_t>(Client::get().exchange(command).status));
+  *function = ours;
+  return ZE_RESULT_SUCCESS;
+}
+
+// As in Intel's driver, the size leaves out the terminator, and none is written.
+ze_result_t manual::zeIntelGetDriverVersionString(ze_driver_handle_t driver, char* room, size_t* size) {
+  Reply reply = Client::get().call(Op::kGetVersionString, driver);
+  const std::string_view version = reply.payload.get_text();
+  if (given(size) == 0) {
+    *size = version.size();
+  } else {
+    version.copy(&given(room), *size);
+  }
+  return ZE_RESULT_SUCCESS;
 }
 
 ze_result_t manual::zeDeviceGetMemoryAccessProperties(ze_device_handle_t device,
                                                       ze_device_memory_access_properties_t* properties) {
   check(forward::zeDeviceGetMemoryAccessProperties(device, properties));
+  // Shared memory is either host memory, or in one place at a time.
+  constexpr uint32_t kNotConcurrent = ZE_MEMORY_ACCESS_CAP_FLAG_RW | ZE_MEMORY_ACCESS_CAP_FLAG_ATOMIC;
+  properties->sharedSingleDeviceAllocCapabilities &=
+      Client::get().is_integrated(device) ? properties->hostAllocCapabilities : kNotConcurrent;
+  properties->sharedCrossDeviceAllocCapabilities &= properties->hostAllocCapabilities;
   properties->sharedSystemAllocCapabilities = 0;
   return ZE_RESULT_SUCCESS;
 }
@@ -157,7 +189,6 @@ ze_result_t manual::zeDeviceGetMemoryAccessProperties(ze_device_handle_t device,
 ze_result_t manual::zeDeviceGetExternalMemoryProperties(ze_device_handle_t device,
                                                         ze_device_external_memory_properties_t* properties) {
   check(forward::zeDeviceGetExternalMemoryProperties(device, properties));
-  properties->memoryAllocationImportTypes = properties->memoryAllocationExportTypes = 0;
   properties->imageImportTypes = properties->imageExportTypes = 0;
   return ZE_RESULT_SUCCESS;
 }

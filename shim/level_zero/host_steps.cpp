@@ -29,11 +29,28 @@ std::shared_ptr<StagedCopy> stage(ze_command_list_handle_t handle, const HostReg
   });
 }
 
+// A list that stops at a gate holds up its engine, and so the other clients. Among those, an immediate list is waited
+// for here instead. It may be waiting for this very thread, so if that takes long, the list has gates from then on.
+bool catches_up(ze_command_list_handle_t handle, Object& list, Ordering ordering) {
+  constexpr uint64_t kPatience = 1'000'000'000;
+  Client& client = Client::get();
+  if (!list.is_immediate || list.is_slow || !client.connection.channel().layout().shares_engines) return false;
+  if (ordering.count != 0) check(forward::zeCommandListAppendBarrier(handle, nullptr, ordering.count, ordering.waits));
+  const ze_result_t status = client.await(Wait::kList, handle, kPatience);
+  list.is_slow = status == ZE_RESULT_NOT_READY;
+  if (!list.is_slow) check(status);
+  return !list.is_slow;
+}
+
 HostStep append_step(ze_command_list_handle_t handle, Ordering ordering, std::function<void()> work) {
   Client& client = Client::get();
   Object& list = client.objects.get(handle);
   require(ordering.waits != nullptr || ordering.count == 0, ZE_RESULT_ERROR_INVALID_SIZE);
   auto step = std::make_shared<std::function<void()>>(std::move(work));
+  if (catches_up(handle, list, ordering)) {
+    (*step)();
+    return step;
+  }
   const std::span waits(ordering.waits, ordering.count);
   CallKey key(client);
   key.add(handle);

@@ -1,16 +1,24 @@
 #include "shim/core/call_scope.h"
+#include "shim/level_zero/imported_pointers.h"
 #include "shim/level_zero/marshallers.h"
 #include "shim/level_zero/memory.h"
 
 namespace calrun::shim::level_zero {
 namespace {
 
-// What the driver's status for an argument can depend on: whether it is null, memory, or anything else.
-uint64_t class_of_argument(const void* value, size_t size) {
-  if (value == nullptr || size != sizeof(void*)) return value == nullptr ? 0 : 1;
+// Notes the shared memory that an argument points to. Returns what the driver's status can depend on: whether it is
+// null, memory, or anything else.
+uint64_t note_argument(Object& kernel, uint32_t index, const void* value, size_t size) {
   const void* pointer = nullptr;
-  std::memcpy(&pointer, value, sizeof pointer);
-  return pointer == nullptr ? 2 : Memory::get().find(pointer) ? 3 : 4;
+  if (value != nullptr && size == sizeof pointer) std::memcpy(&pointer, value, sizeof pointer);
+  const std::optional<Allocation> allocation = pointer != nullptr ? Memory::get().find(pointer) : std::nullopt;
+  if (pointer != nullptr && !allocation && is_imported(pointer)) refuse("an imported pointer as a kernel's argument");
+  if (allocation && allocation->migrating) {
+    kernel.shared.memories[index] = allocation->migrating;
+  } else {
+    kernel.shared.memories.erase(index);
+  }
+  return value == nullptr ? 0 : size != sizeof pointer ? 1 : pointer == nullptr ? 2 : allocation ? 3 : 4;
 }
 
 template <class Append>
@@ -44,7 +52,9 @@ ze_result_t manual::zeKernelCreate(ze_module_handle_t module, const ze_kernel_de
   Reply reply = client.exchange(command);
   check(static_cast<ze_result_t>(reply.status));
   *made = reply.payload.get<ze_kernel_handle_t>();
-  client.objects.add(*made).name = description->pKernelName != nullptr ? description->pKernelName : "";
+  Object& kernel = client.objects.add(*made);
+  kernel.name = description->pKernelName != nullptr ? description->pKernelName : "";
+  kernel.shared.is_of_all = kernel.forces_residency = (description->flags & ZE_KERNEL_FLAG_FORCE_RESIDENCY) != 0;
   return ZE_RESULT_SUCCESS;
 }
 
@@ -54,9 +64,9 @@ ze_result_t manual::zeKernelSetArgumentValue(ze_kernel_handle_t kernel, uint32_t
   require(value == nullptr || size <= kMostElements, ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_SIZE);
   Command command(Op::kSetArgument, kernel, index, size);
   command.put_array(static_cast<const std::byte*>(value), size);
+  Object& object = client.objects.get(kernel);
   return client.submit(
-      command,
-      ValidationKey().add(client.objects.get(kernel).serial).add(index).add(size).add(class_of_argument(value, size)));
+      command, ValidationKey().add(object.serial).add(index).add(size).add(note_argument(object, index, value, size)));
 }
 
 ze_result_t manual::zeKernelGetSourceAttributes(ze_kernel_handle_t handle, uint32_t* size, char** room) {
@@ -75,12 +85,14 @@ ze_result_t manual::zeKernelGetSourceAttributes(ze_kernel_handle_t handle, uint3
   return ZE_RESULT_SUCCESS;
 }
 
-// To the driver, shared memory is host memory.
+// To the driver, shared memory that does not migrate is host memory.
 ze_result_t manual::zeKernelSetIndirectAccess(ze_kernel_handle_t kernel, ze_kernel_indirect_access_flags_t flags) {
   const ze_kernel_indirect_access_flags_t added =
       (flags & ZE_KERNEL_INDIRECT_ACCESS_FLAG_SHARED) != 0 ? ZE_KERNEL_INDIRECT_ACCESS_FLAG_HOST & ~flags : 0;
   check(forward::zeKernelSetIndirectAccess(kernel, flags | added));
-  Client::get().objects.get(kernel).added_access = added;
+  Object& object = Client::get().objects.get(kernel);
+  object.added_access = added;
+  object.shared.is_of_all = object.forces_residency || (flags & ZE_KERNEL_INDIRECT_ACCESS_FLAG_SHARED) != 0;
   return ZE_RESULT_SUCCESS;
 }
 

@@ -4,6 +4,7 @@
 
 #include "generated/level_zero/entries.h"
 #include "shim/core/encoder.h"
+#include "shim/level_zero/call_key.h"
 #include "shim/level_zero/chains.h"
 #include "shim/level_zero/client.h"
 
@@ -64,42 +65,6 @@ class Destroy : public Call {
   const void* handle_ = nullptr;
 };
 
-// A digest of the arguments, but for which events and addresses they are: the shim checks those itself.
-class CallKey {
- public:
-  explicit CallKey(Client& client) : client_(client) {}
-
-  template <class Type>
-  [[gnu::always_inline]] void add(const Type& value) {
-    if constexpr (IsHandle<Type>) {
-      if (value == nullptr || std::is_same_v<Type, ze_device_handle_t>) return add(number_of(value));
-      add_object(value, std::is_same_v<Type, ze_event_handle_t>);
-    } else if constexpr (std::is_pointer_v<Type>) {
-      add_address(value);
-    } else if constexpr (std::is_integral_v<Type>) {
-      if (key_) key_->add(static_cast<uint64_t>(value));
-    } else if (key_) {
-      key_->add(bytes_of(value));
-    }
-  }
-  // Nothing if only the driver can tell.
-  const std::optional<ValidationKey>& get() const { return key_; }
-  // The synchronous immediate list that was named, if any.
-  const void* synchronous_list = nullptr;
-
- private:
-  void add_object(const void* handle, bool is_event) {
-    const Object* object = client_.objects.find(handle);
-    if (object == nullptr) return key_.reset();
-    add(is_event ? 1 : object->serial << 1 | (object->is_closed ? 1 : 0));
-    if (object->is_immediate && object->is_synchronous) synchronous_list = handle;
-  }
-  void add_address(const void* address);
-
-  Client& client_;
-  std::optional<ValidationKey> key_ = ValidationKey();
-};
-
 // Posted, if a call of its key has succeeded. On a synchronous list it then waits.
 class Post : public Call {
  public:
@@ -133,8 +98,5 @@ class Post : public Call {
 };
 
 using Launch = Post;
-
-// Throws the failure of opening an IPC handle.
-void check_opening(ze_result_t status);
 
 }  // namespace calrun::shim::level_zero

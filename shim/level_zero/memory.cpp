@@ -3,10 +3,13 @@
 #include <bit>
 
 #include "shim/core/per_process.h"
+#include "shim/level_zero/ipc.h"
 #include "shim/level_zero/marshallers.h"
 
 namespace calrun::shim::level_zero {
 namespace {
+
+constexpr ze_memory_free_ext_desc_t kAtOnce{ZE_STRUCTURE_TYPE_MEMORY_FREE_EXT_DESC, nullptr, 0};
 
 uint64_t pin(ze_driver_handle_t driver, const BlockRef& whole) {
   Reply reply = Client::get().exchange(Command(Op::kPin, driver, whole));
@@ -16,16 +19,29 @@ uint64_t pin(ze_driver_handle_t driver, const BlockRef& whole) {
   return reply.payload.get<uint64_t>();
 }
 
-void* allocate(ze_context_handle_t context, const ze_host_mem_alloc_desc_t& description, size_t size, size_t alignment,
-               ze_memory_type_t type, ze_device_handle_t device) {
-  ze_driver_handle_t driver = Client::get().objects.get(context).driver;
-  // The links that are not refused, and the flags, are hints on placement, caching and limits.
-  links_of(description.pNext, false);
+// The other links, like the flags, are hints on placement, caching and limits.
+void check_host_links(const void* chain) {
+  const LinkHeader* exported = nullptr;
+  links_of(chain, false, &exported, ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_DESC);
+  if (exported != nullptr) refuse("external memory that is host or shared memory");
+}
+
+// Null if host memory serves as well: the device is integrated, or the memory is for several.
+ze_device_handle_t home_of_shared(ze_driver_handle_t driver, ze_device_handle_t device) {
+  if (device == nullptr) {
+    const auto all = ask_all(ze_device_handle_t(), forward::zeDeviceGet, driver);
+    if (all.size() != 1) return nullptr;
+    device = all.front();
+  }
+  return Client::get().is_integrated(device) ? nullptr : device;
+}
+
+void check_host_request(const ze_host_mem_alloc_desc_t& description, size_t size, size_t alignment) {
+  check_host_links(description.pNext);
   require(description.flags < 2 * ZE_HOST_MEM_ALLOC_FLAG_BIAS_INITIAL_PLACEMENT, ZE_RESULT_ERROR_INVALID_ENUMERATION);
   require(alignment == 0 || std::has_single_bit(alignment), ZE_RESULT_ERROR_UNSUPPORTED_ALIGNMENT);
   require(size != 0 && PinnedSegments::could_fit(size) && PinnedSegments::could_fit(alignment),
           ZE_RESULT_ERROR_UNSUPPORTED_SIZE);
-  return Memory::get().allocate_on_host(driver, size, alignment, type, device);
 }
 
 std::optional<Allocation> on_host(const void* address) {
@@ -84,6 +100,21 @@ void Memory::add_on_device(const void* start, size_t size, bool is_reservation) 
   }
 }
 
+void Memory::add_migrating(ze_driver_handle_t driver, std::span<std::byte> pages, size_t size,
+                           ze_device_handle_t device) {
+  const uint64_t start = number_of(pages.data());
+  if (!addresses_.claim(start, pages.size()))
+    throw Error("the service's address for shared memory is taken here, or past ulimit -v");
+  const auto copy = [start, bytes = pages.size()](const std::byte* pinned, MigratingMemory::Place to) {
+    const bool is_to_device = to == MigratingMemory::Place::kDevice;
+    Client::get().call(Op::kMigrate, start, number_of(pinned), bytes, static_cast<uint8_t>(is_to_device));
+  };
+  Allocation allocation{start, size, ZE_MEMORY_TYPE_SHARED, device};
+  allocation.migrating = MigratingMemory::show(pages, stage(driver, pages.size()), copy);
+  const std::lock_guard lock(mutex_);
+  allocations_.add({allocation, {}});
+}
+
 void Memory::release(const void* start) {
   // Declared first, so that it is freed after the lock.
   Block block;
@@ -120,22 +151,55 @@ bool Memory::is_reachable(const void* start, size_t size) {
 ze_result_t manual::zeMemAllocHost(ze_context_handle_t context, const ze_host_mem_alloc_desc_t* description,
                                    size_t size, size_t alignment, void** start) {
   given(start) = nullptr;
-  *start = allocate(context, given(description), size, alignment, ZE_MEMORY_TYPE_HOST, nullptr);
+  ze_driver_handle_t driver = Client::get().objects.get(context).driver;
+  check_host_request(given(description), size, alignment);
+  *start = Memory::get().allocate_on_host(driver, size, alignment, ZE_MEMORY_TYPE_HOST, nullptr);
   return ZE_RESULT_SUCCESS;
 }
 
-// It is host memory under another name, and never migrates.
 ze_result_t manual::zeMemAllocShared(ze_context_handle_t context, const ze_device_mem_alloc_desc_t* on_device,
                                      const ze_host_mem_alloc_desc_t* on_host, size_t size, size_t alignment,
                                      ze_device_handle_t device, void** start) {
   given(start) = nullptr;
-  links_of(given(on_device).pNext, false);
-  *start = allocate(context, given(on_host), size, alignment, ZE_MEMORY_TYPE_SHARED, device);
+  check_host_links(given(on_device).pNext);
+  check_host_request(given(on_host), size, alignment);
+  ze_driver_handle_t driver = Client::get().objects.get(context).driver;
+  ze_device_handle_t home = home_of_shared(driver, device);
+  if (home == nullptr) {
+    *start = Memory::get().allocate_on_host(driver, size, alignment, ZE_MEMORY_TYPE_SHARED, device);
+    return ZE_RESULT_SUCCESS;
+  }
+  const auto page = static_cast<size_t>(getpagesize());
+  const size_t room = (size + page - 1) / page * page;
+  void* made = nullptr;
+  check(forward::zeMemAllocShared(context, on_device, on_host, room, std::max(alignment, page), home, &made));
+  try {
+    Memory::get().add_migrating(driver, {static_cast<std::byte*>(made), room}, size, device);
+  } catch (const std::exception&) {
+    forward::zeMemFreeExt(context, &kAtOnce, made);
+    throw;
+  }
+  *start = made;
+  return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t manual::zeContextMakeMemoryResident(ze_context_handle_t context, ze_device_handle_t device, void* start,
+                                                size_t size) {
+  check(forward::zeContextMakeMemoryResident(context, device, start, size));
+  if (const auto allocation = Memory::get().find(start); allocation && allocation->migrating)
+    Memory::get().has_resident_shared = true;
   return ZE_RESULT_SUCCESS;
 }
 
 ze_result_t manual::zeMemAllocDevice(ze_context_handle_t context, const ze_device_mem_alloc_desc_t* description,
                                      size_t size, size_t alignment, ze_device_handle_t device, void** start) {
+  const LinkHeader* imported = nullptr;
+  links_of(given(description).pNext, false, &imported, ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_IMPORT_FD);
+  if (imported != nullptr) {
+    given(start) =
+        import_memory(context, device, *reinterpret_cast<const ze_external_memory_import_fd_t*>(imported), size);
+    return ZE_RESULT_SUCCESS;
+  }
   check(forward::zeMemAllocDevice(context, description, size, alignment, device, start));
   Memory::get().add_on_device(*start, size);
   return ZE_RESULT_SUCCESS;
@@ -150,23 +214,40 @@ ze_result_t manual::zeMemFreeExt(ze_context_handle_t context, const ze_memory_fr
   if (given(description).freePolicy != 0) {
     for (const auto& [wait, handle] : client.objects.submitters()) check(client.await(wait, handle));
   }
-  if (const std::optional<Allocation> allocation = on_host(start)) {
-    require(allocation->start == number_of(start));
-  } else {
+  const std::optional<Allocation> allocation = Memory::get().find(start);
+  require(allocation && allocation->start == number_of(start));
+  if (allocation->migrating) {
+    // Before the worker can give the addresses to another thread.
+    allocation->migrating->hide();
+    Memory::get().release(start);
+    return forward::zeMemFreeExt(context, description, start);
+  }
+  if (!allocation->is_on_host()) {
     check(forward::zeMemFreeExt(context, description, start));
+    close_exports_of(start);
   }
   Memory::get().release(start);
   return ZE_RESULT_SUCCESS;
 }
 
 ze_result_t manual::zeMemFree(ze_context_handle_t context, void* start) {
-  const ze_memory_free_ext_desc_t at_once{ZE_STRUCTURE_TYPE_MEMORY_FREE_EXT_DESC, nullptr, 0};
-  return manual::zeMemFreeExt(context, &at_once, start);
+  return manual::zeMemFreeExt(context, &kAtOnce, start);
 }
 
 ze_result_t manual::zeMemGetAllocProperties(ze_context_handle_t context, const void* address,
                                             ze_memory_allocation_properties_t* properties, ze_device_handle_t* device) {
-  check(forward::zeMemGetAllocProperties(context, allocated_or_ordinary(address), properties, device));
+  const LinkHeader* exported = nullptr;
+  const auto others = links_of(given(properties).pNext, false, &exported, ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_FD);
+  auto answer = *properties;
+  if (exported != nullptr) {
+    if (!others.empty()) refuse("external memory with other links in its pNext chain");
+    auto& link = *reinterpret_cast<ze_external_memory_export_fd_t*>(const_cast<LinkHeader*>(exported));
+    link.fd = export_memory(context, address, link.flags);
+    answer.pNext = nullptr;
+  }
+  check(forward::zeMemGetAllocProperties(context, allocated_or_ordinary(address), &answer, device));
+  answer.pNext = properties->pNext;
+  *properties = answer;
   if (const std::optional<Allocation> allocation = on_host(address)) {
     properties->type = allocation->type;
     properties->id = allocation->id;
@@ -176,30 +257,11 @@ ze_result_t manual::zeMemGetAllocProperties(ze_context_handle_t context, const v
 }
 
 ze_result_t manual::zeMemGetAddressRange(ze_context_handle_t context, const void* address, void** start, size_t* size) {
-  const std::optional<Allocation> allocation = on_host(address);
-  if (!allocation) return forward::zeMemGetAddressRange(context, allocated_or_ordinary(address), start, size);
+  const std::optional<Allocation> allocation = Memory::get().find(address);
+  if (!allocation || allocation->type == ZE_MEMORY_TYPE_DEVICE)
+    return forward::zeMemGetAddressRange(context, allocated_or_ordinary(address), start, size);
   set_if_given(start, reinterpret_cast<void*>(allocation->start));
   set_if_given(size, allocation->size);
-  return ZE_RESULT_SUCCESS;
-}
-
-ze_result_t manual::zeMemGetIpcHandle(ze_context_handle_t context, const void* address, ze_ipc_mem_handle_t* handle) {
-  if (on_host(address)) refuse("an IPC handle for host or shared memory");
-  return forward::zeMemGetIpcHandle(context, allocated_or_ordinary(address), handle);
-}
-
-ze_result_t manual::zeMemOpenIpcHandle(ze_context_handle_t context, ze_device_handle_t device,
-                                       ze_ipc_mem_handle_t handle, ze_ipc_memory_flags_t flags, void** start) {
-  check_opening(forward::zeMemOpenIpcHandle(context, device, handle, flags, start));
-  size_t size = 0;
-  check(forward::zeMemGetAddressRange(context, *start, nullptr, &size));
-  Memory::get().add_on_device(*start, size);
-  return ZE_RESULT_SUCCESS;
-}
-
-ze_result_t manual::zeMemCloseIpcHandle(ze_context_handle_t context, const void* start) {
-  check(forward::zeMemCloseIpcHandle(context, start));
-  Memory::get().release(start);
   return ZE_RESULT_SUCCESS;
 }
 

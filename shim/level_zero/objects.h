@@ -5,15 +5,24 @@
 #include <functional>
 #include <unordered_map>
 
+#include <map>
 #include <set>
 #include "shim/core/completion.h"
 #include "shim/core/heap.h"
+#include "shim/core/migration.h"
 #include "shim/core/staging.h"
 #include "shim/level_zero/entry.h"
 
 namespace calrun::shim::level_zero {
 
 using HostStep = std::shared_ptr<std::function<void()>>;
+
+// The memory that has to be on the device when a kernel, or a regular list, is submitted.
+struct SharedUse {
+  // By the argument's index, or for a list by identity.
+  std::map<uint64_t, std::shared_ptr<MigratingMemory>> memories;
+  bool is_of_all = false;
+};
 
 // One structure for every kind, of which each uses a few fields. The API leaves it to the application to keep two
 // threads from changing one object, so only the query's state has a lock.
@@ -29,6 +38,8 @@ struct Object {
   bool is_synchronous = false;
   bool is_immediate = false;
   bool is_closed = false;
+  // It has kept a host step waiting for too long: see append_step().
+  bool is_slow = false;
   std::vector<HostStep> steps;
   // The staging of a list's copies. The last is the largest.
   std::vector<std::shared_ptr<Window>> windows;
@@ -39,6 +50,9 @@ struct Object {
   // A kernel.
   std::string name;
   ze_kernel_indirect_access_flags_t added_access = 0;
+  bool forces_residency = false;
+  // A kernel or a regular list.
+  SharedUse shared;
   // Text that the application has pointers into.
   std::vector<std::string> texts;
 

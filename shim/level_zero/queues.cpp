@@ -59,6 +59,7 @@ ze_result_t manual::zeCommandListReset(ze_command_list_handle_t handle) {
   list.is_closed = false;
 
   list.steps.clear();
+  list.shared = {};
   if (!list.is_immediate && list.windows.size() > 1) list.windows.erase(list.windows.begin(), list.windows.end() - 1);
   return ZE_RESULT_SUCCESS;
 }

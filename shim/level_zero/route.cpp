@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 
+#include <fstream>
 #include "generated/level_zero/routes.h"
 #include "protocol/base/text.h"
 #include "protocol/config/environment.h"
@@ -12,6 +13,17 @@
 
 namespace calrun::shim::level_zero {
 namespace {
+
+// It would stop at each fault of migrating memory, and could not see the device.
+bool is_under_gdb() {
+  std::ifstream status("/proc/self/status");
+  std::string word;
+  while (status >> word && word != "TracerPid:") {
+  }
+  std::string tracer;
+  if (status >> word && word != "0") std::ifstream("/proc/" + word + "/comm") >> tracer;
+  return tracer.find("gdb") != std::string::npos;
+}
 
 class LevelZeroRouter : public Router {
  public:
@@ -26,6 +38,7 @@ class LevelZeroRouter : public Router {
       if (value != nullptr && std::strtol(value, nullptr, 10) != 0)
         return Sign{text("it runs under a debugger or profiler, which has set {}", name)};
     }
+    if (is_under_gdb()) return Sign{"it runs under gdb"};
     return std::nullopt;
   }
 

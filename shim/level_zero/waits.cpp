@@ -37,13 +37,6 @@ ze_result_t manual::zeEventPoolCreate(ze_context_handle_t context, const ze_even
   return ZE_RESULT_SUCCESS;
 }
 
-ze_result_t manual::zeEventPoolOpenIpcHandle(ze_context_handle_t context, ze_ipc_event_pool_handle_t handle,
-                                             ze_event_pool_handle_t* made) {
-  check_opening(forward::zeEventPoolOpenIpcHandle(context, handle, made));
-  Client::get().objects.get(*made).is_shared = true;
-  return ZE_RESULT_SUCCESS;
-}
-
 ze_result_t manual::zeEventCreate(ze_event_pool_handle_t pool, const ze_event_desc_t* description,
                                   ze_event_handle_t* made) {
   check(forward::zeEventCreate(pool, description, made));
@@ -67,6 +60,22 @@ ze_result_t manual::zeFenceHostSynchronize(ze_fence_handle_t fence, uint64_t nan
 ze_result_t manual::zeCommandQueueSynchronize(ze_command_queue_handle_t queue, uint64_t nanoseconds) {
   return Client::get().await(Wait::kQueue, queue, nanoseconds);
 }
+
+#ifdef CALRUN_HAS_zeEventQueryKernelTimestampsExt
+ze_result_t manual::zeEventQueryKernelTimestampsExt(
+    ze_event_handle_t event, ze_device_handle_t device, uint32_t* count,
+    ze_event_query_kernel_timestamps_results_ext_properties_t* results) {
+  if (results != nullptr && results->pNext != nullptr) refuse("kernel timestamps with a pNext chain");
+  Reply reply = Client::get().call(Op::kQueryTimestamps, event, device, results != nullptr ? given(count) : 0);
+  given(count) = reply.payload.get<uint32_t>();
+  if (results == nullptr) return ZE_RESULT_SUCCESS;
+  for (void* room : std::array<void*, 2>{results->pKernelTimestampsBuffer, results->pSynchronizedTimestampsBuffer}) {
+    const Bytes times = reply.payload.get_array();
+    if (room != nullptr) std::copy(times.begin(), times.end(), static_cast<std::byte*>(room));
+  }
+  return ZE_RESULT_SUCCESS;
+}
+#endif
 
 #ifdef CALRUN_HAS_zeCommandListHostSynchronize
 ze_result_t manual::zeCommandListHostSynchronize(ze_command_list_handle_t list, uint64_t nanoseconds) {

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import socket
 import struct
 import sys
 from ctypes import addressof, byref, c_int, c_uint32, c_uint64
@@ -18,9 +19,15 @@ class IpcHandle(ctypes.Structure):
     _fields_ = [("bytes", ctypes.c_ubyte * 64)]
 
 
+def function_of(name):
+    if not name.startswith(("x", "Intel")):
+        return getattr(loader, "ze" + name)
+    return ctypes.CDLL(None)._FuncPtr(get("DriverGetExtensionFunctionAddress", driver, f"ze{name}".encode()))
+
+
 def ze(name, *arguments):
     widened = [c_uint64(given) if isinstance(given, int) else given for given in arguments]
-    status = getattr(loader, "ze" + name)(*widened)
+    status = function_of(name)(*widened)
     if status != 0:
         raise Failed(hex(status))
 
@@ -42,8 +49,19 @@ def described(tag, layout="", *fields):
     return ctypes.create_string_buffer(struct.pack("IP" + layout, tag, 0, *fields), 512)
 
 
+def chained(first, link):
+    c_uint64.from_buffer(first, 8).value = addressof(first.__dict__.setdefault("link", link))
+    return first
+
+
+def linked_answer(name, handle, tag, link_tag):
+    """The first word that a query puts into a link."""
+    ze(name, handle, chained(described(tag), link := described(link_tag)))
+    return c_uint32.from_buffer(link, 16).value
+
+
 def start(ordinal=0, index=0):
-    global device, context, queue
+    global driver, device, context, queue
     ze("Init", 0)
     [driver] = every("DriverGet")
     device = every("DeviceGet", driver)[0]
@@ -55,8 +73,8 @@ def new_list():
     return get("CommandListCreate", context, device, described(0xF))
 
 
-def immediate_list():
-    return get("CommandListCreateImmediate", context, device, described(0xE, "IIII", 0, 0, 0, 2))
+def immediate_list(in_order=False):
+    return get("CommandListCreateImmediate", context, device, described(0xE, "IIII", 0, 0, 2 * in_order, 2))
 
 
 def new_pool(flags=1):
@@ -73,6 +91,49 @@ def on_device(size=4):
 
 def on_host(size=4):
     return get("MemAllocHost", context, described(0x16), size, 0)
+
+
+def shared(size=4):
+    return get("MemAllocShared", context, described(0x15), described(0x16), size, 0, device)
+
+
+def int_at(address):
+    return c_int.from_address(address)
+
+
+def synchronize(commands):
+    ze("CommandListHostSynchronize", commands, FOREVER)
+
+
+def send_handle(path, handle):
+    """As MPI libraries do: the descriptor goes by a socket, and the other bytes beside it."""
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
+        sender.connect(path)
+        socket.send_fds(sender, [bytes(handle)], struct.unpack_from("i", handle))
+
+
+def mailbox(path):
+    (made := socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)).bind(path)
+
+    def receive():
+        data, [descriptor], *_ = socket.recv_fds(made, 64, 1)
+        return IpcHandle.from_buffer_copy(struct.pack("i", descriptor) + data[4:].ljust(60, b"\0"))
+
+    return receive
+
+
+def fabric():
+    """The bus of each vertex, and the model of each edge from the first."""
+    vertices = every("FabricVertexGetExp", driver)
+    buses, models = [], []
+    for vertex in vertices:
+        assert get("DeviceGetFabricVertexExp", get("FabricVertexGetDeviceExp", vertex)) == vertex
+        ze("FabricVertexGetPropertiesExp", vertex, properties := described(0x2000B))
+        buses.append(c_uint32.from_buffer(properties, 44).value)
+        for edge in every("FabricEdgeGetExp", vertices[0], vertex):
+            ze("FabricEdgeGetPropertiesExp", edge, properties := described(0x2000C))
+            models.append(properties.raw[32:].partition(b"\0")[0].decode())
+    return buses, models
 
 
 def free(address):

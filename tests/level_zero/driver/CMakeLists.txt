@@ -2,7 +2,7 @@ add_subdirectory(kernels)
 
 set(sources
   core.cpp devices.cpp properties.cpp sysman.cpp memory.cpp allocations.cpp virtual_memory.cpp
-  queues.cpp lists.cpp events.cpp copies.cpp newer.cpp
+  queues.cpp lists.cpp events.cpp copies.cpp newer.cpp ipc.cpp migration.cpp intel.cpp fabrics.cpp
   spirv.cpp spirv_rewrites.cpp translation.cpp opencl.cpp modules.cpp kernels.cpp images.cpp)
 
 set(entry_points ${CMAKE_CURRENT_BINARY_DIR}/entry_points.cpp)

@@ -1,8 +1,9 @@
-// Device, host and shared allocations, their residency and their IPC handles.
+// Device, host and shared allocations, and their residency.
 
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <fcntl.h>
 #include "tests/level_zero/driver/commands.h"
 
 namespace calrun::ze_test {
@@ -12,20 +13,10 @@ namespace {
 constexpr uint32_t kUseHostPointer = 1U << 30;
 constexpr uint32_t kHostFlags = 0xf;
 
-struct IpcContents {
-  uint64_t process;
-  uintptr_t key;
-};
-
-struct ExportedMemory : std::map<uintptr_t, std::weak_ptr<Allocation>> {};
-
 void check_request(size_t size, const void* chain) {
   const auto* relaxed =
       chained<ze_relaxed_allocation_limits_exp_desc_t>(chain, ZE_STRUCTURE_TYPE_RELAXED_ALLOCATION_LIMITS_EXP_DESC);
   require(size <= kLargestAllocation || (relaxed && relaxed->flags), ZE_RESULT_ERROR_UNSUPPORTED_SIZE);
-  require(!find_link(chain, ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_DESC) &&
-              !find_link(chain, ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_IMPORT_FD),
-          ZE_RESULT_ERROR_UNSUPPORTED_ENUMERATION);
 }
 
 void* hand_out(const std::shared_ptr<Allocation>& allocation) {
@@ -47,7 +38,8 @@ void take_back(Allocation& allocation) {
 
 std::shared_ptr<Allocation> allocation_to_free(const Context& context, const void* pointer) {
   auto allocation = require_allocation(context, pointer, 0);
-  require(allocation->base == pointer && (allocation->origin == Origin::kAllocated || allocation->is_callers()));
+  require(allocation->base == pointer && (allocation->origin == Origin::kAllocated ||
+                                          allocation->origin == Origin::kExternal || allocation->is_callers()));
   return allocation;
 }
 
@@ -56,19 +48,6 @@ bool awaits_work(const Allocation& allocation) {
 }
 
 }  // namespace
-
-void write_ipc_handle(std::span<char> handle, uintptr_t key) {
-  const IpcContents contents{static_cast<uint64_t>(getpid()), key};
-  std::ranges::fill(handle, 0);
-  memcpy(handle.data(), &contents, sizeof contents);
-}
-
-uintptr_t read_ipc_handle(std::span<const char> handle) {
-  IpcContents contents{};
-  memcpy(&contents, handle.data(), sizeof contents);
-  require(contents.process == static_cast<uint64_t>(getpid()));
-  return contents.key;
-}
 
 void finish_deferred_frees(Context& context) {
   std::erase_if(context.deferred_frees, [](const auto& allocation) { return !awaits_work(*allocation); });
@@ -79,6 +58,11 @@ void zeMemAllocDevice(ze_context_handle_t handle, const ze_device_mem_alloc_desc
   const auto context = lookup<Context>(handle);
   check_request(size, desc->pNext);
   require(desc->ordinal == 0);
+  if (const auto* link =
+          chained<ze_external_memory_import_fd_t>(desc->pNext, ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_IMPORT_FD)) {
+    *out = open_file(context, device, link->fd, Origin::kExternal);
+    return;
+  }
   const auto allocation =
       new_allocation(context, &context->device(device), ZE_MEMORY_TYPE_DEVICE, Origin::kAllocated, size, alignment);
   // Programs must not count on zeroes.
@@ -135,6 +119,8 @@ void zeMemGetAllocProperties(ze_context_handle_t handle, const void* pointer, ze
   out->type = allocation->origin == Origin::kImported ? static_cast<ze_memory_type_t>(SystemMemoryLink::kMemoryType)
                                                       : allocation->type;
   out->id = allocation->id;
+  if (auto* link = chained<ze_external_memory_export_fd_t>(out->pNext, ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_FD))
+    link->fd = fcntl(file_of(*allocation), F_DUPFD_CLOEXEC, 0);
   out->pageSize = allocation->origin == Origin::kReserved ? kDevicePage : kHostPage;
 }
 
@@ -142,25 +128,6 @@ void zeMemGetAddressRange(ze_context_handle_t handle, const void* pointer, void*
   const auto allocation = require_allocation(*lookup<Context>(handle), pointer, 0);
   if (base) *base = allocation->base;
   if (size) *size = allocation->size;
-}
-
-void zeMemGetIpcHandle(ze_context_handle_t handle, const void* pointer, ze_ipc_mem_handle_t* out) {
-  const auto allocation = require_allocation(*lookup<Context>(handle), pointer, 0);
-  require(allocation->type == ZE_MEMORY_TYPE_DEVICE && allocation->origin == Origin::kAllocated);
-  the<ExportedMemory>()[allocation->id] = allocation;
-  write_ipc_handle(out->data, allocation->id);
-}
-
-void zeMemOpenIpcHandle(ze_context_handle_t handle, ze_device_handle_t device, ze_ipc_mem_handle_t ipc,
-                        ze_ipc_memory_flags_t, void** out) {
-  const auto context = lookup<Context>(handle);
-  const auto source = the<ExportedMemory>()[read_ipc_handle(ipc.data)].lock();
-  require(source != nullptr);
-  const auto opened =
-      new_allocation(context, &context->device(device), ZE_MEMORY_TYPE_DEVICE, Origin::kOpened, source->size, 0);
-  map_again(source->base, source->size, opened->base);
-  opened->protect();
-  *out = hand_out(opened);
 }
 
 void zeMemCloseIpcHandle(ze_context_handle_t handle, const void* pointer) {

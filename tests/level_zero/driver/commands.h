@@ -10,16 +10,19 @@ namespace calrun::ze_test {
 
 // The state of an event or a fence.
 struct Signal {
-  bool set = false;
+  // It is in a file if other processes can see it, and then waits have to poll.
+  std::shared_ptr<std::atomic<bool>> flag = std::make_shared<std::atomic<bool>>();
+  bool is_shared = false;
+  // An in-order list has yet to raise it.
+  bool is_due = false;
   ze_kernel_timestamp_data_t times{};
   std::condition_variable changed;
 
   void raise(uint64_t start);
-  ze_result_t wait(const Context& context, uint64_t timeout);
+  ze_result_t wait(Context& context, uint64_t timeout);
+  // The device's wait.
+  void await();
 };
-
-// Shared by a pool and those opened from its IPC handle.
-using PoolSignals = std::map<uint32_t, std::shared_ptr<Signal>>;
 
 struct EventPool : ObjectWith<ze_event_pool_handle_t> {
   std::shared_ptr<Context> context;
@@ -27,14 +30,24 @@ struct EventPool : ObjectWith<ze_event_pool_handle_t> {
   uint32_t capacity = 0;
   bool opened = false;
   int events = 0;
-  std::shared_ptr<PoolSignals> signals;
+  bool is_counter_based = false;
+  int file = -1;
+  std::shared_ptr<std::atomic<bool>> shared_flags;
+
+  ~EventPool() override;
+  // In a new file, if none is given.
+  void share_flags(int given_file);
 };
 
 struct Event : ObjectWith<ze_event_handle_t> {
   std::shared_ptr<EventPool> pool;
   ze_event_desc_t desc{};
   std::shared_ptr<Signal> signal;
+  // The in-order immediate list that signalled or reset it last, since the host did.
+  uintptr_t last_user = 0;
 };
+
+ze_event_handle_t create_event(const std::shared_ptr<EventPool>& pool, const ze_event_desc_t& desc);
 
 struct Command {
   // Runs under the lock, with its memory open. It may be empty.
@@ -44,6 +57,9 @@ struct Command {
   ze_kernel_indirect_access_flags_t indirect = 0;
   std::vector<std::shared_ptr<Signal>> waits{};
   std::shared_ptr<Signal> signal{};
+  // A regular list's counter is pending again in each execution.
+  bool signals_counter = false;
+  bool hangs = false;
 };
 using Commands = std::vector<std::shared_ptr<const Command>>;
 
@@ -68,6 +84,12 @@ class Engine {
   std::shared_ptr<Context> context_;
   ze_command_queue_desc_t desc_{};
   std::deque<Commands> pending_;
+  // On a card, queues of one engine take turns, so one that waits holds up the others.
+  struct Turns {
+    std::deque<const Engine*> order;
+    std::condition_variable changed;
+  };
+  Turns* turns_ = nullptr;
   uint64_t finished_ = 0;
   bool stopping_ = false;
   std::condition_variable work_arrived_;
@@ -94,6 +116,7 @@ struct List : ObjectWith<ze_command_list_handle_t> {
   // Only an immediate list has one.
   std::shared_ptr<Engine> engine;
   bool closed = false;
+  bool is_in_order = false;
   Commands commands;
 
   // Fails unless the event belongs to this list's context.

@@ -9,6 +9,12 @@ namespace {
 
 struct CurrentDriver : std::shared_ptr<Driver> {};
 
+constexpr auto kIdentities = std::to_array<Identity>({
+    {"", "calrun test GPU", 0x7e57, 0, "2", "4"},
+    {"max", "calrun test GPU like Max 1550", 0x0bd5, 0x030f0007, "2", "1"},
+    {"battlemage", "calrun test GPU like Arc B580", 0xe20b, 0x05004000, "1", "1"},
+});
+
 [[noreturn]] void refuse_setting(const char* name, const std::string& value) {
   fprintf(stderr, "ze_test: %s cannot have '%s'\n", name, value.c_str());
   fail(ZE_RESULT_ERROR_UNINITIALIZED);
@@ -128,13 +134,25 @@ const Device& Context::device(ze_device_handle_t device_handle) const {
   return found;
 }
 
+ze_result_t Context::wait(std::condition_variable& changed, uint64_t timeout, const std::function<bool()>& ready) {
+  constexpr uint64_t kHalfSecond = 500'000'000;
+  for (; timeout >= kHalfSecond; timeout -= kHalfSecond) {
+    if (wait_until(changed, kHalfSecond, ready)) return status;
+    if (driver().is_hung) return status = ZE_RESULT_ERROR_DEVICE_LOST;
+  }
+  return wait_until(changed, timeout, ready) || status != ZE_RESULT_SUCCESS ? status : ZE_RESULT_NOT_READY;
+}
+
 void zeInit(ze_init_flags_t flags) {
   require(flags != ZE_INIT_FLAG_VPU_ONLY, ZE_RESULT_ERROR_UNINITIALIZED);
   if (the<Process>().initialised) return;
   const auto created = std::make_shared<Driver>();
+  const auto* identity = std::ranges::find(kIdentities, setting("CAL_TEST_ZE_IDENTITY"), &Identity::setting);
+  if (identity == kIdentities.end()) refuse_setting("CAL_TEST_ZE_IDENTITY", setting("CAL_TEST_ZE_IDENTITY"));
+  created->identity = *identity;
   created->cards = count_setting("CAL_TEST_ZE_CARDS", "2", 0);
-  created->tiles = count_setting("CAL_TEST_ZE_TILES", "2", 1);
-  created->engines = {count_setting("CAL_TEST_ZE_ENGINES", "4", 1), 2};
+  created->tiles = count_setting("CAL_TEST_ZE_TILES", identity->tiles, 1);
+  created->engines = {count_setting("CAL_TEST_ZE_ENGINES", identity->engines, 1), 2};
   created->devices = visible_devices(created->cards, created->tiles);
   require(!created->devices.empty(), ZE_RESULT_ERROR_UNINITIALIZED);
   add_object(created);

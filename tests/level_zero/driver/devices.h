@@ -31,13 +31,28 @@ struct Device : ObjectWith<ze_device_handle_t> {
   ze_pci_address_ext_t pci_address() const;
 };
 
+// What the driver passes for. A card is like Intel's in the ways that README.md lists.
+struct Identity {
+  const char* setting;
+  const char* name;
+  uint32_t device_id;
+  uint32_t ip_version;
+  const char* tiles;
+  const char* engines;
+
+  bool is_card() const { return ip_version != 0; }
+};
+
 struct Driver : ObjectWith<ze_driver_handle_t> {
+  Identity identity{};
   uint32_t cards = 0;
   uint32_t tiles = 0;
   std::array<uint32_t, 2> engines{};
   std::vector<const Device*> devices;
   // Bytes in use, by card and tile.
   std::map<std::pair<uint32_t, uint32_t>, size_t> used;
+  // Of a kernel that CAL_TEST_ZE_HANG names.
+  mutable bool is_hung = false;
 };
 
 const Driver& driver();
@@ -72,6 +87,8 @@ struct Context : ObjectWith<ze_context_handle_t> {
 
   // Fails unless the device belongs to this context.
   const Device& device(ze_device_handle_t device_handle) const;
+  // A host's wait. As in Intel's driver, only one that lasts half a second notices a hang.
+  ze_result_t wait(std::condition_variable& changed, uint64_t timeout, const std::function<bool()>& ready);
 };
 
 // ze_external_memmap_sysmem_ext_desc_t, which API 1.4 lacks.

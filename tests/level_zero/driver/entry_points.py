@@ -12,7 +12,8 @@ from pathlib import Path
 
 OLDEST = 4
 # The headers do not say which minor version added a slot. These are the calls of newer.cpp.
-ADDED_IN = {"zeCommandListHostSynchronize": 6, "zeDeviceGetRootDevice": 7, "zeInitDrivers": 10}
+ADDED_IN = {"zeCommandListHostSynchronize": 6, "zeMemPutIpcHandle": 6, "zeEventQueryKernelTimestampsExt": 6,
+            "zeDeviceGetRootDevice": 7, "zeInitDrivers": 10}
 GETTERS_ADDED_IN = 9
 # Extensions, or later versions, allow what these checks forbid.
 WAIVED = {"zeMemAllocHost": "flags", "zeModuleCreate": "pInputModule|inputSize",
@@ -51,8 +52,6 @@ def main(output: str, directory: str, *sources: str) -> None:
     results, since = {}, {}
     for source in sources:
         newer = source == "newer.cpp"
-        if newer and "ZE_API_VERSION_CURRENT_M" not in api:
-            continue
         for result, name in re.findall(r"^(void|ze_result_t) (zes?[A-Z]\w+)\(", Path(source).read_text(), re.MULTILINE):
             results[name] = result
             since[name] = ADDED_IN.get(name, GETTERS_ADDED_IN) if newer else OLDEST

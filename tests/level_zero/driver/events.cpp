@@ -5,6 +5,15 @@
 namespace calrun::ze_test {
 namespace {
 
+constexpr uint64_t kPollPeriod = 200'000;
+
+// Only commands can change a counter.
+Signal& to_change(Event& event, uintptr_t by_list = 0) {
+  require(!event.pool->is_counter_based);
+  event.last_user = by_list;
+  return *event.signal;
+}
+
 const Event& with_flag(const Event& event, ze_event_pool_flags_t flag) {
   require(event.pool->flags & flag, ZE_RESULT_ERROR_INVALID_SYNCHRONIZATION_OBJECT);
   return event;
@@ -20,16 +29,37 @@ void destroy_pool(ze_event_pool_handle_t handle, bool opened) {
 }  // namespace
 
 void Signal::raise(uint64_t start) {
-  set = true;
+  *flag = true;
+  is_due = false;
   times = {start, now()};
   changed.notify_all();
 }
 
-ze_result_t Signal::wait(const Context& context, uint64_t timeout) {
+ze_result_t Signal::wait(Context& context, uint64_t timeout) {
   // A reset may come before this thread wakes, but the times still show that the signal was raised.
-  const uint64_t last_raised = times.kernelEnd;
-  const bool raised = wait_until(changed, timeout, [&] { return set || times.kernelEnd != last_raised; });
-  return raised || context.status != ZE_RESULT_SUCCESS ? context.status : ZE_RESULT_NOT_READY;
+  const auto is_raised = [this, last = times.kernelEnd] { return *flag || times.kernelEnd != last; };
+  for (; is_shared && timeout > kPollPeriod && !wait_until(changed, kPollPeriod, is_raised);) timeout -= kPollPeriod;
+  return context.wait(changed, timeout, is_raised);
+}
+
+void Signal::await() {
+  const auto is_raised = [this, last = times.kernelEnd] { return *flag || times.kernelEnd != last; };
+  while (!wait_until(changed, is_shared ? kPollPeriod : kForever, is_raised)) {
+  }
+}
+
+ze_event_handle_t create_event(const std::shared_ptr<EventPool>& pool, const ze_event_desc_t& desc) {
+  require(desc.index < pool->capacity);
+  const auto event = std::make_shared<Event>();
+  event->pool = pool;
+  event->desc = desc;
+  Signal& signal = *(event->signal = std::make_shared<Signal>());
+  signal.is_shared = pool->shared_flags != nullptr;
+  if (signal.is_shared) signal.flag = {pool->shared_flags, pool->shared_flags.get() + desc.index};
+  // A counter that nothing is to signal counts as complete.
+  if (!pool->opened) *signal.flag = pool->is_counter_based;
+  ++pool->events;
+  return publish(event);
 }
 
 void zeEventPoolCreate(ze_context_handle_t context, const ze_event_pool_desc_t* desc, uint32_t count,
@@ -39,43 +69,17 @@ void zeEventPoolCreate(ze_context_handle_t context, const ze_event_pool_desc_t* 
   for (ze_device_handle_t device : std::span(devices, count)) pool->context->device(device);
   pool->flags = desc->flags;
   pool->capacity = desc->count;
-  pool->signals = std::make_shared<PoolSignals>();
+  pool->is_counter_based = find_link(desc->pNext, ZE_STRUCTURE_TYPE_COUNTER_BASED_EVENT_POOL_EXP_DESC);
+  if (pool->flags & ZE_EVENT_POOL_FLAG_IPC) pool->share_flags(-1);
   *out = publish(pool);
 }
 
 void zeEventPoolDestroy(ze_event_pool_handle_t handle) { destroy_pool(handle, false); }
 
-void zeEventPoolGetIpcHandle(ze_event_pool_handle_t handle, ze_ipc_event_pool_handle_t* out) {
-  const auto pool = lookup<EventPool>(handle);
-  require(pool->flags & ZE_EVENT_POOL_FLAG_IPC, ZE_RESULT_ERROR_INVALID_SYNCHRONIZATION_OBJECT);
-  write_ipc_handle(out->data, pool->id);
-}
-
-void zeEventPoolOpenIpcHandle(ze_context_handle_t context, ze_ipc_event_pool_handle_t ipc,
-                              ze_event_pool_handle_t* out) {
-  const auto source = lookup<EventPool>(reinterpret_cast<ze_event_pool_handle_t>(read_ipc_handle(ipc.data)));
-  const auto pool = std::make_shared<EventPool>();
-  pool->context = lookup<Context>(context);
-  pool->flags = source->flags;
-  pool->capacity = source->capacity;
-  pool->signals = source->signals;
-  pool->opened = true;
-  *out = publish(pool);
-}
-
 void zeEventPoolCloseIpcHandle(ze_event_pool_handle_t handle) { destroy_pool(handle, true); }
 
 void zeEventCreate(ze_event_pool_handle_t pool, const ze_event_desc_t* desc, ze_event_handle_t* out) {
-  const auto event = std::make_shared<Event>();
-  event->pool = lookup<EventPool>(pool);
-  require(desc->index < event->pool->capacity);
-  event->desc = *desc;
-  auto& slot = (*event->pool->signals)[desc->index];
-  if (!slot) slot = std::make_shared<Signal>();
-  if (!event->pool->opened) slot->set = false;
-  event->signal = slot;
-  ++event->pool->events;
-  *out = publish(event);
+  *out = create_event(lookup<EventPool>(pool), *desc);
 }
 
 void zeEventDestroy(ze_event_handle_t handle) {
@@ -84,9 +88,9 @@ void zeEventDestroy(ze_event_handle_t handle) {
   destroy(*event);
 }
 
-void zeEventHostSignal(ze_event_handle_t handle) { lookup<Event>(handle)->signal->raise(now()); }
+void zeEventHostSignal(ze_event_handle_t handle) { to_change(*lookup<Event>(handle)).raise(now()); }
 
-void zeEventHostReset(ze_event_handle_t handle) { lookup<Event>(handle)->signal->set = false; }
+void zeEventHostReset(ze_event_handle_t handle) { *to_change(*lookup<Event>(handle)).flag = false; }
 
 ze_result_t zeEventHostSynchronize(ze_event_handle_t handle, uint64_t timeout) {
   const auto event = lookup<Event>(handle);
@@ -99,7 +103,7 @@ ze_result_t zeEventQueryKernelTimestamp(ze_event_handle_t handle, ze_kernel_time
   const auto event = lookup<Event>(handle);
   // ze_peak asks this of events whose pool lacks the timestamp flag.
   const Signal& signal = *event->signal;
-  if (!signal.set) return ZE_RESULT_NOT_READY;
+  if (!*signal.flag) return ZE_RESULT_NOT_READY;
   *out = {signal.times, signal.times};
   return event->pool->context->status;
 }
@@ -114,7 +118,8 @@ void zeCommandListAppendWaitOnEvents(ze_command_list_handle_t list, uint32_t cou
 
 void zeCommandListAppendEventReset(ze_command_list_handle_t handle, ze_event_handle_t event) {
   const auto list = lookup<List>(handle);
-  list->append({[signal = list->event(event)->signal] { signal->set = false; }}, {});
+  const Signal& signal = to_change(*list->event(event), list->is_in_order && list->engine ? list->id : 0);
+  list->append({[flag = signal.flag] { *flag = false; }}, {});
 }
 
 void zeCommandListAppendWriteGlobalTimestamp(ze_command_list_handle_t handle, uint64_t* out, ze_event_handle_t signal,

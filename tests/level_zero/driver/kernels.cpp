@@ -82,6 +82,8 @@ Launch capture(const List& list, ze_kernel_handle_t handle, Command& command) {
   }
   command.uses.insert(command.uses.end(), kernel->unit->variables.begin(), kernel->unit->variables.end());
   command.indirect |= kernel->launch.indirect;
+  static const std::string hanging = setting("CAL_TEST_ZE_HANG");
+  command.hangs = kernel->signature->name == hanging;
   return kernel->launch;
 }
 

@@ -25,9 +25,22 @@ std::shared_ptr<Event> List::event(ze_event_handle_t event_handle) const {
 void List::append(Command command, const Dependencies& dependencies) {
   require(!closed);
   for (ze_event_handle_t wait : std::span(dependencies.waits, dependencies.wait_count)) {
-    command.waits.push_back(event(wait)->signal);
+    // Intel's driver takes it that the list's own order covers this.
+    if (event(wait)->last_user != id) command.waits.push_back(event(wait)->signal);
   }
-  if (dependencies.signal) command.signal = event(dependencies.signal)->signal;
+  if (dependencies.signal) {
+    Event& signalled = *event(dependencies.signal);
+    const bool is_counter = signalled.pool->is_counter_based;
+    require(is_in_order || !is_counter);
+    signalled.last_user = is_in_order && engine ? id : 0;
+    // From here on, the event follows this command alone.
+    if (is_counter ||
+        (signalled.last_user && !signalled.signal->is_shared && (signalled.signal->is_due || *signalled.signal->flag)))
+      signalled.signal = std::make_shared<Signal>();
+    signalled.signal->is_due = signalled.last_user;
+    command.signal = signalled.signal;
+    command.signals_counter = is_counter;
+  }
   auto recorded = std::make_shared<const Command>(std::move(command));
   if (engine) {
     engine->submit({std::move(recorded)});
@@ -38,12 +51,15 @@ void List::append(Command command, const Dependencies& dependencies) {
 
 void zeCommandListCreate(ze_context_handle_t context, ze_device_handle_t device, const ze_command_list_desc_t* desc,
                          ze_command_list_handle_t* out) {
-  *out = publish(new_list(context, device, desc->commandQueueGroupOrdinal));
+  const auto list = new_list(context, device, desc->commandQueueGroupOrdinal);
+  list->is_in_order = desc->flags & ZE_COMMAND_LIST_FLAG_IN_ORDER;
+  *out = publish(list);
 }
 
 void zeCommandListCreateImmediate(ze_context_handle_t context, ze_device_handle_t device,
                                   const ze_command_queue_desc_t* desc, ze_command_list_handle_t* out) {
   const auto list = new_list(context, device, desc->ordinal);
+  list->is_in_order = desc->flags & ZE_COMMAND_QUEUE_FLAG_IN_ORDER;
   list->engine = Engine::start(list->context, *list->device, *desc);
   *out = publish(list);
 }
@@ -80,7 +96,7 @@ void zeCommandListAppendMemoryRangesBarrier(ze_command_list_handle_t handle, uin
   list->append(std::move(command), {signal, wait_count, waits});
 }
 
-// Memory never migrates, so hints are only checked.
+// Hints are only checked.
 void zeCommandListAppendMemoryPrefetch(ze_command_list_handle_t handle, const void* pointer, size_t size) {
   const auto list = lookup<List>(handle);
   require_allocation(*list->context, pointer, size);

@@ -21,6 +21,10 @@ bool guards_device_memory() {
   return guards;
 }
 
+bool is_guarded(const Allocation& allocation) {
+  return allocation.type == ZE_MEMORY_TYPE_DEVICE ? guards_device_memory() : allocation.is_on_device();
+}
+
 bool packs_small_allocations() {
   static const bool packs = setting("CAL_TEST_ZE_PACK") == "1";
   return packs;
@@ -67,7 +71,7 @@ void map_again(std::byte* source, size_t size, const void* destination) {
 }
 
 void Allocation::protect() const {
-  const bool open = type != ZE_MEMORY_TYPE_DEVICE || users > 0 || !guards_device_memory();
+  const bool open = users > 0 || !is_on_device() || (type == ZE_MEMORY_TYPE_DEVICE && !guards_device_memory());
   if (origin != Origin::kReserved) {
     mprotect(base, size, open ? PROT_READ | PROT_WRITE : PROT_NONE);
     return;
@@ -142,9 +146,11 @@ void add_use(std::vector<Use>& uses, const Context& context, const void* pointer
 
 void add_indirect_uses(std::vector<Use>& uses, const Context& context, ze_kernel_indirect_access_flags_t flags) {
   for (Allocation* allocation : context.resident) uses.push_back({allocation->weak_from_this()});
-  if (!(flags & ZE_KERNEL_INDIRECT_ACCESS_FLAG_DEVICE)) return;
+  if (!(flags & (ZE_KERNEL_INDIRECT_ACCESS_FLAG_DEVICE | ZE_KERNEL_INDIRECT_ACCESS_FLAG_SHARED))) return;
   for (const auto& [base, allocation] : the<AddressMap>()) {
-    if (allocation->context.get() == &context && allocation->type == ZE_MEMORY_TYPE_DEVICE)
+    const auto flag = allocation->type == ZE_MEMORY_TYPE_DEVICE ? ZE_KERNEL_INDIRECT_ACCESS_FLAG_DEVICE
+                                                                : ZE_KERNEL_INDIRECT_ACCESS_FLAG_SHARED;
+    if (allocation->context.get() == &context && allocation->type != ZE_MEMORY_TYPE_HOST && (flags & flag))
       uses.push_back({allocation});
   }
   for (const auto& allocation : context.deferred_frees) uses.push_back({allocation});
@@ -156,7 +162,7 @@ Window::Window(const std::vector<Use>& uses) {
     require(open_.back() && reachable(*open_.back(), use), ZE_RESULT_ERROR_DEVICE_LOST);
   }
   for (const auto& allocation : open_) {
-    if (allocation->users++ == 0 && allocation->type == ZE_MEMORY_TYPE_DEVICE && guards_device_memory()) {
+    if (allocation->users++ == 0 && is_guarded(*allocation)) {
       allocation->protect();
     }
   }
@@ -164,7 +170,7 @@ Window::Window(const std::vector<Use>& uses) {
 
 Window::~Window() {
   for (const auto& allocation : open_) {
-    if (--allocation->users == 0 && allocation->type == ZE_MEMORY_TYPE_DEVICE && guards_device_memory()) {
+    if (--allocation->users == 0 && is_guarded(*allocation)) {
       allocation->protect();
     }
   }

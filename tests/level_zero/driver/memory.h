@@ -28,7 +28,7 @@ class Pages {
 // Makes shareable pages appear at a second address, in place of what is there.
 void map_again(std::byte* source, size_t size, const void* destination);
 
-enum class Origin : uint8_t { kAllocated, kAdopted, kImported, kOpened, kReserved, kVariable };
+enum class Origin : uint8_t { kAllocated, kAdopted, kImported, kOpened, kExternal, kReserved, kVariable };
 
 struct Allocation : Object, std::enable_shared_from_this<Allocation> {
   std::shared_ptr<Context> context;
@@ -43,6 +43,12 @@ struct Allocation : Object, std::enable_shared_from_this<Allocation> {
   std::map<size_t, ze_memory_access_attribute_t> mapped;
   // How many running commands use it.
   int users = 0;
+  int file = -1;
+
+  ~Allocation() override;
+  bool is_on_device() const;
+  // To the device, if it is shared memory on a card.
+  void migrate() const;
 
   bool is_callers() const { return origin == Origin::kAdopted || origin == Origin::kImported; }
   size_t offset_of(const void* pointer) const { return static_cast<const std::byte*>(pointer) - base; }
@@ -84,8 +90,12 @@ class Window {
   std::vector<std::shared_ptr<Allocation>> open_;
 };
 
-// The contents of both kinds of IPC handle.
-void write_ipc_handle(std::span<char> handle, uintptr_t key);
-uintptr_t read_ipc_handle(std::span<const char> handle);
+// The descriptor that other processes can open. The allocation keeps it.
+int file_of(Allocation& allocation);
+void* open_file(const std::shared_ptr<Context>& context, ze_device_handle_t device, int file, Origin origin);
+
+void zeMemGetIpcHandle(ze_context_handle_t handle, const void* pointer, ze_ipc_mem_handle_t* out);
+void zeMemOpenIpcHandle(ze_context_handle_t handle, ze_device_handle_t device, ze_ipc_mem_handle_t ipc,
+                        ze_ipc_memory_flags_t flags, void** out);
 
 }  // namespace calrun::ze_test

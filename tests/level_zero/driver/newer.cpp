@@ -2,8 +2,6 @@
 
 #include "tests/level_zero/driver/commands.h"
 
-// Headers that have this macro declare all of the calls below.
-#ifdef ZE_API_VERSION_CURRENT_M
 namespace calrun::ze_test {
 namespace {
 
@@ -28,6 +26,20 @@ void zeDeviceGetRootDevice(ze_device_handle_t handle, ze_device_handle_t* out) {
 
 ze_result_t zeCommandListHostSynchronize(ze_command_list_handle_t handle, uint64_t timeout) {
   return immediate_engine(handle)->wait(timeout);
+}
+
+// The allocation closes its descriptor.
+void zeMemPutIpcHandle(ze_context_handle_t context, ze_ipc_mem_handle_t) { lookup<Context>(context); }
+
+void zeEventQueryKernelTimestampsExt(ze_event_handle_t handle, ze_device_handle_t device, uint32_t* count,
+                                     ze_event_query_kernel_timestamps_results_ext_properties_t* out) {
+  lookup<Device>(device);
+  const Signal& signal = *lookup<Event>(handle)->signal;
+  if (!wanted(count, out, 1)) return;
+  require(*signal.flag, ZE_RESULT_NOT_READY);
+  *out->pKernelTimestampsBuffer = {signal.times, signal.times};
+  const ze_synchronized_timestamp_data_ext_t times{signal.times.kernelStart, signal.times.kernelEnd};
+  if (out->pSynchronizedTimestampsBuffer) *out->pSynchronizedTimestampsBuffer = {times, times};
 }
 
 void zeCommandListGetDeviceHandle(ze_command_list_handle_t handle, ze_device_handle_t* out) {
@@ -77,4 +89,3 @@ void zeEventPoolGetFlags(ze_event_pool_handle_t handle, ze_event_pool_flags_t* o
 }
 
 }  // namespace calrun::ze_test
-#endif

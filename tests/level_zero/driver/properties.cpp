@@ -47,6 +47,11 @@ void zeDriverGetExtensionProperties(ze_driver_handle_t handle, uint32_t* count, 
                                     ZE_EU_COUNT_EXT_NAME,       ZE_RELAXED_ALLOCATION_LIMITS_EXP_NAME,
                                     ZE_IMAGE_COPY_EXT_NAME,     ZE_DEVICE_MEMORY_PROPERTIES_EXT_NAME,
                                     ZE_FLOAT_ATOMICS_EXT_NAME};
+  if (driver().identity.is_card()) {
+    names.insert(names.end(), {ZE_DEVICE_IP_VERSION_EXT_NAME, ZE_EVENT_POOL_COUNTER_BASED_EXP_NAME,
+                               ZE_EVENT_QUERY_KERNEL_TIMESTAMPS_EXT_NAME, "ZE_intel_get_driver_version_string",
+                               "ZE_intel_experimental_device_module_dp_properties"});
+  }
   if (SystemMemoryLink::offered()) names.push_back(SystemMemoryLink::kExtension);
   for (uint32_t i = 0, n = wanted(count, out, names.size()); i < n; ++i) {
     out[i] = {.name = {}, .version = ZE_MAKE_VERSION(1, 0)};
@@ -54,19 +59,16 @@ void zeDriverGetExtensionProperties(ze_driver_handle_t handle, uint32_t* count, 
   }
 }
 
-// There are no functions beyond those in the loader's tables.
-ze_result_t zeDriverGetExtensionFunctionAddress(ze_driver_handle_t handle, const char*, void**) {
-  lookup<Driver>(handle);
-  return ZE_RESULT_ERROR_INVALID_ARGUMENT;
-}
-
 void zeDeviceGetProperties(ze_device_handle_t handle, ze_device_properties_t* out) {
   const Device& device = *lookup<Device>(handle);
   cleared(out).type = ZE_DEVICE_TYPE_GPU;
   out->vendorId = 0x8086;
-  out->deviceId = 0x7e57;
+  out->deviceId = driver().identity.device_id;
+  out->flags = driver().identity.is_card() ? 0 : ZE_DEVICE_PROPERTY_FLAG_INTEGRATED;
+  if (auto* link = chained<ze_device_ip_version_ext_t>(out->pNext, ZE_STRUCTURE_TYPE_DEVICE_IP_VERSION_EXT))
+    link->ipVersion = driver().identity.ip_version;
   if (device.parent) {
-    out->flags = ZE_DEVICE_PROPERTY_FLAG_SUBDEVICE;
+    out->flags |= ZE_DEVICE_PROPERTY_FLAG_SUBDEVICE;
     out->subdeviceId = device.tiles[0];
   }
   out->coreClockRate = kClockMegahertz;
@@ -83,7 +85,7 @@ void zeDeviceGetProperties(ze_device_handle_t handle, ze_device_properties_t* ou
   memcpy(out->uuid.id, "ze_test", 8);
   out->uuid.id[8] = device.pci_address().bus;
   out->uuid.id[15] = device.is_tile ? device.tiles[0] + 1 : 0;
-  set_text(out->name, "calrun test GPU");
+  set_text(out->name, driver().identity.name);
   if (auto* link = chained<ze_eu_count_ext_t>(out->pNext, ZE_STRUCTURE_TYPE_EU_COUNT_EXT)) {
     link->numTotalEUs = kUnitsPerTile * device.tiles.size();
   }
@@ -103,6 +105,11 @@ void zeDeviceGetModuleProperties(ze_device_handle_t handle, ze_device_module_pro
   out->fp32flags = out->fp64flags =
       ZE_DEVICE_FP_FLAG_DENORM | ZE_DEVICE_FP_FLAG_INF_NAN | ZE_DEVICE_FP_FLAG_ROUND_TO_NEAREST | ZE_DEVICE_FP_FLAG_FMA;
   out->maxArgumentsSize = 1024;
+  struct DotProducts {
+    ze_base_properties_t base;
+    uint32_t flags;
+  };
+  if (auto* link = chained<DotProducts>(out->pNext, 0x30013)) link->flags = driver().identity.is_card() ? 3 : 0;
   out->printfBufferSize = 1 << 20;
   memcpy(out->nativeKernelSupported.id, "ze_test native", 15);
   if (auto* link =
@@ -147,6 +154,9 @@ void zeDeviceGetMemoryAccessProperties(ze_device_handle_t handle, ze_device_memo
                                                      ZE_MEMORY_ACCESS_CAP_FLAG_CONCURRENT_ATOMIC;
   out->deviceAllocCapabilities = out->sharedSingleDeviceAllocCapabilities = out->sharedCrossDeviceAllocCapabilities =
       out->hostAllocCapabilities;
+  if (!driver().identity.is_card()) return;
+  out->hostAllocCapabilities = out->sharedCrossDeviceAllocCapabilities = ZE_MEMORY_ACCESS_CAP_FLAG_RW;
+  out->sharedSingleDeviceAllocCapabilities = ZE_MEMORY_ACCESS_CAP_FLAG_RW | ZE_MEMORY_ACCESS_CAP_FLAG_ATOMIC;
 }
 
 void zeDeviceGetCacheProperties(ze_device_handle_t handle, uint32_t* count, ze_device_cache_properties_t* out) {
@@ -163,7 +173,8 @@ void zeDeviceGetImageProperties(ze_device_handle_t handle, ze_device_image_prope
 }
 
 void zeDeviceGetExternalMemoryProperties(ze_device_handle_t handle, ze_device_external_memory_properties_t* out) {
-  properties_of(handle, out);
+  properties_of(handle, out).memoryAllocationImportTypes = ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF;
+  out->memoryAllocationExportTypes = ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF;
 }
 
 void zeDeviceGetP2PProperties(ze_device_handle_t handle, ze_device_handle_t peer, ze_device_p2p_properties_t* out) {
@@ -177,7 +188,10 @@ void zeDeviceCanAccessPeer(ze_device_handle_t handle, ze_device_handle_t peer, z
   *out = true;
 }
 
-void zeDeviceGetStatus(ze_device_handle_t handle) { lookup<Device>(handle); }
+void zeDeviceGetStatus(ze_device_handle_t handle) {
+  lookup<Device>(handle);
+  require(!driver().is_hung, ZE_RESULT_ERROR_DEVICE_LOST);
+}
 
 void zeDeviceGetGlobalTimestamps(ze_device_handle_t handle, uint64_t* host, uint64_t* device) {
   lookup<Device>(handle);

@@ -22,6 +22,9 @@ std::shared_ptr<Engine> Engine::start(const std::shared_ptr<Context>& context, c
   auto engine = std::make_shared<Engine>();
   engine->context_ = context;
   engine->desc_ = desc;
+  if (driver().identity.is_card())
+    engine->turns_ =
+        &the<std::map<std::array<uint32_t, 4>, Turns>>()[{device.card, device.tiles[0], desc.ordinal, desc.index}];
   std::thread([self = engine]() mutable {
     const std::lock_guard lock(the<Process>().lock);
     self->serve();
@@ -36,6 +39,16 @@ std::shared_ptr<Engine> Engine::start(const std::shared_ptr<Context>& context, c
 
 void Engine::submit(Commands commands) {
   require(context_->status == ZE_RESULT_SUCCESS, context_->status);
+  for (const auto& command : commands) {
+    if (command->signals_counter) *command->signal->flag = false;
+    if (!turns_) continue;
+    std::vector<Use> uses = command->uses;
+    add_indirect_uses(uses, *context_, command->indirect & ZE_KERNEL_INDIRECT_ACCESS_FLAG_SHARED);
+    for (const Use& use : uses) {
+      if (const auto allocation = use.allocation.lock()) allocation->migrate();
+    }
+  }
+  if (turns_) turns_->order.push_back(this);
   pending_.push_back(std::move(commands));
   work_arrived_.notify_one();
   if (desc_.mode != ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS) return;
@@ -45,8 +58,7 @@ void Engine::submit(Commands commands) {
 
 ze_result_t Engine::wait(uint64_t timeout) {
   const uint64_t target = finished_ + pending_.size();
-  return wait_until(work_finished_, timeout, [&] { return finished_ >= target; }) ? context_->status
-                                                                                  : ZE_RESULT_NOT_READY;
+  return context_->wait(work_finished_, timeout, [&] { return finished_ >= target; });
 }
 
 void Engine::stop() {
@@ -72,7 +84,12 @@ void Engine::serve() {
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 
   while (wait_until(work_arrived_, kForever, [&] { return stopping_ || !pending_.empty(); }) && !pending_.empty()) {
+    if (turns_) wait_until(turns_->changed, kForever, [&] { return turns_->order.front() == this; });
     for (const auto& command : pending_.front()) run(*command);
+    if (turns_) {
+      turns_->order.pop_front();
+      turns_->changed.notify_all();
+    }
     pending_.pop_front();
     ++finished_;
     finish_deferred_frees(*context_);
@@ -83,7 +100,11 @@ void Engine::serve() {
 }
 
 void Engine::run(const Command& command) {
-  for (const auto& signal : command.waits) signal->wait(*context_, kForever);
+  for (const auto& signal : command.waits) signal->await();
+  if (command.hangs) {
+    driver().is_hung = true;
+    wait_until(work_arrived_, kForever, [] { return false; });
+  }
   const uint64_t start = now();
   try {
     if (command.work && context_->status == ZE_RESULT_SUCCESS) {
@@ -141,7 +162,7 @@ ze_result_t zeCommandQueueSynchronize(ze_command_queue_handle_t handle, uint64_t
 void zeFenceCreate(ze_command_queue_handle_t queue, const ze_fence_desc_t* desc, ze_fence_handle_t* out) {
   const auto fence = std::make_shared<Fence>();
   fence->queue = lookup<Queue>(queue);
-  fence->signal->set = desc->flags & ZE_FENCE_FLAG_SIGNALED;
+  *fence->signal->flag = desc->flags & ZE_FENCE_FLAG_SIGNALED;
   *out = publish(fence);
 }
 
@@ -154,6 +175,6 @@ ze_result_t zeFenceHostSynchronize(ze_fence_handle_t handle, uint64_t timeout) {
 
 ze_result_t zeFenceQueryStatus(ze_fence_handle_t handle) { return ze_test::zeFenceHostSynchronize(handle, 0); }
 
-void zeFenceReset(ze_fence_handle_t handle) { lookup<Fence>(handle)->signal->set = false; }
+void zeFenceReset(ze_fence_handle_t handle) { *lookup<Fence>(handle)->signal->flag = false; }
 
 }  // namespace calrun::ze_test

@@ -43,7 +43,7 @@ class Rogue {
   void shrink_shared_file() {
     const Descriptor file(memfd_create("shrinking", 0));
     std::ignore = ftruncate(file.get(), 4096);
-    connection_.channel().send_segment(file);
+    connection_.channel().send_file(file.get());
     connection_.channel().post(Api::kCore, static_cast<uint16_t>(CoreOp::kAttachSegment), bytes_of(uint64_t{50}));
     std::ignore = ftruncate(file.get(), 0);
   }
@@ -52,7 +52,7 @@ class Rogue {
   }
   void flood_socket() {
     const Descriptor file = create_sealed_file("flood", 4096);
-    for (int sent = 0; sent < 100; ++sent) connection_.channel().send_segment(file);
+    for (int sent = 0; sent < 100; ++sent) connection_.channel().send_file(file.get());
   }
   void exhaust_addresses() { connection_.segments().add(size_t{5} << 40); }
 
