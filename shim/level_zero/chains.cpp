@@ -18,6 +18,8 @@ std::vector<std::span<std::byte>> links_of(const void* first, bool is_sysmans, c
   const auto* link = static_cast<const LinkHeader*>(first);
   // Programs leave pNext unset where the driver happens not to look.
   for (size_t seen = 0; link != nullptr && seen < kMostLinks && is_readable(link, sizeof *link); ++seen) {
+    // No type has such a tag, so that is no link either.
+    if (link->tag >> 20 != 0) break;
     const LinkType* type = link_type_of(link->tag, is_sysmans);
     if (type == nullptr) {
       refuse(text("a pNext chain with a structure of the unknown type {:#x}", link->tag));

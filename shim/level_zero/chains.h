@@ -36,7 +36,9 @@ template <class Type>
   SentArray sent{static_cast<std::byte*>(const_cast<void*>(elements)), sizeof(Type), IsChained<Type>, IsHandle<Type>};
   if constexpr (IsChained<Type>) {
     for (const Type& element : all) {
-      const auto links = links_of(element.pNext, kIsSysmans<Type>);
+      // No link is defined for this one, and Intel MPI leaves its pNext unset.
+      const auto links =
+          links_of(std::is_same_v<Type, ze_pci_ext_properties_t> ? nullptr : element.pNext, kIsSysmans<Type>);
       writer.put(links.size());
       for (const auto& link : links) writer.put_array(link);
       if (is_output) sent.links.insert(sent.links.end(), links.begin(), links.end());

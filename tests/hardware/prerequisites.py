@@ -12,7 +12,7 @@ INSTALLERS = {
     "cuda-compat": "micromamba",
     "cuda-compat-12": "micromamba",
     "level-zero": "micromamba",
-    "sycl": "pip",
+    "sycl": "python3",
     "cudart-11": "pip",
     "cudart-12": "pip",
     "cudart-13": "pip",

@@ -182,5 +182,6 @@ def test_among_others_a_copy_behind_the_hosts_own_signal_reads_its_source_only_t
 
 
 def test_a_program_under_gdb_goes_direct(shell, service):
-    output = shell.run(*joined("gdb", "-q", "-batch", "-ex", "run", "ze-vector-add"), env=LEVEL_ZERO.forwarded)
+    gdb = "gdb", "-q", "-batch", "-ex", "set print thread-events off", "-ex", "run"
+    output = shell.run(*joined(*gdb, "ze-vector-add"), env=LEVEL_ZERO.forwarded | {"CAL_ROUTE": None})
     assert "driver in this process: yes" in output.stdout and "it runs under gdb" in output.stderr

@@ -88,6 +88,6 @@ ze_result_t poll(const std::function<ze_result_t()>& query) {
   }
 }
 
-ze_base_properties_t unknown_link(void* next) { return {static_cast<ze_structure_type_t>(0x7654321), next}; }
+ze_base_properties_t unknown_link(void* next) { return {static_cast<ze_structure_type_t>(0x76543), next}; }
 
 }  // namespace calrun::test::ze

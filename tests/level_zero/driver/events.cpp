@@ -15,7 +15,9 @@ Signal& to_change(Event& event, uintptr_t by_list = 0) {
 }
 
 const Event& with_flag(const Event& event, ze_event_pool_flags_t flag) {
-  require(event.pool->flags & flag, ZE_RESULT_ERROR_INVALID_SYNCHRONIZATION_OBJECT);
+  // On a card the host may wait for any event, and Intel MPI does.
+  require(event.pool->flags & flag || (flag == ZE_EVENT_POOL_FLAG_HOST_VISIBLE && driver().identity.is_card()),
+          ZE_RESULT_ERROR_INVALID_SYNCHRONIZATION_OBJECT);
   return event;
 }
 

@@ -124,7 +124,8 @@ void remove_allocation(Allocation& allocation) {
 std::shared_ptr<Allocation> find_allocation(const Context& context, const void* pointer) {
   auto allocation = allocation_in(context.adopted, pointer);
   if (!allocation) allocation = allocation_in(the<AddressMap>(), pointer);
-  return allocation && allocation->context.get() == &context ? allocation : nullptr;
+  // To Intel's driver, contexts are all one.
+  return allocation && (allocation->context.get() == &context || driver().identity.is_card()) ? allocation : nullptr;
 }
 
 std::shared_ptr<Allocation> require_allocation(const Context& context, const void* pointer, size_t size) {
