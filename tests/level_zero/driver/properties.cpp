@@ -28,6 +28,8 @@ void zeDriverGetProperties(ze_driver_handle_t handle, ze_driver_properties_t* ou
   lookup<Driver>(handle);
   memcpy(cleared(out).uuid.id, "calrun ze_test", 15);
   out->driverVersion = 0x01030001;
+  // oneCCL leaves this pNext unset.
+  if (driver().identity.is_card()) return;
   if (auto* link = chained<ze_driver_memory_free_ext_properties_t>(
           out->pNext, ZE_STRUCTURE_TYPE_DRIVER_MEMORY_FREE_EXT_PROPERTIES)) {
     link->freePolicies =
