@@ -14,7 +14,7 @@ void CallKey::add_address(const void* address) {
 void CallKey::use(const SharedUse& shared, bool is_of_kernel) {
   for (const auto& [index, memory] : shared.memories) use(memory);
   if (!shared.is_of_all && !(is_of_kernel && Memory::get().has_resident_shared)) return;
-  if (target_->is_queue || target_->is_immediate) {
+  if (!is_for_regular_list()) {
     MigratingMemory::all_to_device();
   } else {
     target_->shared.is_of_all = true;
@@ -22,7 +22,7 @@ void CallKey::use(const SharedUse& shared, bool is_of_kernel) {
 }
 
 void CallKey::use(const std::shared_ptr<MigratingMemory>& memory) {
-  if (target_->is_queue || target_->is_immediate) {
+  if (!is_for_regular_list()) {
     memory->to_device();
   } else {
     target_->shared.memories.try_emplace(number_of(memory.get()), memory);

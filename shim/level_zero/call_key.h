@@ -28,6 +28,8 @@ class CallKey {
   // Nothing if only the driver can tell.
   const std::optional<ValidationKey>& get() const { return key_; }
 
+  bool is_for_regular_list() const { return target_ != nullptr && !target_->is_queue && !target_->is_immediate; }
+
   // The synchronous immediate list that was named, if any.
   const void* synchronous_list = nullptr;
 

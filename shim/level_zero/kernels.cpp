@@ -13,6 +13,10 @@ uint64_t note_argument(Object& kernel, uint32_t index, const void* value, size_t
   if (value != nullptr && size == sizeof pointer) std::memcpy(&pointer, value, sizeof pointer);
   const std::optional<Allocation> allocation = pointer != nullptr ? Memory::get().find(pointer) : std::nullopt;
   if (pointer != nullptr && !allocation && is_imported(pointer)) refuse("an imported pointer as a kernel's argument");
+  if (value == nullptr && std::exchange(kernel.local_sizes[index], size) != size) {
+    const std::lock_guard lock(kernel.query_mutex);
+    kernel.suggestions.clear();
+  }
   if (allocation && allocation->migrating) {
     kernel.shared.memories[index] = allocation->migrating;
   } else {
@@ -67,6 +71,23 @@ ze_result_t manual::zeKernelSetArgumentValue(ze_kernel_handle_t kernel, uint32_t
   Object& object = client.objects.get(kernel);
   return client.submit(
       command, ValidationKey().add(object.serial).add(index).add(size).add(note_argument(object, index, value, size)));
+}
+
+// SYCL asks before each launch.
+ze_result_t manual::zeKernelSuggestGroupSize(ze_kernel_handle_t handle, uint32_t width, uint32_t height, uint32_t depth,
+                                             uint32_t* x, uint32_t* y, uint32_t* z) {
+  constexpr size_t kMostKept = 256;
+  Object& kernel = Client::get().objects.get(handle);
+  const std::lock_guard lock(kernel.query_mutex);
+  const std::array range = {width, height, depth};
+  if (const auto known = kernel.suggestions.find(range); known != kernel.suggestions.end()) {
+    std::tie(given(x), given(y), given(z)) = std::tuple_cat(known->second);
+    return ZE_RESULT_SUCCESS;
+  }
+  check(forward::zeKernelSuggestGroupSize(handle, width, height, depth, x, y, z));
+  if (kernel.suggestions.size() == kMostKept) kernel.suggestions.clear();
+  kernel.suggestions[range] = {*x, *y, *z};
+  return ZE_RESULT_SUCCESS;
 }
 
 ze_result_t manual::zeKernelGetSourceAttributes(ze_kernel_handle_t handle, uint32_t* size, char** room) {

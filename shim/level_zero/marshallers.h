@@ -74,6 +74,7 @@ class Post : public Call {
   [[gnu::always_inline]] void put_value(const Type& value) {
     Call::put_value(value);
     key_.add(value);
+    if constexpr (std::is_same_v<Type, ze_event_handle_t>) changed_event_ = value;
   }
   template <class Pointee>
   void put_address(const void* address) {
@@ -95,6 +96,8 @@ class Post : public Call {
 
  private:
   CallKey key_{client_};
+  // The one that it signals or resets.
+  ze_event_handle_t changed_event_ = nullptr;
 };
 
 using Launch = Post;

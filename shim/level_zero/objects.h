@@ -51,6 +51,9 @@ struct Object {
   std::string name;
   ze_kernel_indirect_access_flags_t added_access = 0;
   bool forces_residency = false;
+  // The sizes of its local arguments, and the groups that the driver has suggested with those, by the range.
+  std::map<uint32_t, size_t> local_sizes;
+  std::map<std::array<uint32_t, 3>, std::array<uint32_t, 3>> suggestions;
   // A kernel or a regular list.
   SharedUse shared;
   // Text that the application has pointers into.
@@ -58,6 +61,10 @@ struct Object {
 
   // An event or its pool: other processes can signal it.
   bool is_shared = false;
+  // An event: it is signalled for sure while these two are equal, unless a command may reset it at any time.
+  std::atomic<uint64_t> changes{1};
+  std::atomic<uint64_t> changes_when_seen{0};
+  std::atomic<bool> changes_unseen{false};
   // An event or a fence: while this is pending, it is not ready.
   std::mutex query_mutex;
   Completion query;

@@ -28,6 +28,20 @@ ze_result_t wait_or_query(Wait wait, const void* handle, uint64_t nanoseconds) {
   return nanoseconds == 0 ? query(wait, handle) : Client::get().await(wait, handle, nanoseconds);
 }
 
+// SYCL asks about an event again when its wait is over.
+ze_result_t wait_for_event(ze_event_handle_t handle, uint64_t nanoseconds) {
+  Client& client = Client::get();
+  Object& event = client.objects.get(handle);
+  const uint64_t changes = event.changes;
+  if (event.changes_when_seen == changes && !event.changes_unseen && !event.is_shared) {
+    client.connection.channel().check_lifeline();
+    return client.conclude(ZE_RESULT_SUCCESS);
+  }
+  const ze_result_t status = wait_or_query(Wait::kEvent, handle, nanoseconds);
+  if (status == ZE_RESULT_SUCCESS) event.changes_when_seen = changes;
+  return status;
+}
+
 }  // namespace
 
 ze_result_t manual::zeEventPoolCreate(ze_context_handle_t context, const ze_event_pool_desc_t* description,
@@ -45,12 +59,12 @@ ze_result_t manual::zeEventCreate(ze_event_pool_handle_t pool, const ze_event_de
   return ZE_RESULT_SUCCESS;
 }
 
-ze_result_t manual::zeEventQueryStatus(ze_event_handle_t event) { return query(Wait::kEvent, event); }
+ze_result_t manual::zeEventQueryStatus(ze_event_handle_t event) { return wait_for_event(event, 0); }
 
 ze_result_t manual::zeFenceQueryStatus(ze_fence_handle_t fence) { return query(Wait::kFence, fence); }
 
 ze_result_t manual::zeEventHostSynchronize(ze_event_handle_t event, uint64_t nanoseconds) {
-  return wait_or_query(Wait::kEvent, event, nanoseconds);
+  return wait_for_event(event, nanoseconds);
 }
 
 ze_result_t manual::zeFenceHostSynchronize(ze_fence_handle_t fence, uint64_t nanoseconds) {

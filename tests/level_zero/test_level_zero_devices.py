@@ -27,7 +27,7 @@ def described(shell, env, *prefix):
     text = shell.run(*prefix, "ze-describe", env=env).stdout
     text = re.sub(r"^.*(extension \d+|extension count|external memory):.*\n", "", text, flags=re.MULTILINE)
     text = re.sub(r"(shared allocation properties: .*)pageSize=\d+", r"\1", text)
-    text = re.sub(r"sharedSystemAllocCapabilities=\d+", "", text)
+    text = re.sub(r"shared\w+AllocCapabilities=\d+", "", text)
     if "NEOReadDebugKeys" in env:
         # With no bus to tell cards apart, Intel's driver puts the card's number after masking into this byte.
         text = re.sub(r"(^device.* uuid.id=\w{16})\w\w", r"\1", text, flags=re.MULTILINE)
@@ -63,6 +63,12 @@ def test_intels_driver_describes_itself_alike(shell, service):
     for more in [{"ZE_FLAT_DEVICE_HIERARCHY": "FLAT"}, {"ZE_ENABLE_PCI_ID_DEVICE_ORDER": 1},
                  {"CreateMultipleSubDevices": 4, "ZE_AFFINITY_MASK": "0.0,0.1,0.3"}]:
         compare(shell, INTEL | more)
+
+
+@needs_intels_driver
+def test_shared_memory_on_intels_card_is_advertised_with_atomics_and_without_concurrent_access(shell, service):
+    assert ("hostAllocCapabilities=1 deviceAllocCapabilities=3 sharedSingleDeviceAllocCapabilities=3 "
+            "sharedCrossDeviceAllocCapabilities=1 ") in shell.output(*joined("ze-describe"), env=INTEL)
 
 
 @needs_intels_driver

@@ -59,6 +59,16 @@ def test_a_counter_follows_the_latest_command_of_an_in_order_list_with_ordinary_
     assert client("ze('EventHostReset', done)") == "error 0x78000004"
 
 
+def test_a_suggestion_and_an_event_that_has_been_seen_cost_no_more_round_trips(shell, service):
+    suggest = "get('KernelSuggestGroupSize', kernel, {}, 1, 1, byref(x := c_uint32()), byref(c_uint32())) and x.value"
+    client = started(shell, {"CAL_MAX_VERBOSITY": "performance"}).do(
+        "(kernel := load('basic.spv', 'increment'))", suggest.format(96), suggest.format(7),
+        "ze('EventHostSignal', event := new_event()), is_ready('Event', event)", "os.write(2, b'known\\n')")
+    assert client(f"{suggest.format(96)}, {suggest.format(7)}, is_ready('Event', event)") == (96, 7, True)
+    assert client("os.write(2, b'reset\\n'), ze('EventHostReset', event), is_ready('Event', event)")[2] is False
+    assert "known\nreset\n" in client.finish()[1]
+
+
 @on_each_route
 def test_an_events_timestamps_come_in_the_callers_arrays(shell, service, bare):
     client = started(shell, bare=bare).do(
