@@ -44,11 +44,6 @@ void check_host_request(const ze_host_mem_alloc_desc_t& description, size_t size
           ZE_RESULT_ERROR_UNSUPPORTED_SIZE);
 }
 
-std::optional<Allocation> on_host(const void* address) {
-  const std::optional<Allocation> allocation = Memory::get().find(address);
-  return allocation && allocation->is_on_host() ? allocation : std::nullopt;
-}
-
 // The worker knows whole segments, so it would take freed host memory for allocated.
 const void* allocated_or_ordinary(const void* address) {
   static constexpr char kOrdinary = 0;
@@ -248,9 +243,9 @@ ze_result_t manual::zeMemGetAllocProperties(ze_context_handle_t context, const v
   check(forward::zeMemGetAllocProperties(context, allocated_or_ordinary(address), &answer, device));
   answer.pNext = properties->pNext;
   *properties = answer;
-  if (const std::optional<Allocation> allocation = on_host(address)) {
+  if (const auto allocation = Memory::get().find(address); allocation && allocation->type != ZE_MEMORY_TYPE_DEVICE) {
     properties->type = allocation->type;
-    properties->id = allocation->id;
+    if (allocation->is_on_host()) properties->id = allocation->id;
     set_if_given(device, allocation->device);
   }
   return ZE_RESULT_SUCCESS;

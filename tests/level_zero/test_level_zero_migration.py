@@ -55,7 +55,8 @@ def test_memory_that_no_command_uses_stays_open_to_system_calls(shell, service, 
 def test_threads_that_fault_together_all_see_the_result(shell, service):
     client = started(shell).do("bool(seen := [ctypes.create_string_buffer(4) for _ in range(8)])")
     for value in range(101, 121):
-        client.do(INCREMENT, "bool(all := [threading.Thread(target=ctypes.memmove, args=(s, memory, 4)) for s in seen])",
+        client.do(INCREMENT,
+                  "bool(all := [threading.Thread(target=ctypes.memmove, args=(s, memory, 4)) for s in seen])",
                   "[each.start() for each in all], [each.join() for each in all]")
         assert client("{c_int.from_buffer(each).value for each in seen}") == {value}
 

@@ -1,12 +1,13 @@
 """Intel's SYCL runtime and Intel MPI give what they give bare, on the test driver's cards."""
 
 import re
+from ctypes.util import find_library
 
 import pytest
 
 from hardware.prerequisites import installed
 from support.apis import DRIVERS, LEVEL_ZERO
-from support.harness import SOURCE
+from support.harness import BUILD, SOURCE
 from support.intel_cards import card, on_each_card
 from support.opencl_drivers import intel
 
@@ -51,6 +52,18 @@ def test_dpctls_own_tests(shell, identity):
     command = python("-m", "pytest", "-q", "-p", "no:cacheprovider", "--pyargs", *chosen)
     bare = re.search(r"(\d+) passed", shell.output(*command, env=sycl(identity), timeout=200))
     assert int(bare[1]) > 500 and bare[0] in shared(shell, command, sycl(identity))[0]
+
+
+@pytest.mark.skipif(not find_library("ze_intel_gpu"), reason="Debian 13 has no package of Intel's driver")
+def test_on_intels_driver_without_hardware_the_properties_and_codes_are_the_same(shell):
+    # This family accepts commands, and runs none.
+    keys = {"SetCommandStreamReceiver": 1, "ProductFamilyOverride": "tgllp", "UseAubStream": 0}
+    env = sycl("") | keys | {"NEOReadDebugKeys": 1, "CAL_DRIVER_ENV": ",".join(keys),
+                             "ZE_ENABLE_ALT_DRIVERS": "libze_intel_gpu.so.1"}
+    command = python(PROGRAMS, "describe", BUILD / "tests/kernels/basic.spv")
+    bare = shell.output(*command, env=env)
+    assert "Intel(R)" in bare and len(bare.splitlines()) > 60
+    assert shell.output("calrun", *command, env=env) == bare
 
 
 @pytest.mark.parametrize("identity, mask", [("max", "$((PMI_RANK / 2)).$((PMI_RANK % 2))"),

@@ -1,11 +1,13 @@
-"""Programs on Intel's SYCL runtime and Intel MPI. Usage: sycl_programs.py arrays|exchange"""
+"""Programs on Intel's SYCL runtime and Intel MPI. Usage: sycl_programs.py arrays | describe MODULE | exchange"""
 
 import ctypes
 import os
 import sys
+from pathlib import Path
 
 import dpctl
 import dpctl.memory
+import dpctl.program
 import dpctl.tensor as tensor
 import numpy
 
@@ -22,6 +24,20 @@ def arrays():
             if kind != "device":
                 memoryview(values.usm_data).cast("q")[0] = 0
             print(int(tensor.sum(values)), tensor.asnumpy(values)[:2].tolist())
+
+
+def describe(module):
+    queue = dpctl.SyclQueue()
+    for name in dir(queue.sycl_device):
+        value = getattr(queue.sycl_device, name, None)
+        if isinstance(value, (bool, int, str, list, tuple)):
+            print(name, value)
+    # Debian 12's compiler crashes at dpctl's own kernels.
+    kernel = dpctl.program.create_program_from_spirv(queue, Path(module).read_bytes()).get_sycl_kernel("increment")
+    for kind in (dpctl.memory.MemoryUSMDevice, dpctl.memory.MemoryUSMShared, dpctl.memory.MemoryUSMHost):
+        (values := kind(4096, queue=queue)).copy_from_host(bytes(4096))
+        (event := queue.submit(kernel, [values], [32])).wait()
+        print(values.get_usm_type(), event.execution_status, values.copy_to_host().shape)
 
 
 def exchange():
@@ -41,4 +57,4 @@ def exchange():
 
 
 if __name__ == "__main__":
-    globals()[sys.argv[1]]()
+    globals()[sys.argv[1]](*sys.argv[2:])

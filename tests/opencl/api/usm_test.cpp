@@ -8,8 +8,7 @@ namespace {
 struct Usm : ApiTest {
   void SetUp() override {
     if (!has_extension("cl_intel_unified_shared_memory")) GTEST_SKIP() << "this driver has no USM";
-    if (is_pocl_6() && has_vendor_driver_loaded())
-      GTEST_SKIP() << "PoCL 6 crashes at its hints and hangs in a blocking free";
+    if (is_pocl_6() && has_vendor_driver_loaded()) GTEST_SKIP() << "PoCL 6 hangs in a blocking free";
   }
   void TearDown() override {
     ok(clFinish(queue));
@@ -105,6 +104,7 @@ TEST_P(UsmKinds, BadRequestsFailAlsoAfterGoodOnes) {
 }
 
 TEST_F(Usm, FillsAndHintsAreCommandsOfTheirOwnTypes) {
+  if (EXTENSION_FUNCTION(clEnqueueMemsetINTEL) == nullptr) GTEST_SKIP() << "this driver lacks the older fill";
   int* data = allocate(4);
   const int five = 5;
   const std::array events = {new_event(), new_event(), new_event(), new_event(), new_event()};
