@@ -15,9 +15,11 @@ bool takes_clients(const WorkerProcess& worker) {
          worker.sessions() < limits::kClients && worker.has_cpu_time_for_another();
 }
 
-// The driver cannot cancel such a kernel, and a new client's work would wait behind it.
+// The driver cannot cancel such a kernel, and a new client's work would wait behind it. In a busy worker even a
+// short one takes long.
 bool would_delay_clients(const WorkerProcess& worker) {
-  return worker.has_orphaned_work_for(std::chrono::milliseconds(100)) && !worker.has_exclusive_device();
+  return worker.has_orphaned_work_for(std::chrono::milliseconds(100) * worker.sessions()) &&
+         !worker.has_exclusive_device();
 }
 
 }  // namespace

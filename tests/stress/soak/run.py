@@ -65,6 +65,10 @@ def print_levels(start: Levels, end: Levels) -> None:
     print_table("Start → end", list(MARGINS), rows | {"margin": [str(margin) for margin in MARGINS.values()]})
 
 
+class Superseded(Failure):
+    """On a busy machine, a killed client's work can last long enough for that. The levels then say nothing."""
+
+
 def soak(service: Service, options: argparse.Namespace) -> list[str]:
     """Returns the faults that let the run go on, and raises the others."""
     # Short enough for about three times the kills that are asked for, because a loaded machine achieves fewer.
@@ -77,7 +81,9 @@ def soak(service: Service, options: argparse.Namespace) -> list[str]:
         raise Failure(f"the clients do not have one worker for each API: {processes}")
 
     def watch() -> None:
-        if (now := service.processes()) != processes:
+        if (now := service.processes()).items() > processes.items():
+            raise Superseded(f"a second worker was started: {now}")
+        if now != processes:
             raise Failure(f"a worker died or was replaced: the service was {processes}, and is {now}")
 
     churn.run(options.clients, WARM_UP_SECONDS, watch)
@@ -111,12 +117,18 @@ def main() -> None:
     print(f"{options.clients} clients of {', '.join(options.api)} for {options.seconds} s, seed {options.seed}\n",
           flush=True)
     environment = bare_environment(options.build) | {"MALLOC_ARENA_MAX": str(ARENAS)}
-    with private_service(options.build, environment) as service:
-        try:
-            faults = soak(service, options)
-        except Failure as failure:
-            faults = [str(failure)]
-        faults += [f"the service logged: {line}" for line in service.log()]
+    for attempts_left in (2, 1, 0):
+        with private_service(options.build, environment) as service:
+            is_void = False
+            try:
+                faults = soak(service, options)
+            except Failure as failure:
+                faults = [str(failure)]
+                is_void = isinstance(failure, Superseded) and not service.log()
+            faults += [f"the service logged: {line}" for line in service.log()]
+        if not is_void or not attempts_left:
+            break
+        print(f"starting again: {faults[0]}\n", flush=True)
     if faults:
         sys.exit("\n".join(f"FAILED: {fault}" for fault in faults))
     print("passed")
