@@ -1,5 +1,6 @@
 #include "daemon/opencl/held_commands.h"
 
+#include <algorithm>
 #include "daemon/opencl/marshallers.h"
 #include "protocol/base/text.h"
 
@@ -50,7 +51,7 @@ bool HeldCommands::hold_behind_others() {
   if (const auto found = queues_.find(place->queue.bits()); found != queues_.end()) {
     Queue& queue = found->second;
     if (queue.barrier != nullptr) blockers.push_back(queue.barrier);
-    if (place->follows_all) blockers.insert(blockers.end(), queue.since_barrier.begin(), queue.since_barrier.end());
+    if (place->follows_all) std::ranges::copy(queue.since_barrier, std::back_inserter(blockers));
   }
   for (const ObjectId event : place->wait_list) {
     if (const auto found = by_event_.find(event.bits()); found != by_event_.end()) blockers.push_back(found->second);
