@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include <algorithm>
 #include "protocol/base/files.h"
 #include "protocol/base/text.h"
 

@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <set>
 
+#include <algorithm>
 #include "protocol/base/descriptor.h"
 #include "protocol/base/text.h"
 #include "protocol/config/driver_lists.h"

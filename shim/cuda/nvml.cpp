@@ -14,6 +14,8 @@
 namespace calrun::shim::cuda {
 namespace {
 
+using calrun::cuda::kDescriptor;
+
 constexpr int kNvmlLibraryNotFound = 12;
 constexpr int kNvmlUnknownError = 999;
 
