@@ -9,7 +9,7 @@
 extern "C" {
 #endif
 
-// NOLINTBEGIN(modernize-use-using,bugprone-reserved-identifier)
+// NOLINTBEGIN: this is C, with the names of the API.
 typedef struct _zex_counter_based_event_desc_t {
   ze_structure_type_t stype;
   const void* pNext;
@@ -17,7 +17,6 @@ typedef struct _zex_counter_based_event_desc_t {
   ze_event_scope_flags_t signalScope;
   ze_event_scope_flags_t waitScope;
 } zex_counter_based_event_desc_t;
-// NOLINTEND(modernize-use-using,bugprone-reserved-identifier)
 
 ze_result_t zeIntelGetDriverVersionString(ze_driver_handle_t hDriver, char* pVersion, size_t* pSize);
 ze_result_t zexCounterBasedEventCreate2(ze_context_handle_t hContext, ze_device_handle_t hDevice,
@@ -29,6 +28,7 @@ ze_result_t zexMemGetIpcHandles(ze_context_handle_t hContext, const void* ptr, u
                                 ze_ipc_mem_handle_t* pHandles);
 ze_result_t zexMemOpenIpcHandles(ze_context_handle_t hContext, ze_device_handle_t hDevice, uint32_t numHandles,
                                  ze_ipc_mem_handle_t* pHandles, ze_ipc_memory_flags_t flags, void** pptr);
+// NOLINTEND
 
 #ifdef __cplusplus
 }
