@@ -15,8 +15,9 @@ using IpcHandles = std::vector<IpcHandle>;
 // Each opening is a child of its range, so that it is closed before the memory goes.
 constexpr uint32_t kOpening = 0;
 
+// A pool comes without a context.
 IpcHandles ask_for_handles(IpcKind kind, const Context* context, const void* subject, uint32_t type) {
-  if (kind == IpcKind::kEventPool) {
+  if (context == nullptr) {
     auto* pool = static_cast<ze_event_pool_handle_t>(const_cast<void*>(subject));
     return {std::bit_cast<IpcHandle>(ask<ze_ipc_event_pool_handle_t>(driver().zeEventPoolGetIpcHandle, pool))};
   }

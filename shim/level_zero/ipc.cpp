@@ -201,9 +201,8 @@ ze_result_t manual::zeEventPoolOpenIpcHandle(ze_context_handle_t context, ze_ipc
 }
 
 ze_result_t manual::zeEventPoolDestroy(ze_event_pool_handle_t pool) {
-  check(forward::zeEventPoolDestroy(pool));
   close_exports_of(pool);
-  return ZE_RESULT_SUCCESS;
+  return forward::zeEventPoolDestroy(pool);
 }
 
 #ifdef CALRUN_HAS_zeMemPutIpcHandle

@@ -11,7 +11,8 @@ int export_memory(ze_context_handle_t context, const void* address, ze_external_
 void* import_memory(ze_context_handle_t context, ze_device_handle_t device, const ze_external_memory_import_fd_t& link,
                     size_t size);
 
-// For an allocation or a pool that has ended: closes the descriptors of its handles, as the driver does.
+// Closes the descriptors of its handles, as the driver does. Call it before the allocation or pool ends, when no other
+// can have its address yet.
 void close_exports_of(const void* owner);
 
 }  // namespace calrun::shim::level_zero

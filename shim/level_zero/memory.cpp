@@ -218,8 +218,8 @@ ze_result_t manual::zeMemFreeExt(ze_context_handle_t context, const ze_memory_fr
     return forward::zeMemFreeExt(context, description, start);
   }
   if (!allocation->is_on_host()) {
-    check(forward::zeMemFreeExt(context, description, start));
     close_exports_of(start);
+    check(forward::zeMemFreeExt(context, description, start));
   }
   Memory::get().release(start);
   return ZE_RESULT_SUCCESS;

@@ -56,16 +56,16 @@ SharedDevice& DirectProcess::device(ze_device_handle_t handle) {
 
 DirectProcess::Lane* DirectProcess::find_lane(const void* handle) {
   thread_local struct {
-    uint64_t process;
+    const DirectProcess* process;
     const void* handle;
     uint64_t erased;
     Lane* lane;
   } last{};
-  if (last.process == number_of(this) && last.handle == handle && last.erased == lanes_erased_) return last.lane;
+  if (last.process == this && last.handle == handle && last.erased == lanes_erased_) return last.lane;
   const std::lock_guard lock(mutex_);
   const auto found = lanes_.find(handle);
   if (found == lanes_.end()) return nullptr;
-  last = {number_of(this), handle, lanes_erased_, &found->second};
+  last = {this, handle, lanes_erased_, &found->second};
   return last.lane;
 }
 
