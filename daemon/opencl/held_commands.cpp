@@ -127,6 +127,10 @@ bool HeldCommands::answer(uint64_t number, cl_int status) {
   return true;
 }
 
+void HeldCommands::note_progress() {
+  for (auto& [number, since] : unanswered_) since = Clock::now();
+}
+
 void HeldCommands::answer_unchecked(Command& command) {
   unanswered_.erase(command.number);
   std::exchange(command.reply, {}).send(kUnvalidated);

@@ -36,6 +36,8 @@ class HeldCommands {
   void resume(uint64_t number, cl_int status);
   // False if no caller is waiting for that.
   bool answer(uint64_t number, cl_int status);
+  // A held transfer has moved on, so it was not waiting for the callers behind it.
+  void note_progress();
   // The driver has all of it, and the client has yet to do its part. It holds back only commands that go into a queue.
   void await_client(uint64_t number);
   // The driver has all of it. Or it has failed, and then those behind it are doomed.

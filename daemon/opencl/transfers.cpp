@@ -122,6 +122,7 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
       enqueue_next({});
       flush();
       client_.held().answer(held_, CL_SUCCESS);
+      client_.held().note_progress();
       if (queued_ < tokens_.size()) return;
       finish();
       if (plan_.is_confirmed != 0) return;

@@ -185,7 +185,12 @@ void install_layer(cl_icd_dispatch& own) {
                 &All::clEnqueueMigrateMemObjects, &All::clEnqueueSVMMemcpy, &All::clEnqueueSVMMemFill,
                 &All::clEnqueueSVMMap, &All::clEnqueueSVMUnmap>(own);
   own.clFlush = [](cl_command_queue queue) { return flush(queue, has(kBlockingFlush)); };
-  own.clFinish = [](cl_command_queue queue) { return flush(queue, true), below->clFinish(queue); };
+  own.clFinish = [](cl_command_queue queue) {
+    flush(queue, true);
+    const cl_int status = below->clFinish(queue);
+    // The events of earlier flushes must show their end too.
+    return enter(), advance(), status;
+  };
   own.clReleaseCommandQueue = [](cl_command_queue queue) {
     return flush(queue, false), below->clReleaseCommandQueue(queue);
   };

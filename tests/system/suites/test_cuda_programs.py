@@ -83,13 +83,10 @@ class Ffmpeg:
         assert len(on_the_host) == 20 and self.course(result) == on_the_host, result.stderr
 
 
-# The shared route gives registered memory no address on the device, and does not advertise virtual memory.
-NEED_REGISTERED_MEMORY = {"cudadrv.test_cuda_memory.TestCudaMemory.test_pinned_memory": "error",
-                          "cudadrv.test_deallocations.TestDeallocation.test_del_mapped_contextmanager": "error"}
 PROGRAMS = {
     "pycuda": PyCuda("pycuda_job.py", "detach"),
-    "numba": Numba("numba_job.py", "cudadrv.test_cuda_driver.TestCudaDriver.test_cuda_driver_occupancy",
-                   when_shared=NEED_REGISTERED_MEMORY),
+    "numba": Numba("numba_job.py", "cudadrv.test_cuda_driver.TestCudaDriver.test_cuda_driver_occupancy"),
+    # The shared route does not advertise virtual memory.
     "cuda.core": Job("cuda_core_job.py", "graph_memory_attributes", when_shared={"virtual_memory": "failed"}),
     "tinygrad": Job("tinygrad_job.py", "training_in_a_graph", {"DEV": "CUDA"}),
     "ffmpeg": Ffmpeg(),
