@@ -7,6 +7,14 @@
 
 namespace calrun::worker::opencl {
 
+namespace {
+
+bool has_expired(const Range& range) {
+  return range.kind == Range::kPinned && range.as<std::weak_ptr<SvmSlab>>().expired();
+}
+
+}  // namespace
+
 Client::Client(DriverState& its_driver_state, std::shared_ptr<ClientLink> its_link, Tenant& its_tenant)
     : ApiSession(kBuiltApi,
                  {[](ObjectKey /*key*/) { return CL_INVALID_VALUE; }, CL_INVALID_VALUE, CL_OUT_OF_HOST_MEMORY},
@@ -30,6 +38,8 @@ Client::~Client() {
     if (queue->lane == 0) driver_state.keep_for_a_while(queue->owned.get(), queue->context);
   }
   ends_of_released_queues_.clear();
+  std::vector<std::shared_ptr<void>> allocations;
+  for (const Object* range : objects.all(ObjectKey::kRange)) allocations.push_back(range->state);
   objects.clear();
   user_events_.await_sheltered();
   // Pending transfers, and the commands of released queues, use the client's memory.
@@ -75,20 +85,29 @@ void Client::follow(const Command& command) {
 void Client::add_svm(const std::shared_ptr<SvmSlab>& slab, std::span<std::byte> pages) {
   // The segment owns the slab, and commands may keep both past the client's use of it.
   for (const Object* range : objects.all(ObjectKey::kRange)) {
-    if (range->as<std::weak_ptr<SvmSlab>>().expired()) objects.erase(range->key);
+    if (has_expired(static_cast<const Range&>(*range))) objects.erase(range->key);
   }
   objects.add_range(std::make_shared<Range>(Range::kPinned, number_of(pages.data()), pages.size(),
                                             std::make_shared<std::weak_ptr<SvmSlab>>(slab)));
 }
 
-void Client::check_svm(const void* start_untrusted, size_t size) {
+const Range& Client::check_svm(const void* start_untrusted, size_t size) {
   const uint64_t start = number_of(start_untrusted);
   const Range* range = objects.range_at(start);
   // A pointer may be just past the end.
   if (range == nullptr) range = objects.range_at(start - 1);
-  require(
-      range != nullptr && size <= range->start + range->size - start && !range->as<std::weak_ptr<SvmSlab>>().expired(),
-      CL_INVALID_VALUE);
+  require(range != nullptr && size <= range->start + range->size - start && !has_expired(*range), CL_INVALID_VALUE);
+  return *range;
+}
+
+Owned<cl_command_queue> Client::side_queue(cl_context context, cl_device_id device) {
+  if (device == nullptr)
+    device = info_array<cl_device_id>(driver().clGetContextInfo, context, CL_CONTEXT_DEVICES).at(0);
+  Owned<cl_command_queue>& queue = side_queues_[{context, device}];
+  cl_int status = CL_SUCCESS;
+  if (!queue) queue = Owned(driver().clCreateCommandQueue(context, device, 0, &status));
+  require_success(status);
+  return queue;
 }
 
 ObjectId Client::id_of(cl_device_id device) const {

@@ -41,8 +41,10 @@ class Client final : public ApiSession {
   // Addresses that were offered to the client. It takes the last.
   std::vector<std::shared_ptr<SvmSlab>>& reserved_svm() { return reserved_svm_; }
   void add_svm(const std::shared_ptr<SvmSlab>& slab, std::span<std::byte> pages);
-  // Throws CL_INVALID_VALUE unless these bytes are this client's SVM.
-  void check_svm(const void* start_untrusted, size_t size = 0);
+  // Throws CL_INVALID_VALUE unless these bytes are this client's SVM or USM.
+  const Range& check_svm(const void* start_untrusted, size_t size = 0);
+  // For the worker's own commands, which must not wait behind the client's.
+  Owned<cl_command_queue> side_queue(cl_context context, cl_device_id device);
   Watcher& watcher() { return watcher_; }
   UserEvents& user_events() { return user_events_; }
   Flusher& flusher() { return flusher_; }
@@ -129,6 +131,7 @@ class Client final : public ApiSession {
   std::unordered_map<uint64_t, std::function<void(cl_int)>> waiting_transfers_;
   std::vector<std::shared_ptr<SvmSlab>> reserved_svm_;
 
+  std::map<std::pair<cl_context, cl_device_id>, Owned<cl_command_queue>> side_queues_;
   std::set<std::shared_ptr<const Queue>> queues_;
   std::vector<Owned<cl_event>> ends_of_released_queues_;
   bool may_reuse_memory_ = true;

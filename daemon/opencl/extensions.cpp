@@ -25,6 +25,12 @@ cl_platform_id platform_of(cl_context context) {
 cl_platform_id platform_of(cl_mem memory) {
   return platform_of(info<cl_context>(driver().clGetMemObjectInfo, memory, CL_MEM_CONTEXT));
 }
+cl_platform_id platform_of(cl_kernel kernel) {
+  return platform_of(info<cl_context>(driver().clGetKernelInfo, kernel, CL_KERNEL_CONTEXT));
+}
+cl_platform_id platform_of(cl_program program) {
+  return platform_of(info<cl_context>(driver().clGetProgramInfo, program, CL_PROGRAM_CONTEXT));
+}
 cl_platform_id platform_of(cl_command_queue queue) {
   return platform_of(info<cl_context>(driver().clGetCommandQueueInfo, queue, CL_QUEUE_CONTEXT));
 }
@@ -37,7 +43,6 @@ cl_platform_id platform_of(cl_command_buffer_khr buffer) {
 }
 
 // That of the first argument which has one.
-cl_platform_id platform_among() { return nullptr; }
 template <class First, class... Rest>
 cl_platform_id platform_among(First first, Rest... rest) {
   if constexpr (requires { platform_of(first); }) {

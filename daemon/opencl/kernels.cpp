@@ -12,6 +12,7 @@ cl_int apply_argument(Client& client, Held<cl_kernel>& kernel, cl_uint index, Re
   const auto header = in.get<ArgumentHeader>();
   const void* value = nullptr;
   void* handle = nullptr;
+  auto set_pointer = driver().clSetKernelArgSVMPointer;
   if (header.content == ArgumentHeader::kUnset) {
     // The driver then reports it in its own way.
     return argument.applied.empty() ? CL_SUCCESS : CL_INVALID_KERNEL_ARGS;
@@ -21,7 +22,7 @@ cl_int apply_argument(Client& client, Held<cl_kernel>& kernel, cl_uint index, Re
     value = in.get_array<std::byte>(header.size);
   } else if (header.content == ArgumentHeader::kSvm) {
     value = reinterpret_cast<const void*>(in.get<uintptr_t>());
-    if (value != nullptr) client.check_svm(value);
+    if (value != nullptr && is_usm(client.check_svm(value))) set_pointer = driver().clSetKernelArgMemPointerINTEL;
   } else if (header.content == ArgumentHeader::kObject) {
     if (header.size != sizeof handle) throw ProtocolError("a handle has the wrong size");
     // Looked up at every launch: drivers do not retain arguments, and would follow a released one.
@@ -41,7 +42,7 @@ cl_int apply_argument(Client& client, Held<cl_kernel>& kernel, cl_uint index, Re
   }
   argument.applied.clear();
   const cl_int status = header.content == ArgumentHeader::kSvm
-                            ? driver().clSetKernelArgSVMPointer(kernel.handle(), index, value)
+                            ? set_pointer(kernel.handle(), index, value)
                             : driver().clSetKernelArg(kernel.handle(), index, header.size, value);
   if (status == CL_SUCCESS) argument.applied.assign(encoded.begin(), encoded.end());
   return status;

@@ -57,6 +57,13 @@ bool clear_buffer(cl_mem buffer, size_t size) {
          driver().clFinish(queue.get()) == CL_SUCCESS && status_of(done.get()) == CL_COMPLETE;
 }
 
+Block host_memory_of(Client& client, Request& request, const NewMemory& order) {
+  if (order.address == 0) return request.segments.resolve(order.host);
+  auto* start = reinterpret_cast<std::byte*>(order.address);
+  const Range& range = client.check_svm(start);
+  return {range.state, {start, range.start + range.size - order.address}};
+}
+
 // The part that buffers and images have in common.
 class Creation {
  public:
@@ -64,7 +71,7 @@ class Creation {
       : client_(client),
         order_(request.in.get<NewMemory>()),
         properties_(Call(client, request).get_properties<cl_mem_properties>()),
-        host_(request.segments.resolve(order_.host)) {}
+        host_(host_memory_of(client, request, order_)) {}
 
   // For a buffer that has nothing to it but its size and access flags.
   std::optional<MemoryCache::Class> cache_class(size_t size) const {
@@ -113,7 +120,7 @@ class Creation {
     if (clearing == Clearing::kByStorage) require_success(when_destroyed(memory.get(), [zeros] {}));
     if ((order_.flags & CL_MEM_USE_HOST_PTR) != 0) {
       require_success(when_destroyed(memory.get(), [keep = host_]() mutable {
-        // The end of an SVM segment calls the driver, which a callback must not.
+        // The end of SVM or USM calls the driver, which a callback must not.
         if (keep.segment.use_count() == 1) run_in_background([last = std::move(keep)] {});
       }));
     }

@@ -43,6 +43,13 @@ struct Held<cl_mem> : Object {
   std::optional<MemoryCache::Class> reusable_as;
 };
 
+// What the driver knows as USM, and so takes only through that extension's calls.
+struct UsmRange : Range {
+  using Range::Range;
+  cl_device_id device = nullptr;
+};
+inline bool is_usm(const Range& range) { return typeid(range) == typeid(UsmRange); }
+
 template <>
 struct Held<cl_command_queue> : Object {
   explicit Held(std::shared_ptr<const Queue> made) : queue(std::move(made)) {}

@@ -49,6 +49,9 @@ class SvmSlab {
 };
 
 void before::clEnqueueSVMMemFill(Client& client, void* start, size_t size) { client.check_svm(start, size); }
+void before::clEnqueueMemFillINTEL(Client& client, void* start, size_t size) { client.check_svm(start, size); }
+void before::clEnqueueMigrateMemINTEL(Client& client, const void* start, size_t size) { client.check_svm(start, size); }
+void before::clEnqueueMemAdviseINTEL(Client& client, const void* start, size_t size) { client.check_svm(start, size); }
 void before::clEnqueueSVMMap(Client& client, void* start, size_t size) { client.check_svm(start, size); }
 void before::clEnqueueSVMUnmap(Client& client, void* start) { client.check_svm(start); }
 void before::clCommandSVMMemFillKHR(Client& client, void* start, size_t size) { client.check_svm(start, size); }

@@ -1,5 +1,6 @@
 // Queues reads and writes between staging and the device. See TransferPlan for the protocol.
 
+#include "daemon/opencl/device_copy.h"
 #include "daemon/opencl/marshallers.h"
 #include "protocol/base/uncached_copy.h"
 #include "protocol/opencl/image_layout.h"
@@ -75,11 +76,12 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
  private:
   void enqueue_first(Enqueue& call) {
     queue_ = call.queue();
-    if (region_.geometry != Geometry::kSvm) memory_ = client_.get<cl_mem>(region_.memory).handle();
-    check_size(memory_);
+    copy_ = DeviceCopy::of(client_, region_, plan_.direction);
+    // The driver must not reach beyond the window.
+    require(copy_.reach({}) == plan_.size, CL_INVALID_VALUE);
     writes_past_caches_ = plan_.direction == Direction::kToDevice && plan_.size >= kTooLargeToCache &&
                           region_.geometry == Geometry::kLinear &&
-                          is_writable_natively(*queue_, memory_, checked_sum(region_.origin[0], plan_.size));
+                          is_writable_natively(*queue_, copy_.memory, checked_sum(region_.origin[0], plan_.size));
     const WaitList given = call.wait_list();
     const bool is_confirmed = plan_.is_confirmed != 0;
     const bool uses_gates = (is_confirmed ? queue_->lane != 0 : ready_chunks_ < tokens_.size()) &&
@@ -140,8 +142,7 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
 
   void enqueue_next(WaitList waits) {
     if (queue_->lane == 0 && last_.event) waits.push_back(last_.event.get());
-    last_ = client_.submit(queue_, true,
-                           [&](cl_event* event) { return enqueue(queue_->owned.get(), memory_, waits, event); });
+    last_ = client_.submit(queue_, true, [&](cl_event* event) { return enqueue(waits, event); });
     client_.watcher().watch(last_, {.token = std::move(tokens_[queued_])}, CL_COMPLETE, window_);
     if (queued_++ == 0 && first_event_) client_.bind(first_event_, last_);
   }
@@ -166,50 +167,22 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
 
   void defer(cl_int error) const { client_.link->defer_error(static_cast<uint16_t>(Op::kTransfer), error); }
 
-  // The driver must not reach beyond the window.
-  void check_size(cl_mem memory) const {
-    if (region_.geometry == Geometry::kSvm) client_.check_svm(reinterpret_cast<void*>(region_.origin[0]), plan_.size);
-    if (region_.is_linear()) return;
-    const bool is_image = region_.geometry != Geometry::kRectangle;
-    const size_t unit = is_image ? info<size_t>(driver().clGetImageInfo, memory, CL_IMAGE_ELEMENT_SIZE) : 1;
-    require(checked_product(volume_of(region_.extent), unit) == plan_.size, CL_INVALID_VALUE);
-  }
-
-  cl_int enqueue(cl_command_queue queue, cl_mem memory, const WaitList& waits, cl_event* event) const {
-    const Driver& cl = driver();
+  cl_int enqueue(const WaitList& waits, cl_event* event) const {
+    cl_command_queue queue = queue_->owned.get();
     std::byte* host = window_.bytes.data() + plan_.slot_of(queued_);
     const auto count = static_cast<cl_uint>(waits.size());
-    const auto either = [&](auto read, auto write, auto... where) {
-      return plan_.direction == Direction::kToHost
-                 ? read(queue, memory, CL_FALSE, where..., host, count, Enqueue::pointer_to(waits), event)
-                 : write(queue, memory, CL_FALSE, where..., host, count, Enqueue::pointer_to(waits), event);
-    };
-    constexpr size_t kTight = 0;
-    const Triple corner{};
-    switch (region_.geometry) {
-      case Geometry::kLinear:
-        // The first and the last stay the driver's, for its checks and for the event's type.
-        if (writes_past_caches_ && queued_ != 0 && queued_ + 1 != tokens_.size()) {
-          NativeWrite write{memory, region_.origin[0] + plan_.start_of(queued_), host, plan_.size_of(queued_)};
-          const void* handle_at = &write.buffer;
-          return cl.clEnqueueNativeKernel(queue, NativeWrite::run, &write, sizeof write, 1, &memory, &handle_at, count,
-                                          Enqueue::pointer_to(waits), event);
-        }
-        return either(cl.clEnqueueReadBuffer, cl.clEnqueueWriteBuffer, region_.origin[0] + plan_.start_of(queued_),
-                      plan_.size_of(queued_));
-      case Geometry::kSvm: {
-        auto* device = reinterpret_cast<std::byte*>(region_.origin[0] + plan_.start_of(queued_));
-        if (plan_.direction == Direction::kToHost) std::swap(device, host);
-        return cl.clEnqueueSVMMemcpy(queue, CL_FALSE, device, host, plan_.size_of(queued_), count,
-                                     Enqueue::pointer_to(waits), event);
-      }
-      case Geometry::kRectangle:
-        return either(cl.clEnqueueReadBufferRect, cl.clEnqueueWriteBufferRect, region_.origin.data(), corner.data(),
-                      region_.extent.data(), region_.row_pitch, region_.slice_pitch, kTight, kTight);
-      default:
-        return either(cl.clEnqueueReadImage, cl.clEnqueueWriteImage, region_.origin.data(), region_.extent.data(),
-                      kTight, kTight);
+    DeviceCopy chunk = copy_;
+    if (chunk.region.is_linear()) {
+      chunk.region.origin[0] += plan_.start_of(queued_);
+      chunk.region.extent[0] = plan_.size_of(queued_);
     }
+    // The first and the last stay the driver's, for its checks and for the event's type.
+    if (!writes_past_caches_ || queued_ == 0 || queued_ + 1 == tokens_.size())
+      return chunk.enqueue(queue, {number_of(host), 0, 0}, count, Enqueue::pointer_to(waits), event);
+    NativeWrite write{chunk.memory, chunk.region.origin[0], host, chunk.region.extent[0]};
+    const void* handle_at = &write.buffer;
+    return driver().clEnqueueNativeKernel(queue, NativeWrite::run, &write, sizeof write, 1, &chunk.memory, &handle_at,
+                                          count, Enqueue::pointer_to(waits), event);
   }
 
   void give_up(cl_int error) {
@@ -236,8 +209,8 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
   CompletionToken ready_token_;
   size_t ready_chunks_;
   std::shared_ptr<const Queue> queue_;
-  // It is named in the command, and so stays while that is held.
-  cl_mem memory_ = nullptr;
+  // Its memory is named in the command, and so stays while that is held.
+  DeviceCopy copy_;
   uint64_t held_ = 0;
   bool writes_past_caches_ = false;
   size_t queued_ = 0;
@@ -252,6 +225,16 @@ int32_t handlers::Transfer(Client& client, Request& request) {
   const auto transfer = std::make_shared<opencl::Transfer>(client, call, request);
   if (request.in.get<cl_bool>() != CL_FALSE) client.tenant.record.waits.add();
   return transfer->start(call, request.is_posted());
+}
+
+int32_t handlers::TransferOnDevice(Client& client, Request& request) {
+  Enqueue call(client, request);
+  const auto region = request.in.get<DeviceRegion>();
+  DeviceCopy copy = DeviceCopy::of(client, region, request.in.get<Direction>());
+  const auto other = request.in.get<AddressedRegion>();
+  if (is_usm(client.check_svm(reinterpret_cast<void*>(other.address), copy.reach(other)))) copy.has_usm = true;
+  client.tenant.record.bytes_moved.add(copy.reach({}));
+  return call.run([&](cl_command_queue queue, auto... schedule) { return copy.enqueue(queue, other, schedule...); });
 }
 
 int32_t handlers::OpenGate(Client& client, Request& request) {

@@ -68,8 +68,10 @@ CALRUN_RECORDED(clCommandSVMMemFillKHR, void* svm_ptr, const void* pattern, size
 #undef CALRUN_RECORDED
 #undef CALRUN_SYNC_POINTS
 
-// Khronos's headers lack it.
+// Khronos's headers lack these.
 cl_int clSetContentSizeBufferPoCL(cl_mem buffer, cl_mem content_size_buffer);
+cl_int clGetDeviceGlobalVariablePointerINTEL(cl_device_id device, cl_program program, const char* name,
+                                             size_t* size_ret, void** pointer_ret);
 
 #ifdef __cplusplus
 }

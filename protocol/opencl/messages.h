@@ -59,6 +59,18 @@ struct NewMemory {
   cl_mem_flags flags;
   uint64_t with_properties;
   BlockRef host;
+  // In place of `host`: a pointer into an allocation of the driver's.
+  uint64_t address = 0;
+};
+
+// Coarse-grained SVM, which has no type, or USM. What follows is the array of properties.
+struct NewAllocation {
+  ObjectId context;
+  ObjectId device;
+  uint64_t usm_type;
+  cl_svm_mem_flags flags;
+  size_t size;
+  size_t alignment;
 };
 
 struct NewImage {
@@ -78,6 +90,13 @@ struct DeviceRegion {
   size_t slice_pitch = 0;
 
   bool is_linear() const { return geometry == Geometry::kLinear || geometry == Geometry::kSvm; }
+};
+
+// The other side of a transfer, where that is an allocation of the driver's too.
+struct AddressedRegion {
+  uint64_t address;
+  size_t row_pitch;
+  size_t slice_pitch;
 };
 
 // From the kernel's signature, never from the value.

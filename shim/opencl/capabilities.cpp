@@ -118,8 +118,38 @@ ExtensionForm form_of(cl_platform_id platform, const char* function) {
   return form;
 }
 
-bool offers_usm(cl_device_id device) {
-  return serves(device->platform, "clHostMemAllocINTEL") && shareable_svm_of(device) != 0;
+bool offers_usm(cl_device_id device) { return serves(device->platform, "clHostMemAllocINTEL") && svm_of(device) != 0; }
+
+bool has_host_usm(cl_device_id device) {
+  if (shares_pages(device)) return true;
+  if (const std::optional<bool> known = device->takes_host_pages) return *known;
+  bool takes = true;
+  try {
+    const auto context = adopt(manual::clCreateContext(nullptr, 1, &device, nullptr, nullptr, nullptr));
+    DeviceMemory& memory = device->owner->device_memory();
+    memory.free(memory.allocate_on_host(context.get(), 1));
+  } catch (const Failure& failure) {
+    if (failure.status != kNotSupported) throw;
+    takes = false;
+  }
+  device->takes_host_pages = takes;
+  return takes;
+}
+
+bool migrates_shared_usm(cl_device_id device) {
+  return info<cl_bool>(forward::clGetDeviceInfo, device, CL_DEVICE_HOST_UNIFIED_MEMORY) == CL_FALSE ||
+         !has_host_usm(device);
+}
+
+cl_device_unified_shared_memory_capabilities_intel usm_of(cl_device_id device, cl_device_info query) {
+  const auto offered =
+      info<cl_device_unified_shared_memory_capabilities_intel>(forward::clGetDeviceInfo, device, query);
+  if (!offers_usm(device)) return 0;
+  if (shares_pages(device) || query == CL_DEVICE_DEVICE_MEM_CAPABILITIES_INTEL) return offered;
+  if (query == CL_DEVICE_HOST_MEM_CAPABILITIES_INTEL) return has_host_usm(device) ? offered : 0;
+  if (query == CL_DEVICE_SINGLE_DEVICE_SHARED_MEM_CAPABILITIES_INTEL && migrates_shared_usm(device))
+    return offered & (CL_UNIFIED_SHARED_MEMORY_ACCESS_INTEL | CL_UNIFIED_SHARED_MEMORY_ATOMIC_ACCESS_INTEL);
+  return offered & usm_of(device, CL_DEVICE_HOST_MEM_CAPABILITIES_INTEL);
 }
 
 bool is_cpu(cl_device_id device) {

@@ -5,6 +5,7 @@
 #include "shim/core/api_client.h"
 #include "shim/core/per_process.h"
 #include "shim/core/runtime_options.h"
+#include "shim/opencl/device_memory.h"
 #include "shim/opencl/object_ids.h"
 #include "shim/opencl/object_pool.h"
 #include "shim/opencl/objects.h"
@@ -23,6 +24,14 @@ class Client : public ApiClient<Client, BasicCommand<Op>> {
 
   SharedVirtualMemory& svm() { return svm_; }
   UnifiedMemory& usm() { return usm_; }
+  DeviceMemory& device_memory() { return device_memory_; }
+  // Whether these bytes lie within one allocation of SVM or USM.
+  bool is_svm(const void* start, size_t size = 0) {
+    return device_memory_.find(start, size) || svm_.contains(start, size);
+  }
+  void free_svm(void* start) {
+    if (!device_memory_.free(start)) svm_.free(start);
+  }
   Transfers& transfers() { return transfers_; }
   const std::vector<cl_platform_id>& platforms() const { return platforms_; }
   const std::vector<cl_device_id>& root_devices() const { return root_devices_; }
@@ -73,6 +82,7 @@ class Client : public ApiClient<Client, BasicCommand<Op>> {
   Transfers transfers_;
   SharedVirtualMemory svm_;
   UnifiedMemory usm_;
+  DeviceMemory device_memory_{*this};
   ObjectIds ids_;
   uint64_t memory_limit_;
   std::tuple<ObjectPool<_cl_platform_id>, ObjectPool<_cl_device_id>, ObjectPool<_cl_context>,

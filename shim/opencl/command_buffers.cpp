@@ -55,6 +55,7 @@ cl_int manual::clEnqueueCommandBufferKHR(cl_uint num_queues, cl_command_queue* q
                num_events_in_wait_list, event_wait_list, event);
   call.put_handle(command_buffer);
   call.use_all_of(*command_buffer);
+  call.client().device_memory().use_all();
   call.put_value(command_buffer->may_print ? call.client().connection.kernel_output() : Token());
   // The status depends on whether an earlier run has ended.
   call.send_and_wait();

@@ -123,13 +123,12 @@ cl_int manual::clGetDeviceInfo(cl_device_id device, cl_device_info param_name, s
     case kSpirvExtensions:
       return target.give(name_list(*device, param_name));
     case CL_DEVICE_SVM_CAPABILITIES:
-      return target.give(shareable_svm_of(device));
+      return target.give(svm_of(device));
     case CL_DEVICE_HOST_MEM_CAPABILITIES_INTEL:
     case CL_DEVICE_DEVICE_MEM_CAPABILITIES_INTEL:
     case CL_DEVICE_SINGLE_DEVICE_SHARED_MEM_CAPABILITIES_INTEL:
     case CL_DEVICE_CROSS_DEVICE_SHARED_MEM_CAPABILITIES_INTEL:
-      if (offers_usm(device)) return target.forward_to(query, device, param_name);
-      [[fallthrough]];
+      return target.give(usm_of(device, param_name));
     case CL_DEVICE_SHARED_SYSTEM_MEM_CAPABILITIES_INTEL:
     case CL_DEVICE_DEVICE_ENQUEUE_CAPABILITIES:
     case CL_DEVICE_QUEUE_ON_DEVICE_PROPERTIES:

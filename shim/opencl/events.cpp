@@ -118,6 +118,7 @@ cl_int manual::clSetUserEventStatus(cl_event event, cl_int execution_status) {
   require(event->status.compare_exchange_strong(unset, execution_status), CL_INVALID_OPERATION);
   --client.unset_user_events();
   Adoption::merge_those_in_use();
+  client.device_memory().use_again();
   client.post(Op::kSetUserEvent, event->id, execution_status);
   return CL_SUCCESS;
 }

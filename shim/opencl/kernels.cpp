@@ -185,7 +185,7 @@ cl_int manual::clSetKernelArg(cl_kernel kernel, cl_uint arg_index, size_t arg_si
 cl_int manual::clSetKernelArgSVMPointer(cl_kernel kernel, cl_uint arg_index, const void* arg_value) {
   Client& client = Client::get();
   require(arg_index < client.check(kernel).arguments.size(), CL_INVALID_ARG_INDEX);
-  require(arg_value == nullptr || client.svm().contains(arg_value), CL_INVALID_ARG_VALUE);
+  require(arg_value == nullptr || client.is_svm(arg_value), CL_INVALID_ARG_VALUE);
   return set_argument(*kernel, arg_index, {{ArgumentHeader::kSvm}, reinterpret_cast<uintptr_t>(arg_value)}, nullptr);
 }
 

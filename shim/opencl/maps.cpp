@@ -1,8 +1,8 @@
 // A map is a read into memory of this process, and an unmap a write from it, each in its place in the queue.
 // That memory is the application's own if it gave some, and otherwise a shadow that the driver reaches directly.
 
-#include "shim/opencl/chain.h"
 #include "shim/opencl/memory.h"
+#include "shim/opencl/transfers.h"
 
 namespace calrun::shim::opencl {
 namespace {
@@ -47,20 +47,18 @@ void read_through_copy(const Schedule& schedule, const Part& part, const HostReg
 
 void* map(const Schedule& schedule, const Part& part, cl_map_flags flags, cl_command_type type) {
   _cl_mem& memory = *part.memory;
-  const bool invalidates = (flags & CL_MAP_WRITE_INVALIDATE_REGION) != 0;
-  require(part.region.extent[0] != 0 && (flags & ~(CL_MAP_READ | kWriting)) == 0 &&
-              (!invalidates || flags == CL_MAP_WRITE_INVALIDATE_REGION),
-          CL_INVALID_VALUE);
+  check_map(part.region.extent[0], flags);
   const bool may_read = (memory.flags & (CL_MEM_HOST_WRITE_ONLY | CL_MEM_HOST_NO_ACCESS)) == 0;
   const bool may_write = (memory.flags & (CL_MEM_HOST_READ_ONLY | CL_MEM_HOST_NO_ACCESS)) == 0;
   require((may_read || (flags & CL_MAP_READ) == 0) && (may_write || (flags & kWriting) == 0), CL_INVALID_OPERATION);
 
   const HostRegion host = mapped_region(part);
-  if (invalidates) {
+  if (flags == CL_MAP_WRITE_INVALIDATE_REGION) {
     require(memory.context == schedule.queue->context, CL_INVALID_CONTEXT);
-    Chain chain(schedule);
-    chain.then(enqueue_placeholder);
-    chain.finish(type);
+    if (const auto svm = memory.owner->device_memory().find(host.start);
+        svm && svm->kind == DeviceMemory::Allocation::kCoarse)
+      svm->shadow_of(host.start);
+    enqueue_nothing(type, schedule);
   } else if (may_read) {
     transfer(schedule, Direction::kToHost, part, host);
   } else {
@@ -81,6 +79,12 @@ Mapping take_mapping(_cl_mem& memory, void* pointer) {
 }
 
 }  // namespace
+
+void check_map(size_t size, cl_map_flags flags) {
+  require(size != 0 &&
+              ((flags & ~cl_map_flags{CL_MAP_READ | CL_MAP_WRITE}) == 0 || flags == CL_MAP_WRITE_INVALIDATE_REGION),
+          CL_INVALID_VALUE);
+}
 
 void* manual::clEnqueueMapBuffer(cl_command_queue command_queue, cl_mem buffer, cl_bool blocking_map,
                                  cl_map_flags map_flags, size_t offset, size_t size, cl_uint num_events_in_wait_list,

@@ -46,6 +46,11 @@ std::vector<Adoption::Use> Call::take_uses() {
   return uses;
 }
 
+void Call::use_storage_of(const _cl_mem& memory) {
+  if (memory.adoption) return adoptions_.push_back(memory.adoption);
+  client_.device_memory().use(memory.host_pointer);
+}
+
 void Call::record_adoptions() {
   const std::lock_guard lock(subject_->mutex);
   static_cast<_cl_command_buffer_khr*>(subject_)->adoptions.insert(adoptions_.begin(), adoptions_.end());

@@ -38,7 +38,7 @@ class Call : public Encoder<Client> {
   [[gnu::always_inline]] void use(const Object& object) {
     join_context(object.context.get());
     if (object.is_adopted) [[unlikely]]
-      adoptions_.push_back(static_cast<const _cl_mem&>(object).adoption);
+      use_storage_of(static_cast<const _cl_mem&>(object));
   }
   // For a caller that knows when the command ends.
   std::vector<Adoption::Use> take_uses();
@@ -106,6 +106,7 @@ class Call : public Encoder<Client> {
   std::vector<std::shared_ptr<Adoption>> adoptions_;
 
  private:
+  void use_storage_of(const _cl_mem& memory);
   void record_adoptions();
 };
 

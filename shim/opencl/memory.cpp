@@ -23,14 +23,24 @@ struct Recipe {
   std::optional<NewImage> image = {};
 };
 
-Ref<_cl_mem> create_in_worker(const Recipe& recipe, cl_mem_flags flags, const BlockRef& host) {
+Ref<_cl_mem> create_in_worker(const Recipe& recipe, cl_mem_flags flags, const BlockRef& host,
+                              const void* address = nullptr) {
   Call call(recipe.image ? Op::kCreateImage : Op::kCreateBuffer);
   auto memory = call.client().make<_cl_mem>(recipe.context);
-  call.put_value(NewMemory{memory->id, recipe.context->id, flags, recipe.properties ? 1U : 0U, host});
+  call.put_value(
+      NewMemory{memory->id, recipe.context->id, flags, recipe.properties ? 1U : 0U, host, number_of(address)});
   call.put_properties(recipe.properties.value_or(nullptr));
   recipe.image ? call.put_value(*recipe.image) : call.put_value(recipe.size);
   call.send();
   memory->is_bound = true;
+  return memory;
+}
+
+Ref<_cl_mem> described(Ref<_cl_mem> memory, const Recipe& recipe, void* host_ptr) {
+  memory->flags = recipe.flags;
+  memory->size = recipe.size;
+  memory->traits = ValidationKey().add(recipe.flags).add(recipe.size).digest();
+  if ((recipe.flags & CL_MEM_USE_HOST_PTR) != 0) memory->host_pointer = static_cast<std::byte*>(host_ptr);
   return memory;
 }
 
@@ -53,6 +63,14 @@ bool is_discrete(cl_context context) {
 Ref<_cl_mem> create(const Recipe& recipe, void* host_ptr, size_t readable_bytes) {
   Connection& connection = Client::get().connection;
   const bool uses_host = (recipe.flags & CL_MEM_USE_HOST_PTR) != 0;
+  DeviceMemory& device_memory = Client::get().device_memory();
+  const auto allocation = device_memory.find(host_ptr, recipe.size);
+  if (allocation && (uses_host || !allocation->is_mapped())) {
+    device_memory.use(host_ptr);
+    auto memory = described(create_in_worker(recipe, recipe.flags, {}, host_ptr), recipe, host_ptr);
+    memory->is_adopted = uses_host && allocation->migrating;
+    return memory;
+  }
   const bool is_shadowed = !recipe.image && (recipe.flags & CL_MEM_ALLOC_HOST_PTR) != 0 && !is_discrete(recipe.context);
   // Shared virtual memory and mapped buffers are shared already.
   std::optional<BlockRef> host =
@@ -72,13 +90,8 @@ Ref<_cl_mem> create(const Recipe& recipe, void* host_ptr, size_t readable_bytes)
     if (host_ptr != nullptr) std::memcpy(block.data(), host_ptr, readable_bytes);
     host = block.ref();
   }
-  auto memory =
-      create_in_worker(recipe, is_shadowed ? (recipe.flags & ~kHostMemoryFlags) | CL_MEM_USE_HOST_PTR : recipe.flags,
-                       host.value_or(BlockRef()));
-  memory->flags = recipe.flags;
-  memory->size = recipe.size;
-  memory->traits = ValidationKey().add(recipe.flags).add(recipe.size).digest();
-  if (uses_host) memory->host_pointer = static_cast<std::byte*>(host_ptr);
+  const cl_mem_flags flags = is_shadowed ? (recipe.flags & ~kHostMemoryFlags) | CL_MEM_USE_HOST_PTR : recipe.flags;
+  auto memory = described(create_in_worker(recipe, flags, host.value_or(BlockRef())), recipe, host_ptr);
   if (is_shadowed) remains_of(*memory).shadow = std::move(block);
   if (adoption) remains_of(*memory).twin = adoption->twin;
   memory->is_adopted = adoption != nullptr;
@@ -255,7 +268,7 @@ cl_int manual::clGetMemObjectInfo(cl_mem memobj, cl_mem_info param_name, size_t 
     case CL_MEM_USES_SVM_POINTER:
       // The driver knows only the slab that the allocation is carved from.
       info<cl_bool>(query, memobj, param_name);
-      return target.give(cl_bool{memobj->owner->svm().contains(memobj->host_pointer) ? 1U : 0U});
+      return target.give(cl_bool{memobj->owner->is_svm(memobj->host_pointer) ? 1U : 0U});
     case CL_MEM_SIZE:
       // Libraries ask this before every launch.
       if (!memobj->image && memobj->size != 0) return target.give(memobj->size);

@@ -13,6 +13,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include <algorithm>
 #include <map>
 #include "protocol/opencl/image_layout.h"
 #include "protocol/opencl/messages.h"
@@ -58,7 +59,7 @@ struct Object {
   bool is_bound = false;
   // Platforms and root devices.
   bool is_permanent = false;
-  // A memory object whose storage is the application's own memory.
+  // A memory object whose storage is the application's own memory, or its shared USM.
   bool is_adopted = false;
   // Contexts of several clients are one to the driver, so the shim keeps their objects apart.
   Ref<_cl_context> context;
@@ -135,6 +136,7 @@ struct _cl_device_id : calrun::shim::opencl::Object {
   static constexpr auto kTag = calrun::shim::opencl::Tag::kDevice;
   cl_platform_id platform = nullptr;
   calrun::shim::opencl::Ref<_cl_device_id> parent;
+  std::atomic<std::optional<bool>> takes_host_pages{};
   // What answers have pointed to.
   std::set<std::string> names;
 };
@@ -145,6 +147,13 @@ struct _cl_context : calrun::shim::opencl::Object {
   std::vector<cl_context_properties> properties;
   calrun::shim::opencl::Destructors<cl_context> destructors;
 
+  // Contexts on the same devices are one in the worker.
+  std::vector<uint64_t> identity_in_worker() const {
+    std::vector<uint64_t> ids(devices.size());
+    std::ranges::transform(devices, ids.begin(), [](const auto& device) { return device->id.bits(); });
+    std::ranges::sort(ids);
+    return ids;
+  }
   std::vector<cl_device_id> device_handles() const {
     std::vector<cl_device_id> handles(devices.size());
     for (size_t i = 0; i < handles.size(); ++i) handles[i] = devices[i].get();

@@ -6,20 +6,25 @@
 
 namespace calrun::shim::opencl {
 
-cl_device_svm_capabilities shareable_svm_of(cl_device_id device) {
+bool shares_pages(cl_device_id device) { return (svm_of(device) & CL_DEVICE_SVM_FINE_GRAIN_BUFFER) != 0; }
+
+bool shares_pages(cl_context context) {
+  return std::ranges::all_of(context->devices, [](const auto& device) { return shares_pages(device.get()); });
+}
+
+cl_device_svm_capabilities svm_of(cl_device_id device) {
   const auto offered = info<cl_device_svm_capabilities>(forward::clGetDeviceInfo, device, CL_DEVICE_SVM_CAPABILITIES);
-  if (!is_cpu(device) || (offered & CL_DEVICE_SVM_FINE_GRAIN_BUFFER) == 0) return 0;
-  return offered & ~cl_device_svm_capabilities{CL_DEVICE_SVM_FINE_GRAIN_SYSTEM};
+  return offered & (is_cpu(device) ? ~cl_device_svm_capabilities{CL_DEVICE_SVM_FINE_GRAIN_SYSTEM}
+                                   : CL_DEVICE_SVM_COARSE_GRAIN_BUFFER);
 }
 
 void* SharedVirtualMemory::allocate(cl_context context, size_t size) {
-  std::vector<uint64_t> devices;
-  for (const auto& device : context->devices) devices.push_back(ValidationKey().add(device->id.bits()).digest());
-  std::sort(devices.begin(), devices.end());
   const std::lock_guard lock(mutex_);
   context_ = context;
   const auto grow = [this](size_t bytes) { return add_segment(bytes); };
-  Block block(heaps_.try_emplace(devices, Heap::over(context->owner->connection.segments(), grow)).first->second, size);
+  Block block(heaps_.try_emplace(context->identity_in_worker(), Heap::over(context->owner->connection.segments(), grow))
+                  .first->second,
+              size);
   block.show_to_application();
   Client& client = *context->owner;
   const auto address = reinterpret_cast<uintptr_t>(block.data());

@@ -9,8 +9,11 @@
 
 namespace calrun::shim::opencl {
 
-// What of the driver's SVM works through the service. Its pages can be shared only where the device is the host's CPU.
-cl_device_svm_capabilities shareable_svm_of(cl_device_id device);
+// What of the driver's SVM works through the service.
+cl_device_svm_capabilities svm_of(cl_device_id device);
+// The driver's pages can be shared only where the device is the host's CPU. For any other, see DeviceMemory.
+bool shares_pages(cl_device_id device);
+bool shares_pages(cl_context context);
 
 // This process's SVM allocations. They are carved from segments that lie, in the client and in the worker, at the
 // address of an allocation of the driver's, so pointers mean the same on both sides and inside the memory itself.
@@ -29,7 +32,6 @@ class SharedVirtualMemory {
   std::mutex mutex_;
   // Whichever allocates.
   cl_context context_ = nullptr;
-  // By the names of the devices: contexts on the same ones are one in the worker.
   std::map<std::vector<uint64_t>, Heap> heaps_;
   std::map<const std::byte*, Block, std::greater<>> allocations_;
 };

@@ -4,6 +4,7 @@
 #include "shim/opencl/transfers.h"
 
 #include "shim/opencl/capabilities.h"
+#include "shim/opencl/chain.h"
 
 namespace calrun::shim::opencl {
 namespace {
@@ -102,6 +103,12 @@ void enqueue_placeholder(const Schedule& schedule) {
   call.result();
 }
 
+cl_int enqueue_nothing(cl_command_type type, const Schedule& schedule) {
+  Chain chain(schedule);
+  chain.then(enqueue_placeholder);
+  return chain.finish(type);
+}
+
 namespace {
 
 std::optional<Transfers::Chunking> chunking_for(cl_device_id device, const DeviceRegion& region, size_t size) {
@@ -117,6 +124,15 @@ cl_command_type type_of(Direction direction, Geometry geometry) {
   return reads ? CL_COMMAND_READ_BUFFER : CL_COMMAND_WRITE_BUFFER;
 }
 
+// Within bounds, where a linear transfer lies is nothing to the driver. Whether it is empty may be.
+ValidationKey key_of(Direction direction, const Part& part, const HostRegion& host) {
+  ValidationKey key = ValidationKey()
+                          .add(part.memory != nullptr ? part.memory->traits : 0)
+                          .add(static_cast<uint64_t>(direction))
+                          .add(host.size() == 0 ? 0 : 1);
+  return part.region.is_linear() ? key : key.add(bytes_of(part.region));
+}
+
 cl_int enqueue_transfer(const Schedule& schedule, Direction direction, const Part& part, const HostRegion& host) {
   const auto chunking = chunking_for(check(schedule.queue).device, part.region, host.size());
   Enqueue call(Op::kTransfer, schedule.queue, schedule.wait_count, schedule.wait_list, schedule.event);
@@ -129,7 +145,9 @@ cl_int enqueue_transfer(const Schedule& schedule, Direction direction, const Par
       adoption != nullptr && adoption->holds(host.start, host.extent()))
     reached.start = adoption->twin_of(host.start);
   const bool may_change = client.unset_user_events() != 0 || Adoption::is_any_in_use({host.start, host.extent()});
-  const bool could_show = schedule.blocking == CL_FALSE && (client.svm().has_been_used() || Adoption::are_any());
+  const bool could_show =
+      schedule.blocking == CL_FALSE &&
+      (client.svm().has_been_used() || client.device_memory().has_host_pages() || Adoption::are_any());
   const auto staged = client.transfers().prepare(
       direction, reached, {chunking, may_change, could_show, schedule.blocking != CL_FALSE, call.take_uses()});
 
@@ -143,14 +161,7 @@ cl_int enqueue_transfer(const Schedule& schedule, Direction direction, const Par
   call.put_value(first_part ? first_part->id : ObjectId());
   staged->encode(call.out());
   call.put_value(schedule.blocking);
-  // Within bounds, where a linear transfer lies is nothing to the driver. Whether it is empty may be.
-  ValidationKey key = ValidationKey()
-                          .add(part.memory != nullptr ? part.memory->traits : 0)
-                          .add(static_cast<uint64_t>(direction))
-                          .add(host.size() == 0 ? 0 : 1);
-  if (!part.region.is_linear()) key.add(bytes_of(part.region));
-  call.send(key);
-
+  call.send(key_of(direction, part, host));
   if (schedule.blocking == CL_FALSE) return call.result();
   const cl_int status = client.connection.await(staged->last_chunk());
   client.report_deferred_error();
@@ -159,15 +170,50 @@ cl_int enqueue_transfer(const Schedule& schedule, Direction direction, const Par
   return call.result();
 }
 
+// The host's side is memory that the driver reaches by its address.
+cl_int enqueue_on_device(const Schedule& schedule, Direction direction, const Part& part, const HostRegion& host) {
+  Chain chain(schedule);
+  chain.then([&](const Schedule& step) {
+    Enqueue call(Op::kTransferOnDevice, step.queue, step.wait_count, step.wait_list, step.event);
+    if (part.memory != nullptr) call.id_of(part.memory);
+    const bool has_slices = part.region.geometry != Geometry::kImage || host.slices > 1;
+    put(call.out(), part.region, direction,
+        AddressedRegion{number_of(host.start), host.row_pitch, has_slices ? host.slice_pitch : 0});
+    call.send(key_of(direction, part, host).add(host.row_pitch, host.slice_pitch));
+    call.result();
+  });
+  return chain.finish(type_of(direction, part.region.geometry));
+}
+
+// For a map or unmap of an object whose storage is the host's side.
+bool is_in_place(const Part& part, const HostRegion& host) {
+  const _cl_mem* memory = part.memory;
+  if (memory == nullptr || memory->host_pointer == nullptr || part.region.geometry == Geometry::kRectangle)
+    return false;
+  return host.start ==
+         memory->host_pointer + (memory->image ? memory->image->offset_of(part.region.origin) : part.region.origin[0]);
+}
+
 }  // namespace
 
-cl_int transfer(const Schedule& schedule, Direction direction, const Part& part, const HostRegion& host) {
-  UnifiedMemory& usm = Client::get().usm();
-  if (!usm.any()) return enqueue_transfer(schedule, direction, part, host);
+cl_int transfer(const Schedule& schedule, Direction direction, const Part& part, HostRegion host) {
+  Client& client = Client::get();
+  auto* enqueue = enqueue_transfer;
+  if (const auto allocation = client.device_memory().find(host.start, host.extent())) {
+    const bool is_map = is_in_place(part, host);
+    if (allocation->kind == DeviceMemory::Allocation::kCoarse && (is_map || allocation->is_mapped())) {
+      host.start = allocation->shadow_of(host.start);
+    } else if (is_map) {
+      return enqueue_nothing(type_of(direction, part.region.geometry), schedule);
+    } else {
+      enqueue = enqueue_on_device;
+    }
+  }
+  if (!client.usm().any()) return enqueue(schedule, direction, part, host);
   const std::array<const void*, 2> ends = {
       host.start, part.region.geometry == Geometry::kSvm ? reinterpret_cast<void*>(part.region.origin[0]) : nullptr};
-  usm.track(ends, false, schedule.event,
-            [&](cl_event* event) { enqueue_transfer(schedule.with(event), direction, part, host); });
+  client.usm().track(ends, false, schedule.event,
+                     [&](cl_event* event) { enqueue(schedule.with(event), direction, part, host); });
   return CL_SUCCESS;
 }
 

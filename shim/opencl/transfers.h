@@ -30,9 +30,13 @@ struct Part {
 // The memory at `start` that holds an image's part, laid out with `pitches`.
 HostRegion host_region_of(const Part& part, const void* start, const ImageLayout& pitches);
 
+// In maps.cpp. Throws what the API says of these.
+void check_map(size_t size, cl_map_flags flags);
 // A command that moves nothing, and completes when a real one with this schedule could start. It never blocks.
 void enqueue_placeholder(const Schedule& schedule);
+// The same, for one that the application asked for.
+cl_int enqueue_nothing(cl_command_type type, const Schedule& schedule);
 
-cl_int transfer(const Schedule& schedule, Direction direction, const Part& part, const HostRegion& host);
+cl_int transfer(const Schedule& schedule, Direction direction, const Part& part, HostRegion host);
 
 }  // namespace calrun::shim::opencl

@@ -60,6 +60,9 @@ UnifiedMemory::Events UnifiedMemory::remove(const Facts& facts) {
 
 void UnifiedMemory::track(std::span<const void* const> addresses, bool uses_all, cl_event* event,
                           const std::function<void(cl_event*)>& enqueue) {
+  DeviceMemory& memory = Client::get().device_memory();
+  if (uses_all) memory.use_all();
+  for (const void* address : addresses) memory.use(address);
   cl_event made = nullptr;
   enqueue(&made);
   const Ref<_cl_event> command(made, event != nullptr);

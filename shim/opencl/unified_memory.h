@@ -1,7 +1,7 @@
 #pragma once
 
-// Intel's unified shared memory. Where SVM can be shared, the device is the host's CPU, so all three kinds are SVM
-// underneath, and the shim keeps what the extension knows beyond that.
+// What Intel's unified shared memory knows of an allocation. On a CPU all three kinds are SVM underneath, and on other
+// devices they are DeviceMemory.
 
 #include <functional>
 #include <mutex>
@@ -22,7 +22,7 @@ class UnifiedMemory {
     cl_mem_alloc_flags_intel flags = 0;
     cl_device_id device = nullptr;
     ObjectId context{};
-    // The SVM allocation that it lies in.
+    // The allocation that it lies in.
     void* storage = nullptr;
   };
   using Events = std::vector<Ref<_cl_event>>;
@@ -34,8 +34,9 @@ class UnifiedMemory {
   // Returns the commands that may still be using it.
   Events remove(const Facts& facts);
 
-  // Has `enqueue` queue a command that uses these addresses, or with `uses_all` any, so that a blocking free can wait
-  // for just that command. `enqueue` gets where to put the event, in place of `event`.
+  // Brings shared memory to the device, and has `enqueue` queue a command that uses these addresses, or with `uses_all`
+  // any, so that a blocking free can wait for just that command. `enqueue` gets where to put the event, in place of
+  // `event`.
   void track(std::span<const void* const> addresses, bool uses_all, cl_event* event,
              const std::function<void(cl_event*)>& enqueue);
 

@@ -3,7 +3,7 @@ target_link_libraries(rogue PRIVATE calrun_shim_core calrun_protocol_opencl)
 target_compile_options(rogue PRIVATE ${quick_to_compile})
 
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
-foreach(layer failing_layer awkward_layer)
+foreach(layer failing_layer awkward_layer discrete_layer)
   add_library(${layer} MODULE layers/${layer}.cpp)
   set_target_properties(${layer} PROPERTIES CXX_VISIBILITY_PRESET default)
 endforeach()

@@ -26,6 +26,7 @@ struct Svm : ApiTest {
   std::vector<void*> allocations;
 };
 using ForwardedSvm = Svm;
+using CoarseSvm = Svm;
 
 TEST_F(Svm, PointersStoredInItMeanTheSameToHostAndKernel) {
   struct Node {
@@ -45,7 +46,7 @@ TEST_F(Svm, PointersStoredInItMeanTheSameToHostAndKernel) {
   EXPECT_EQ(node->self, node);
 }
 
-TEST_F(Svm, CoarseMemoryIsFilledCopiedAndMapped) {
+TEST_F(CoarseSvm, IsFilledCopiedAndMapped) {
   int* data = allocate(4, 0);
   const int five = 5;
   const std::vector<int> source = {8, 9};
@@ -61,6 +62,46 @@ TEST_F(Svm, CoarseMemoryIsFilledCopiedAndMapped) {
   ok(clEnqueueSVMUnmap(queue, data, 0, nullptr, nullptr));
   ok(clFinish(queue));
   EXPECT_EQ(copy_of_copy, (std::vector{5, 15, 18, 9}));
+}
+
+TEST_F(CoarseSvm, AnUnmapWritesItsOwnPartAndNoOther) {
+  int* data = allocate(kManyInts, 0);
+  const auto map = [&](size_t first, size_t count, cl_map_flags flags) {
+    ok(clEnqueueSVMMap(queue, CL_TRUE, flags, data + first, count * sizeof(int), 0, nullptr, nullptr));
+  };
+  map(0, kManyInts, CL_MAP_WRITE_INVALIDATE_REGION);
+  std::ranges::copy(pattern(kManyInts), data);
+  ok(clEnqueueSVMUnmap(queue, data, 0, nullptr, nullptr));
+  add_to(data, kManyInts, 1);
+  map(2, 1, CL_MAP_WRITE);
+  data[2] *= 10;
+  add_to(data + 3, 1, 100);
+  ok(clEnqueueSVMUnmap(queue, data + 2, 0, nullptr, nullptr));
+  map(0, kManyInts, CL_MAP_READ);
+  std::vector<int> expected = pattern(kManyInts, 1);
+  expected[2] *= 10;
+  expected[3] += 100;
+  EXPECT_TRUE(std::equal(expected.begin(), expected.end(), data));
+  ok(clEnqueueSVMUnmap(queue, data, 0, nullptr, nullptr));
+}
+
+TEST_F(CoarseSvm, ABufferOverItIsTheSameMemoryAndAMappedPartIsTheHosts) {
+  int* data = allocate(64, 0);
+  cl_mem over = make_buffer(256, CL_MEM_USE_HOST_PTR, data);
+  ok(clEnqueueSVMMemcpy(queue, CL_TRUE, data, pattern(64).data(), 256, 0, nullptr, nullptr));
+  set_arguments(add, over, 4);
+  ok(launch(add, 64));
+  void* mapped = clEnqueueMapBuffer(queue, over, CL_TRUE, CL_MAP_WRITE, 4, 4, 0, nullptr, nullptr, nullptr);
+  ASSERT_EQ(mapped, data + 1);
+  EXPECT_EQ(std::exchange(data[1], -1), pattern(2, 4)[1]);
+  ok(clEnqueueUnmapMemObject(queue, over, mapped, 0, nullptr, nullptr));
+  ok(clEnqueueSVMMap(queue, CL_TRUE, CL_MAP_WRITE, data, 8, 0, nullptr, nullptr));
+  data[0] = -2;
+  cl_mem other = make_buffer(8);
+  ok(clEnqueueWriteBuffer(queue, other, CL_TRUE, 0, 8, data, 0, nullptr, nullptr));
+  ok(clEnqueueSVMUnmap(queue, data, 0, nullptr, nullptr));
+  EXPECT_EQ(read(other, 2), (std::vector{-2, -1}));
+  EXPECT_EQ(read(over, 2), (std::vector{-2, -1}));
 }
 
 TEST_F(Svm, AKernelSeesWhatEarlierReadsPutThere) {
@@ -107,7 +148,7 @@ TEST_F(Svm, AQueuedFreeCallsTheApplicationsFunctionInItsTurn) {
   EXPECT_EQ(freed, data);
 }
 
-TEST_F(Svm, BadRequestsGetNothing) {
+TEST_F(CoarseSvm, BadRequestsGetNothing) {
   EXPECT_EQ(clSVMAlloc(context, CL_MEM_READ_WRITE, 0, 0), nullptr);
   EXPECT_EQ(clSVMAlloc(context, CL_MEM_READ_WRITE, 64, 3), nullptr);
   EXPECT_EQ(clSVMAlloc(context, CL_MEM_READ_WRITE, size_t{1} << 60, 0), nullptr);

@@ -71,6 +71,58 @@ TEST_P(UsmKinds, DataGoesInIsComputedOnAndComesOut) {
   EXPECT_TRUE(result == pattern(kManyInts, 3));
 }
 
+TEST_P(UsmKinds, ServesAsTheHostSideOfABuffersTransfersInItsTurn) {
+  int* data = allocate(6, GetParam());
+  cl_mem buffer = make_buffer(pattern(6, 1));
+  const std::array<size_t, 3> corner{};
+  const std::array<size_t, 3> region = {4, 2, 1};
+  ok(clEnqueueReadBuffer(queue, buffer, CL_FALSE, 0, 24, data, 0, nullptr, nullptr));
+  ok(clEnqueueReadBufferRect(queue, buffer, CL_FALSE, corner.data(), corner.data(), region.data(), 0, 0, 8, 0, data + 1,
+                             0, nullptr, nullptr));
+  ok(launch(kernel_on("add", data, 10), 6));
+  ok(clEnqueueWriteBuffer(queue, buffer, CL_FALSE, 0, 24, data, 0, nullptr, nullptr));
+  EXPECT_EQ(read(buffer, 6), (std::vector{11, 11, 13, 12, 15, 16}));
+}
+
+TEST_F(Usm, HostAndKernelsTakeTurnsAtSharedMemoryAlsoBehindAUserEventAndThroughABuffer) {
+  int* data = allocate(2000);
+  std::fill_n(data, 2000, 1);
+  cl_kernel add = kernel_on("add", data, 2);
+  ok(launch(add, 2000));
+  ok(clFinish(queue));
+  EXPECT_EQ(data[1999], 3);
+  cl_event gate = make_user_event();
+  ok(launch(add, 2000, nullptr, gate));
+  data[0] = 10;
+  ok(clSetUserEventStatus(gate, CL_COMPLETE));
+  ok(clFinish(queue));
+  EXPECT_EQ(data[0], 12);
+  set_arguments(add, make_buffer(8000, CL_MEM_USE_HOST_PTR, data), 5);
+  data[0] = 20;
+  ok(launch(add, 2000));
+  ok(clFinish(queue));
+  EXPECT_EQ(std::pair(data[0], data[1999]), std::pair(25, 10));
+}
+
+TEST_F(Usm, AProgramsVariableIsReachedByItsAddress) {
+  const auto find = reinterpret_cast<decltype(&clGetDeviceGlobalVariablePointerINTEL)>(
+      clGetExtensionFunctionAddressForPlatform(platform, "clGetDeviceGlobalVariablePointerINTEL"));
+  if (find == nullptr) GTEST_SKIP() << "this driver lacks the call";
+  cl_kernel bump = make_kernel("bump", "global int counts[2] = {1, 2}; kernel void bump() { counts[1] += counts[0]; }",
+                               "-cl-std=CL2.0");
+  auto* program = info<cl_program>(clGetKernelInfo, bump, CL_KERNEL_PROGRAM);
+  void* counts = nullptr;
+  size_t size = 0;
+  EXPECT_EQ(find(device, program, "missing", &size, &counts), CL_INVALID_ARG_VALUE);
+  ok(find(device, program, "counts", &size, &counts));
+  std::array<int, 2> values = {40, 0};
+  ASSERT_EQ(size, sizeof values);
+  ok(copy(queue, CL_TRUE, counts, values.data(), sizeof(int), 0, nullptr, nullptr));
+  ok(launch(bump, 1));
+  ok(copy(queue, CL_TRUE, values.data(), counts, size, 0, nullptr, nullptr));
+  EXPECT_EQ(values[1], 42);
+}
+
 TEST_P(UsmKinds, AnAddressWithinTellsOfItsAllocation) {
   int* data = allocate(100, GetParam());
   EXPECT_EQ(fact<cl_uint>(data + 99, CL_MEM_ALLOC_TYPE_INTEL), GetParam());
