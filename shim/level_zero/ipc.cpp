@@ -105,7 +105,7 @@ Reply open_handles(IpcKind kind, ze_context_handle_t context, ze_device_handle_t
   client.objects.get(context);
   std::vector<uint64_t> files;
   for (const IpcHandle& handle : handles) {
-    const bool is_here = handle.identity == 0 ? IpcHandle::identity_of(handle.descriptor) != 0 : handle.has_its_file();
+    const bool is_here = handle.has_identity() ? handle.has_its_file() : IpcHandle::identity_of(handle.descriptor) != 0;
     files.push_back(is_here ? client.connection.segments().lend(handle.descriptor) : 0);
   }
   return client.call(Op::kOpen, files, handles, kind, context, device, flags, size);

@@ -122,6 +122,15 @@ def test_a_handle_whose_number_is_another_files_here_never_opens_that_file(shell
     assert "its descriptor has not been passed" in apart.error_line()
 
 
+@on_each_route
+def test_a_descriptor_opens_whatever_lies_behind_it_in_the_handle(shell, service, bare):
+    owner, other = (started(shell, {}, bare) for _ in range(2))
+    other.do("bool(receive := mailbox('other'))")
+    owner.do("fill(memory := on_device(), 5)", f"send_handle('other', {MEMORY_HANDLE})")
+    other.do("bool(handle := IpcHandle.from_buffer_copy(bytes(receive())[:4] + bytes([0xfd, 0x7f, 0, 0]) * 15))")
+    assert other("read(get('MemOpenIpcHandle', context, device, handle, 0))") == 5
+
+
 def test_opened_memory_outlasts_its_owner_and_then_no_descriptor_is_left(shell, service):
     owner, other = started(shell).do("fill(memory := on_device(), 7)"), started(shell).do("computes()")
     handle = owner(f"bytes({MEMORY_HANDLE})")

@@ -93,9 +93,11 @@ void zeEventPoolOpenIpcHandle(ze_context_handle_t context, ze_ipc_event_pool_han
   const auto contents = std::bit_cast<IpcContents>(ipc);
   const auto pool = std::make_shared<EventPool>();
   pool->context = lookup<Context>(context);
-  pool->flags = contents.pool_flags;
-  pool->capacity = contents.pool_capacity;
   require(static_cast<int>(contents.file) >= 0);
+  // Some programs pass on the descriptor alone.
+  const bool is_whole = contents.pool_capacity != 0;
+  pool->flags = is_whole ? contents.pool_flags : ZE_EVENT_POOL_FLAG_IPC | ZE_EVENT_POOL_FLAG_HOST_VISIBLE;
+  pool->capacity = is_whole ? contents.pool_capacity : size_of_file(static_cast<int>(contents.file));
   pool->share_flags(static_cast<int>(contents.file));
   pool->opened = true;
   *out = publish(pool);
