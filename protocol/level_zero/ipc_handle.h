@@ -15,14 +15,11 @@ inline constexpr size_t kMostParts = 64;
 
 // An IPC handle of either type. MPI libraries pass the descriptor to the other process, and put its new number here.
 struct IpcHandle {
-  // In an identity's top four bits. Some programs set only a handle's descriptor, and leave the rest as it lies.
-  static constexpr uint32_t kMark = 0xB;
-  // The mark and the low bits of its file's inode number, or 0 if it is closed.
+  // The low bits of its file's inode number, or 0 if it is closed.
   static uint32_t identity_of(int descriptor) {
     struct stat facts {};
-    return fstat(descriptor, &facts) == 0 ? (static_cast<uint32_t>(facts.st_ino) & 0x0FFFFFFF) | kMark << 28 : 0;
+    return fstat(descriptor, &facts) == 0 ? static_cast<uint32_t>(facts.st_ino) | 1U << 31 : 0;
   }
-  bool has_identity() const { return identity >> 28 == kMark; }
   // Otherwise the number is another process's, or the program has closed it.
   bool has_its_file() const { return identity != 0 && identity == identity_of(descriptor); }
 

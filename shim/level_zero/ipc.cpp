@@ -18,6 +18,16 @@ namespace {
 
 using IpcHandles = std::vector<IpcHandle>;
 
+// Some programs set only a handle's descriptor, and leave the rest as it lies. A seal, where the driver has left room
+// for one, shows that the identity is more than that.
+std::span<std::byte, 4> place_of_seal(IpcHandle& handle) { return std::span(handle.rest).last<4>(); }
+bool replace_seal(IpcHandle& handle, uint32_t from, uint32_t to) {
+  if (!std::ranges::equal(place_of_seal(handle), bytes_of(from))) return false;
+  std::ranges::copy(bytes_of(to), place_of_seal(handle).begin());
+  return true;
+}
+uint32_t seal_of(const IpcHandle& handle) { return handle.identity ^ 0x63616c72; }
+
 // The handles that this process has been given. Asking again gives the same descriptors, while they are open.
 struct Exported {
   struct Entry {
@@ -51,7 +61,10 @@ IpcHandles fetch_handles(IpcKind kind, ze_context_handle_t context, const void* 
     if (!message || !message->attachment) throw Error("cannot get an IPC handle: too many open files");
     files.push_back(std::move(message->attachment));
   }
-  for (size_t i = 0; i < handles.size(); ++i) handles[i].descriptor = files[i].release();
+  for (size_t i = 0; i < handles.size(); ++i) {
+    handles[i].descriptor = files[i].release();
+    replace_seal(handles[i], 0, seal_of(handles[i]));
+  }
   return handles;
 }
 
@@ -99,13 +112,14 @@ bool with_entry_of(int descriptor, const Action& action) {
   return ZE_RESULT_SUCCESS;
 }
 
-Reply open_handles(IpcKind kind, ze_context_handle_t context, ze_device_handle_t device, const IpcHandles& handles,
+Reply open_handles(IpcKind kind, ze_context_handle_t context, ze_device_handle_t device, IpcHandles handles,
                    uint32_t flags, size_t size = 0) {
   Client& client = Client::get();
   client.objects.get(context);
   std::vector<uint64_t> files;
-  for (const IpcHandle& handle : handles) {
-    const bool is_here = handle.has_identity() ? handle.has_its_file() : IpcHandle::identity_of(handle.descriptor) != 0;
+  for (IpcHandle& handle : handles) {
+    const bool is_here = replace_seal(handle, seal_of(handle), 0) ? handle.has_its_file()
+                                                                  : IpcHandle::identity_of(handle.descriptor) != 0;
     files.push_back(is_here ? client.connection.segments().lend(handle.descriptor) : 0);
   }
   return client.call(Op::kOpen, files, handles, kind, context, device, flags, size);

@@ -127,7 +127,7 @@ def test_a_descriptor_opens_whatever_lies_behind_it_in_the_handle(shell, service
     owner, other = (started(shell, {}, bare) for _ in range(2))
     other.do("bool(receive := mailbox('other'))")
     owner.do("fill(memory := on_device(), 5)", f"send_handle('other', {MEMORY_HANDLE})")
-    other.do("bool(handle := IpcHandle.from_buffer_copy(bytes(receive())[:4] + bytes([0xfd, 0x7f, 0, 0]) * 15))")
+    other.do("bool(handle := IpcHandle.from_buffer_copy(bytes(receive())[:4] + bytes(range(190, 250))))")
     assert other("read(get('MemOpenIpcHandle', context, device, handle, 0))") == 5
 
 
