@@ -15,6 +15,7 @@ DRIVERS = BUILD / "tests/drivers"
 @dataclass(frozen=True)
 class Api:
     client: str  # A target, built into build/tests
+    patterns: str  # Likewise
     wait: str
     enqueue: str
     test_driver: str | None = None  # A target
@@ -33,12 +34,13 @@ class Api:
 
 
 APIS = {
-    "ocl": Api("bench-client", "clFinish", "Set an argument and enqueue"),
-    "cuda": Api("bench-cuda-client", "cuStreamSynchronize", "Launch", "cuda_test",
+    "ocl": Api("bench-client", "bench-patterns", "clFinish", "Set an argument and enqueue"),
+    "cuda": Api("bench-cuda-client", "bench-cuda-patterns", "cuStreamSynchronize", "Launch", "cuda_test",
                 {"LD_LIBRARY_PATH": DRIVERS / "bare", "CAL_CUDA_DRIVER": DRIVERS / "libcuda_test.so"}, {},
                 {"CAL_TEST_CUDA_IDLE": "cuLaunchKernel,cuLaunchKernelEx,cuEventRecord,cuEventQuery,cuStreamQuery,"
                                        "cuStreamSynchronize"}),
-    "l0": Api("ze-bench-client", "zeCommandQueueSynchronize", "Set an argument and append a launch", "ze_test",
+    "l0": Api("ze-bench-client", "ze-bench-patterns", "zeCommandQueueSynchronize",
+              "Set an argument and append a launch", "ze_test",
               dict.fromkeys(["ZE_ENABLE_ALT_DRIVERS", "CAL_L0_DRIVER"], DRIVERS / "libze_test.so"),
               {"CAL_TEST_ZE_NO_GUARD": "1", "OCL_ICD_VENDORS": "/etc/OpenCL/vendors/pocl.icd"},
               {"CAL_TEST_ZE_IDLE": "zeCommandListAppendLaunchKernel,zeCommandQueueSynchronize"},

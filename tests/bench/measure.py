@@ -74,8 +74,8 @@ def time_of(*command: str) -> float:
 class Client:
     """The benchmark's program, in a mode in which it answers each line with one."""
 
-    def __init__(self, program: str, mode: str, **variables: str) -> None:
-        self.process = subprocess.Popen([program, mode], stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+    def __init__(self, *command: str, **variables: str) -> None:
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE,
                                         env={**os.environ, **variables})
 
     def tell(self, line: object = "") -> None:

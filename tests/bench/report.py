@@ -82,5 +82,9 @@ def plot_throughput(rounds: Rounds, file: Path) -> None:
             rates = sorted(1e3 / each[f"shared_{count}"] for each in figures)
             script.append(f"{count} {statistics.median(rates)} {rates[0]} {rates[-1]}")
         script.append("e")
+    draw(script, file)
+
+
+def draw(script: list[str], file: Path) -> None:
     drawn = subprocess.run(["gnuplot"], input="\n".join(script), stdout=subprocess.PIPE, text=True, check=True)
     file.write_text(drawn.stdout)

@@ -11,13 +11,13 @@ import time
 import uuid
 from pathlib import Path
 
-from . import measure, report
+from . import measure, patterns, report
 from .apis import APIS, BUILD, SOURCE
 from .measure import MARK, Figures
 
 # Each with the APIs that have it.
 PARTS = {"calls": APIS.keys(), "processes": APIS.keys(), "throughput": APIS.keys(), "starts": APIS.keys(),
-         "flood": {"ocl"}, "programs": {"ocl"}, "layer": {"cuda", "l0"}}
+         "flood": {"ocl"}, "programs": {"ocl"}, "layer": {"cuda", "l0"}, "patterns": APIS.keys()}
 
 
 def await_end_of_column() -> None:
@@ -59,7 +59,9 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--only", choices=PARTS, nargs="+", default=["calls", "processes"], metavar="PART",
                         help=f"of {', '.join(PARTS)}; the first two by default")
-    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the throughput, as SVG")
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the throughput or the patterns, as SVG")
+    parser.add_argument("--title", default="", metavar="WORDS", help="only the patterns whose titles have these")
+    parser.add_argument("--busy", action="store_true", help="time the patterns while all cores are kept busy")
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error("--rounds takes a number from 1 up")
@@ -72,8 +74,12 @@ def parse_options() -> argparse.Namespace:
             parser.error(f"the part '{part}' is only for {' and '.join(sorted(PARTS[part]))}")
     if "layer" in options.only and (len(options.only) > 1 or not options.test_driver):
         parser.error("the part 'layer' needs --test-driver, and a run of its own")
-    if options.plot and "throughput" not in options.only:
-        parser.error("--plot needs --only throughput")
+    if "patterns" in options.only and len(options.only) > 1:
+        parser.error("the part 'patterns' needs a run of its own")
+    if (options.title or options.busy) and options.only != ["patterns"]:
+        parser.error("--title and --busy need --only patterns")
+    if options.plot and not {"throughput", "patterns"} & set(options.only):
+        parser.error("--plot needs --only throughput or --only patterns")
     return options
 
 
@@ -82,7 +88,8 @@ def main() -> None:
     api = APIS[options.api]
     if options.plot or "programs" in options.only:
         subprocess.run([SOURCE / "scripts/install-packages", "bench"], check=True)
-    targets = ["product", api.client, *([api.test_driver] if options.test_driver and api.test_driver else [])]
+    program = api.patterns if options.only == ["patterns"] else api.client
+    targets = ["product", program, *([api.test_driver] if options.test_driver and api.test_driver else [])]
     if subprocess.run([SOURCE / "scripts/build", *targets], stdout=sys.stderr, check=False).returncode != 0:
         sys.exit(f"cannot build the benchmark for {options.api}")
     if options.test_driver:
@@ -91,12 +98,19 @@ def main() -> None:
         # A driver that does nothing fails the self-test, and would be sent direct.
         os.environ.update(api.idle_settings, CAL_ROUTE="shared")
 
-    client = str(BUILD / "tests" / api.client)
+    client = str(BUILD / "tests" / program)
     columns: dict[str, list[str]] = {"Bare": [], "calrun": [str(BUILD / "bin/calrun")]}
     if options.direct:
         columns["Direct"] = [*columns["calrun"], "--route", "direct", "--memory-limit", "90%"]
     if options.peer:
         columns["Peer"] = shlex.split(options.peer)
+    if options.only == ["patterns"]:
+        hogs = len(os.sched_getaffinity(0)) if options.busy else 0
+        rows = patterns.measure(client, columns, options.rounds, options.title, hogs)
+        print(patterns.table(rows))
+        if options.plot:
+            patterns.plot(rows, options.plot)
+        return
     rounds: report.Rounds = {column: [{} for _ in range(options.rounds)] for column in columns}
     for number in range(options.rounds):
         print(f"round {number + 1} of {options.rounds}", file=sys.stderr)

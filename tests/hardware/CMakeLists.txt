@@ -5,12 +5,15 @@ target_link_libraries(hardware_stages PUBLIC ${CMAKE_DL_LIBS})
 target_compile_options(hardware_stages PUBLIC ${quick_to_compile})
 
 add_executable(bench-cuda-client ../bench/cuda_client.cpp)
+add_executable(bench-cuda-patterns ../bench/cuda_patterns.cpp)
 add_executable(kernel-text programs/kernel_text.cpp)
 add_executable(cublas-sgemm programs/cublas_sgemm.cpp)
 target_link_libraries(bench-cuda-client PRIVATE cuda_test_support)
+target_link_libraries(bench-cuda-patterns PRIVATE cuda_test_support)
 target_link_libraries(kernel-text PRIVATE cuda_test_support hardware_stages)
 target_link_libraries(cublas-sgemm PRIVATE cuda_test_support hardware_stages)
 add_dependencies(bench-cuda-client cuda_test_kernels)
+add_dependencies(bench-cuda-patterns cuda_test_kernels)
 add_dependencies(kernel-text cuda_test_kernels)
 
 get_directory_property(all_code DIRECTORY ../cuda/driver/kernels DEFINITION all_code)
@@ -36,7 +39,7 @@ target_link_options(cudart-shared PRIVATE LINKER:--disable-new-dtags,-rpath,$ORI
 
 set(programs bench-cuda-client kernel-text cublas-sgemm cudart-static cudart-shared)
 # An rpath would lead to the toolkit's stub, and not to a driver.
-set_target_properties(${programs} PROPERTIES SKIP_BUILD_RPATH ON)
+set_target_properties(${programs} bench-cuda-patterns PROPERTIES SKIP_BUILD_RPATH ON)
 
 # pack.py reads the list.
 list(APPEND programs cuda-api-tests api-tests)

@@ -42,8 +42,11 @@ set_tests_properties(level-zero.max.bare level-zero.max.forwarded level-zero.dir
   level-zero.every-call-waits PROPERTIES TIMEOUT 300 ENVIRONMENT "CAL_L0_DRIVER=${ze_test_driver};${ze_test_environment}")
 
 add_executable(ze-bench-client ../bench/ze_client.cpp)
-target_link_libraries(ze-bench-client PRIVATE ze_test_support)
-add_dependencies(ze-bench-client ze_test_kernels)
+add_executable(ze-bench-patterns ../bench/ze_patterns.cpp)
+foreach(client ze-bench-client ze-bench-patterns)
+  target_link_libraries(${client} PRIVATE ze_test_support)
+  add_dependencies(${client} ze_test_kernels)
+endforeach()
 
 target_sources(unit-tests PRIVATE ../unit/level_zero_test.cpp)
 target_link_libraries(unit-tests PRIVATE calrun_protocol_level_zero)

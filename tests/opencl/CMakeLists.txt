@@ -14,7 +14,8 @@ target_link_libraries(test_support PUBLIC ${OPENCL_LOADER} ${CMAKE_DL_LIBS} Thre
 add_executable(vector-add clients/vector_add.cpp)
 add_executable(scenario clients/scenarios.cpp)
 add_executable(bench-client ../bench/client.cpp)
-foreach(client vector-add scenario bench-client)
+add_executable(bench-patterns ../bench/opencl_patterns.cpp)
+foreach(client vector-add scenario bench-client bench-patterns)
   target_link_libraries(${client} PRIVATE test_support)
 endforeach()
 
