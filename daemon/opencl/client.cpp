@@ -72,6 +72,11 @@ void Client::add(ObjectId id, std::shared_ptr<Object> object, ObjectTable::Lifet
   objects.add(key_of(id), std::move(object), {}, lifetime);
 }
 
+void Client::reject(ObjectId id) const {
+  if (const auto* unmade = dynamic_cast<const Unmade*>(objects.find(key_of(id)))) throw Failure(unmade->status);
+  throw ProtocolError("it named an object that it does not have");
+}
+
 bool Client::hasten_returns() {
   for (const auto& queue : queues_) flusher_.flush(queue);
   return !user_events_.wants_commands();
@@ -183,6 +188,7 @@ void Client::dispose_of(ObjectId id) {
   if (!queue) return;
   queues_.erase(queue);
   if (queue->lane == 0) driver_state.keep_for_a_while(queue->owned.get(), queue->context);
+  if (!queue->marker && !queue->has_unmarked_commands) return;
   // Its commands go on, and the client's memory must outlast them.
   watcher_.watch(submit_marker(queue), {});
   std::erase_if(ends_of_released_queues_, [](const auto& end) { return status_of(end.get()) <= CL_COMPLETE; });

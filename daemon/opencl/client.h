@@ -62,8 +62,7 @@ class Client final : public ApiSession {
   template <class Handle>
   Held<Handle>& get(ObjectId id) const {
     Held<Handle>* held = find<Handle>(id);
-    if (held == nullptr && !std::is_same_v<Handle, cl_event>)
-      throw ProtocolError("it named an object that it does not have");
+    if (held == nullptr && !std::is_same_v<Handle, cl_event>) reject(id);
     require(held != nullptr, kInvalid<Handle>);
     return *held;
   }
@@ -78,6 +77,18 @@ class Client final : public ApiSession {
   void bind(ObjectId id, Owned<cl_command_queue> queue);
   void bind(ObjectId id, Owned<cl_mem> memory);
   void bind(ObjectId id, Command command);
+  void bind(ObjectId id, std::shared_ptr<Held<cl_kernel>> kernel) { add(id, std::move(kernel)); }
+  // Runs `make`, which binds the id. If it was posted and fails, every use of the id fails likewise.
+  template <class Make>
+  cl_int create(ObjectId id, const Request& request, const Make& make) {
+    try {
+      require_success(make());
+      return CL_SUCCESS;
+    } catch (const Failure& failure) {
+      if (request.is_posted()) add(id, std::make_shared<Unmade>(failure.status));
+      throw;
+    }
+  }
   void release(ObjectId id);
   // No held command uses this id any more.
   void end_use(ObjectId id);
@@ -116,6 +127,7 @@ class Client final : public ApiSession {
   }
   bool hasten_returns() override;
   void add(ObjectId id, std::shared_ptr<Object> object, ObjectTable::Lifetime lifetime = ObjectTable::kLasting);
+  [[noreturn]] void reject(ObjectId id) const;
   void dispose_of(ObjectId id);
   bool offer_to_cache(const Held<cl_mem>& memory);
   void let_go_of(Held<cl_mem>& memory);

@@ -33,6 +33,21 @@ int32_t handlers::GetEventStatus(Client& client, Request& request) {
   return CL_SUCCESS;
 }
 
+int32_t handlers::GetEventTimes(Client& client, Request& request) {
+  for (const ObjectId id : request.in.get_array<ObjectId>()) {
+    const auto* event = client.find<cl_event>(id);
+    EventTimes times{};
+    bool has_all = event != nullptr && event->handle() != nullptr && status_of(event->handle()) == CL_COMPLETE;
+    for (cl_uint i = 0; has_all && i < times.size(); ++i)
+      has_all = driver().clGetEventProfilingInfo(event->handle(), CL_PROFILING_COMMAND_QUEUED + i, sizeof(cl_ulong),
+                                                 &times.at(i), nullptr) == CL_SUCCESS;
+    if (!has_all) break;
+    request.out.put(times);
+  }
+  client.watcher().poll_finished();
+  return CL_SUCCESS;
+}
+
 int32_t handlers::WatchEvent(Client& client, Request& request) {
   const auto watch = request.in.get<EventWatch>();
   CompletionToken token(client.link, watch.token);

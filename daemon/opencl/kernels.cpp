@@ -89,6 +89,27 @@ cl_int run_kernels(Client& client, Enqueue& call, Token output, const Prepare& p
 
 }  // namespace
 
+int32_t handlers::CreateKernel(Client& client, Request& request) {
+  Call call(client, request);
+  const auto id = call.get_value<ObjectId>();
+  Held<cl_program>& program = client.get<cl_program>(call.get_value<ObjectId>());
+  const char* name = call.get_string();
+  return client.create(id, request, [&] {
+    cl_int status = CL_SUCCESS;
+    Owned made(driver().clCreateKernel(program.handle(), name, &status));
+    require_success(status);
+    require(name != nullptr, CL_INVALID_VALUE);
+    if (const auto known = program.signatures.find(name); known != program.signatures.end()) {
+      client.bind(id, std::make_shared<Held<cl_kernel>>(std::move(made), known->second));
+    } else {
+      client.bind(id, std::move(made));
+      std::vector<ArgumentKind>& signature = program.signatures[name];
+      for (const auto& argument : client.get<cl_kernel>(id).arguments) signature.push_back(argument.kind);
+    }
+    return CL_SUCCESS;
+  });
+}
+
 int32_t handlers::CreateKernels(Client& client, Request& request) {
   auto* program = Call(client, request).get_handle<cl_program>();
   const auto ids = request.in.get_array<ObjectId>();
@@ -104,6 +125,15 @@ int32_t handlers::CreateKernels(Client& client, Request& request) {
 int32_t handlers::DescribeKernel(Client& client, Request& request) {
   const Held<cl_kernel>& kernel = client.get<cl_kernel>(request.in.get<ObjectId>());
   request.out.put_array(info_string(driver().clGetKernelInfo, kernel.handle(), CL_KERNEL_FUNCTION_NAME));
+  // It is the same on every device that the program is built for.
+  Triple required{};
+  auto* context = info<cl_context>(driver().clGetKernelInfo, kernel.handle(), CL_KERNEL_CONTEXT);
+  for (cl_device_id device : info_array<cl_device_id>(driver().clGetContextInfo, context, CL_CONTEXT_DEVICES)) {
+    if (driver().clGetKernelWorkGroupInfo(kernel.handle(), device, CL_KERNEL_COMPILE_WORK_GROUP_SIZE, sizeof required,
+                                          required.data(), nullptr) == CL_SUCCESS)
+      break;
+  }
+  request.out.put(required);
   for (const auto& argument : kernel.arguments) request.out.put(argument.kind);
   return CL_SUCCESS;
 }

@@ -69,10 +69,12 @@ class Create : public Call {
 
   template <class Function>
   cl_int run(const Function& function) {
-    cl_int status = CL_SUCCESS;
-    Owned object(function(&status));
-    if (status == CL_SUCCESS) client_.bind(id_, std::move(object));
-    return status;
+    return client_.create(id_, request_, [&] {
+      cl_int status = CL_SUCCESS;
+      Owned object(function(&status));
+      if (status == CL_SUCCESS) client_.bind(id_, std::move(object));
+      return status;
+    });
   }
 
  private:

@@ -201,14 +201,16 @@ void Client::let_go_of(Held<cl_mem>& memory) {
 int32_t handlers::CreateBuffer(Client& client, Request& request) {
   Creation creation(client, request);
   const auto size = request.in.get<size_t>();
-  const std::optional<MemoryCache::Class> kind = creation.cache_class(size);
-  if (const auto piece = kind ? client.tenant.take_cached(*kind) : std::nullopt) {
-    client.bind(creation.id(), Owned<cl_mem>::retained(reinterpret_cast<cl_mem>(piece->handle)));
-  } else {
-    require_success(creation.run(size, driver().clCreateBuffer, driver().clCreateBufferWithProperties, size));
-  }
-  client.get<cl_mem>(creation.id()).reusable_as = kind;
-  return CL_SUCCESS;
+  return client.create(creation.id(), request, [&] {
+    const std::optional<MemoryCache::Class> kind = creation.cache_class(size);
+    if (const auto piece = kind ? client.tenant.take_cached(*kind) : std::nullopt) {
+      client.bind(creation.id(), Owned<cl_mem>::retained(reinterpret_cast<cl_mem>(piece->handle)));
+    } else {
+      require_success(creation.run(size, driver().clCreateBuffer, driver().clCreateBufferWithProperties, size));
+    }
+    client.get<cl_mem>(creation.id()).reusable_as = kind;
+    return CL_SUCCESS;
+  });
 }
 
 void before::clEnqueueCopyBuffer(Client& client, size_t size) { client.tenant.record.bytes_moved.add(size); }

@@ -51,6 +51,7 @@ Held<cl_program>& own_program(Client& client, ObjectId id) {
   Held<cl_program>& program = client.get<cl_program>(id);
   if (program.may_be_shared) program.owned = program_from(context_of(program.handle()), program.source);
   program.may_be_shared = false;
+  program.signatures.clear();
   return program;
 }
 

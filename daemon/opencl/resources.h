@@ -4,6 +4,8 @@
 
 #include <memory>
 
+#include <map>
+#include <string>
 #include "daemon/opencl/driver.h"
 #include "daemon/worker/activity.h"
 #include "daemon/worker/object_table.h"
@@ -17,6 +19,12 @@ struct Held : Object {
   Handle handle() const { return owned.get(); }
 
   Owned<Handle> owned;
+};
+
+// What a posted command was to make, and has not.
+struct Unmade : Object {
+  explicit Unmade(cl_int its_status) : status(its_status) {}
+  const cl_int status;
 };
 
 struct Queue {
@@ -93,6 +101,8 @@ struct Held<cl_program> : Object {
   Bytes source;
   // Then the cache or another client may have it too, and it must never be built again.
   bool may_be_shared = false;
+  // Of the kernels that have been made since its last build, by their names.
+  std::map<std::string, std::vector<ArgumentKind>, std::less<>> signatures;
 };
 
 template <>
@@ -105,6 +115,10 @@ struct Held<cl_kernel> : Object {
 
   // Asks the driver for the kernel's signature.
   explicit Held(Owned<cl_kernel> kernel);
+  Held(Owned<cl_kernel> kernel, const std::vector<ArgumentKind>& signature) : owned(std::move(kernel)) {
+    arguments.reserve(signature.size());
+    for (const ArgumentKind kind : signature) arguments.push_back({kind, {}});
+  }
   cl_kernel handle() const { return owned.get(); }
 
   Owned<cl_kernel> owned;

@@ -56,12 +56,13 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
     const uint64_t chunks =
         plan_.size <= plan_.chunk_size ? 1 : (plan_.size - 1) / std::max<uint64_t>(plan_.chunk_size, 1) + 1;
     if (tokens_.size() != chunks || plan_.slots == 0 || plan_.chunk_size > window_.bytes.size() / plan_.slots ||
-        (chunks > 1 && (plan_.chunk_size == 0 || !region_.is_linear()))) {
+        (chunks > 1 && (plan_.chunk_size == 0 || !can_be_cut()))) {
       throw ProtocolError("a transfer's plan does not add up");
     }
   }
 
-  cl_int start(Enqueue& call, bool posted) {
+  cl_int start(Enqueue& call, bool posted, bool blocks) {
+    blocks_ = blocks;
     try {
       enqueue_first(call);
       return CL_SUCCESS;
@@ -74,6 +75,11 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
   }
 
  private:
+  size_t row_bytes() const { return plan_.size / std::max<size_t>(region_.extent[1], 1); }
+  bool can_be_cut() const {
+    return region_.is_linear() || (region_.extent[2] == 1 && row_bytes() != 0 && plan_.chunk_size % row_bytes() == 0);
+  }
+
   void enqueue_first(Enqueue& call) {
     queue_ = call.queue();
     copy_ = DeviceCopy::of(client_, region_, plan_.direction);
@@ -143,7 +149,9 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
   void enqueue_next(WaitList waits) {
     if (queue_->lane == 0 && last_.event) waits.push_back(last_.event.get());
     last_ = client_.submit(queue_, true, [&](cl_event* event) { return enqueue(waits, event); });
-    client_.watcher().watch(last_, {.token = std::move(tokens_[queued_])}, CL_COMPLETE, window_);
+    // Much staging should come back at once.
+    const bool is_awaited = blocks_ || plan_.size > kMaxInlineBytes || plan_.is_confirmed != 0;
+    client_.watcher().watch(last_, {.token = std::move(tokens_[queued_])}, CL_COMPLETE, window_, is_awaited);
     if (queued_++ == 0 && first_event_) client_.bind(first_event_, last_);
   }
 
@@ -175,6 +183,9 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
     if (chunk.region.is_linear()) {
       chunk.region.origin[0] += plan_.start_of(queued_);
       chunk.region.extent[0] = plan_.size_of(queued_);
+    } else if (tokens_.size() > 1) {
+      chunk.region.origin[1] += plan_.start_of(queued_) / row_bytes();
+      chunk.region.extent[1] = plan_.size_of(queued_) / row_bytes();
     }
     // The first and the last stay the driver's, for its checks and for the event's type.
     if (!writes_past_caches_ || queued_ == 0 || queued_ + 1 == tokens_.size())
@@ -212,6 +223,7 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
   // Its memory is named in the command, and so stays while that is held.
   DeviceCopy copy_;
   uint64_t held_ = 0;
+  bool blocks_ = false;
   bool writes_past_caches_ = false;
   size_t queued_ = 0;
   Command ready_;
@@ -223,8 +235,9 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
 int32_t handlers::Transfer(Client& client, Request& request) {
   Enqueue call(client, request);
   const auto transfer = std::make_shared<opencl::Transfer>(client, call, request);
-  if (request.in.get<cl_bool>() != CL_FALSE) client.tenant.record.waits.add();
-  return transfer->start(call, request.is_posted());
+  const bool blocks = request.in.get<cl_bool>() != CL_FALSE;
+  if (blocks) client.tenant.record.waits.add();
+  return transfer->start(call, request.is_posted(), blocks);
 }
 
 int32_t handlers::TransferOnDevice(Client& client, Request& request) {

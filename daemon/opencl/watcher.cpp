@@ -64,7 +64,7 @@ Watcher::Watcher(const std::shared_ptr<Poller>& poller) : poller_(poller) {
 
 Watcher::~Watcher() { Callbacks::get().take(overtaken_); }
 
-void Watcher::watch(const Command& command, Poller::Watch watch, cl_int trigger, Block memory) {
+void Watcher::watch(const Command& command, Poller::Watch watch, cl_int trigger, Block memory, bool is_awaited) {
   watch.lane = trigger == CL_COMPLETE ? command.position.lane : Poller::kNoLane;
   watch.sequence = command.position.sequence;
   if (watch.lane != Poller::kNoLane && (command.queue->lane != 0 || command.follows_all))
@@ -74,12 +74,24 @@ void Watcher::watch(const Command& command, Poller::Watch watch, cl_int trigger,
     return status > trigger ? Poller::kPending : std::min(status, CL_COMPLETE);
   };
   const Poller::Key key = poller_->add(std::move(watch));
+  // A ring that is never empty leaves no time for polls.
+  constexpr uint64_t kMostUnarmed = 256;
+  if (!is_awaited && command.queue->lane != 0 && ++unawaited_ % kMostUnarmed != 0) {
+    unarmed_.emplace(command.event, key);
+    return;
+  }
+  if (const auto earlier = std::exchange(unarmed_, std::nullopt))
+    arm(earlier->first.get(), earlier->second, CL_COMPLETE);
+  arm(command.event.get(), key, trigger);
+}
+
+void Watcher::arm(cl_event event, const Poller::Key& key, cl_int trigger) {
   Callbacks::get().add({poller_, key});
   // Drivers before OpenCL 2.0 refuse the earlier triggers, which leaves those to poll().
-  driver().clSetEventCallback(command.event.get(), trigger, on_event, reinterpret_cast<void*>(arming = key.id));
+  driver().clSetEventCallback(event, trigger, on_event, reinterpret_cast<void*>(arming = key.id));
   arming = 0;
   // For an event that is done already, some drivers never call back.
-  const cl_int status = status_of(command.event.get());
+  const cl_int status = status_of(event);
   poller_->conclude_reported();
   if (status <= trigger) poller_->conclude(key, std::min(status, CL_COMPLETE));
 }
@@ -89,6 +101,7 @@ void Watcher::poll_finished() {
   poller_->conclude_reported();
   poller_->poll();
   poller_->drop_reported();
+  if (unarmed_ && !poller_->is_watching(unarmed_->second.lane)) unarmed_.reset();
 }
 
 Timeout Watcher::poll_period() {

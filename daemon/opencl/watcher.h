@@ -18,8 +18,9 @@ class Watcher {
   ~Watcher();
 
   // The watch ends with CL_SUCCESS when the command reaches the trigger, or with the command's error. `memory` stays
-  // mapped until then.
-  void watch(const Command& command, Poller::Watch watch, cl_int trigger = CL_COMPLETE, Block memory = {});
+  // mapped until then. One that nobody awaits costs no callback, and ends with a later one or at a poll.
+  void watch(const Command& command, Poller::Watch watch, cl_int trigger = CL_COMPLETE, Block memory = {},
+             bool is_awaited = true);
   // Ends the watches of all commands that have finished.
   void poll_finished();
   // Also of those that have failed while earlier ones still run, and those for the earlier triggers.
@@ -29,7 +30,12 @@ class Watcher {
   void poll();
 
  private:
+  void arm(cl_event event, const Poller::Key& key, cl_int trigger);
+
   std::shared_ptr<Poller> poller_;
+  // The newest watch without a callback. It gets one when a later watch does, which then need not wait for a poll.
+  std::optional<std::pair<Owned<cl_event>, Poller::Key>> unarmed_;
+  uint64_t unawaited_ = 0;
   // The last watch that did not wait for its callback. While that is still to come, callbacks may be late.
   uint64_t overtaken_ = 0;
   // Since when none has come in time.

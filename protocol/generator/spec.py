@@ -10,7 +10,7 @@ from .headers import Function, GeneratorError, Headers, Parameter
 from .tables import Link, Table, links_of, tables_of
 from .variants import Variant, variants_of
 
-_CALL_KEYS = {"form", "wrapped", "custom", "blocks", "effect", "before"}
+_CALL_KEYS = {"form", "wrapped", "custom", "blocks", "effect", "before", "key"}
 _ARRAY = re.compile(r"(in|out|inout)(?:\[(.+)\])?")
 _LENGTH = re.compile(r"\d+|\w+( - \d+)?|(?!sizeof)\w+\(\w+\)")
 _ARRAY_CODECS = {"in": "array", "out": "output", "inout": "inout"}
@@ -54,6 +54,8 @@ class EntryPoint:
     before: list[Parameter] | None = None
     """What the worker's hand-written step before the driver's function gets, if there is one."""
     blocks: bool = False
+    key: list[Parameter] | None = None
+    """What the shim's hand-written rule for its validation key gets, if there is one."""
     hook: list[str] = field(default_factory=list)
     """On the direct route: the hook's name, and the parameters that it gets."""
 
@@ -159,9 +161,9 @@ def _generated(function: Function, notes: dict[str, Any], spec: dict[str, Any], 
         optional = {name for owner, name in headers.optional if owner == function.name} | set(spec["also_optional"])
         fields = [replace(wire_field, is_required=wire_field.name not in optional) for wire_field in fields]
     fate = Fate.WRAPPED if notes.get("wrapped") else Fate.GENERATED
-    before = _named(function, notes["before"]) if "before" in notes else None
+    before, key = (_named(function, notes[note]) if note in notes else None for note in ("before", "key"))
     return EntryPoint(function, fate, "", form, notes.get("effect"), taken, fields, notes.get("custom", False), None,
-                      before, notes.get("blocks", False))
+                      before, notes.get("blocks", False), key)
 
 
 def annotate(spec: dict[str, Any], headers: Headers) -> Api:

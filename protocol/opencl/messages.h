@@ -129,6 +129,9 @@ struct Launch {
   Token output;
 };
 
+// From CL_PROFILING_COMMAND_QUEUED to CL_PROFILING_COMMAND_END.
+using EventTimes = std::array<cl_ulong, 4>;
+
 struct EventWatch {
   ObjectId event;
   int64_t trigger;

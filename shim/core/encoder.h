@@ -12,6 +12,7 @@ class Encoder {
   explicit Encoder(typename Client::Op op) : client_(Client::get()), command_(op) {}
 
   Client& client() { return client_; }
+  const typename Client::Command& command() const { return command_; }
   Writer& out() { return command_; }
   Reader& reply() { return reply_.payload; }
 

@@ -2,10 +2,14 @@
 
 #include <atomic>
 
+#include <numeric>
 #include "shim/core/per_process.h"
 
 namespace calrun::shim {
 namespace {
+
+// A driver may want each slot aligned to its elements.
+constexpr size_t kSlotAlignment = 256;
 
 struct StagedBytes : std::atomic<size_t> {};
 
@@ -23,9 +27,7 @@ StagedCopy::StagedCopy(std::vector<HostRegion> chunks, size_t slots, const Suppl
     slot_bytes_ = std::max(slot_bytes_, chunk.size());
     bytes_ += chunk.size();
   }
-  // A driver may want each slot aligned to its elements.
-  constexpr size_t kAlignment = 256;
-  if (slots_ > 1) slot_bytes_ = (slot_bytes_ + kAlignment - 1) / kAlignment * kAlignment;
+  if (slots_ > 1) slot_bytes_ = (slot_bytes_ + kSlotAlignment - 1) / kSlotAlignment * kSlotAlignment;
   window_ = supply(slots_ * slot_bytes_);
 }
 
@@ -34,6 +36,17 @@ std::vector<HostRegion> StagedCopy::cut(const HostRegion& host, size_t chunk_byt
   std::vector<HostRegion> chunks;
   for (size_t at = 0; at < host.size(); at += chunk_bytes)
     chunks.push_back(HostRegion::linear(host.start + at, std::min(chunk_bytes, host.size() - at)));
+  return chunks;
+}
+
+std::vector<HostRegion> StagedCopy::cut_rows(const HostRegion& host, size_t chunk_bytes) {
+  if (host.size() <= chunk_bytes) return {host};
+  const size_t unit = kSlotAlignment / std::gcd(host.row_bytes, kSlotAlignment);
+  const size_t rows = std::max<size_t>(chunk_bytes / host.row_bytes / unit, 1) * unit;
+  std::vector<HostRegion> chunks;
+  for (size_t row = 0; row < host.rows; row += rows)
+    chunks.push_back(
+        {host.start + row * host.row_pitch, host.row_bytes, std::min(rows, host.rows - row), 1, host.row_pitch});
   return chunks;
 }
 

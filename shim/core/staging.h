@@ -34,6 +34,9 @@ class StagedCopy {
   // Into chunks of this size, if it is contiguous.
   static std::vector<HostRegion> cut(const HostRegion& host, size_t chunk_bytes);
 
+  // Of one slice, into whole rows. All but the last chunk fill their slots.
+  static std::vector<HostRegion> cut_rows(const HostRegion& host, size_t chunk_bytes);
+
   size_t chunks() const { return chunks_.size(); }
   size_t slots() const { return slots_; }
   size_t slot_bytes() const { return slot_bytes_; }

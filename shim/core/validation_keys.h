@@ -55,6 +55,11 @@ class ValidationKey {
   uint64_t digest_ = 0;
 };
 
+// Limits are powers of two, or one less, so a driver treats all the numbers of one magnitude alike.
+inline uint64_t magnitude_of(uint64_t number) {
+  return 2 * std::bit_width(number) + (std::has_single_bit(number) ? 0 : 1);
+}
+
 // The keys of calls that have succeeded lately. Forgetting one costs a round trip and nothing else.
 class ValidatedKeys {
  public:

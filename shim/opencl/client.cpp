@@ -27,6 +27,13 @@ Kind* make_permanent(Client& client, size_t index) {
 using opencl::release_in_worker;
 void release_in_worker(Object& object) { object.owner->post(Op::kRelease, object.id); }
 
+void forget(_cl_event& event) {
+  if (event.type == CL_COMMAND_USER && event.status > 0) --event.owner->unset_user_events();
+  if (!event.queue || !event.queue->is_profiled) return;
+  const std::lock_guard lock(event.queue->mutex);
+  if (event.among_untimed) event.queue->untimed.erase(*event.among_untimed);
+}
+
 template <class Kind>
 void destroy_as(Object& base) {
   auto& object = static_cast<Kind&>(base);
@@ -96,9 +103,7 @@ void destroy(Object& object) {
       if (const auto& program = static_cast<_cl_kernel&>(object).program) --program->kernels;
       return destroy_as<_cl_kernel>(object);
     case Tag::kEvent:
-      if (const auto& event = static_cast<_cl_event&>(object); event.type == CL_COMMAND_USER && event.status > 0) {
-        --object.owner->unset_user_events();
-      }
+      forget(static_cast<_cl_event&>(object));
       return destroy_as<_cl_event>(object);
     case Tag::kCommandBuffer:
       return destroy_as<_cl_command_buffer_khr>(object);

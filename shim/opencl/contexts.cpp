@@ -1,6 +1,7 @@
 // Each client sees contexts of its own. In the worker, those on the same devices are one.
 
 #include "protocol/base/log.h"
+#include "shim/opencl/capabilities.h"
 #include "shim/opencl/devices.h"
 #include "shim/opencl/marshallers.h"
 
@@ -42,10 +43,25 @@ cl_context create_context(const ContextProperties& properties, std::span<const c
   call.out().put_array(properties.plain);
   call.put_handles(distinct.data(), distinct.size());
   call.send();
-  cl_context context = call.result();
+  auto context = adopt(call.result());
   context->devices.assign(distinct.begin(), distinct.end());
   context->properties = properties.given;
-  return context;
+  const auto is_unified = [](cl_device_id device) {
+    // OpenCL 2.0 has deprecated the query.
+    try {
+      return info<cl_bool>(forward::clGetDeviceInfo, device, CL_DEVICE_HOST_UNIFIED_MEMORY) != CL_FALSE;
+    } catch (const Failure&) {
+      return false;
+    }
+  };
+  context->is_discrete = std::ranges::none_of(distinct, is_unified);
+  context->is_on_host = std::ranges::all_of(distinct, is_unified) && std::ranges::all_of(distinct, is_cpu);
+  context->largest_constant = SIZE_MAX;
+  for (cl_device_id device : distinct) {
+    const auto most = info<cl_ulong>(forward::clGetDeviceInfo, device, CL_DEVICE_MAX_CONSTANT_BUFFER_SIZE);
+    context->largest_constant = std::min<size_t>(context->largest_constant, most);
+  }
+  return context.detach();
 }
 
 }  // namespace

@@ -51,12 +51,19 @@ std::vector<const char*> name_list(_cl_device_id& device, cl_device_info query) 
 }  // namespace
 
 std::vector<cl_device_id> devices_of(cl_platform_id platform, cl_device_type type) {
-  Call call(Op::kGetDevices);
-  call.put_optional_handle(platform);
-  call.put_value(type);
-  call.send();
+  const auto ask = [&] {
+    Call call(Op::kGetDevices);
+    call.put_optional_handle(platform);
+    call.put_value(type);
+    call.send();
+    return copy_of(call.reply().rest());
+  };
+  const std::vector<std::byte> unkept = platform == nullptr ? ask() : std::vector<std::byte>();
+  Reader ids(platform == nullptr
+                 ? unkept
+                 : check(platform).answers.to(ValidationKey().add(static_cast<uint64_t>(Op::kGetDevices), type), ask));
   std::vector<cl_device_id> devices;
-  while (!call.reply().empty()) devices.push_back(call.client().root_device(call.reply().get<ObjectId>()));
+  while (!ids.empty()) devices.push_back(Client::get().root_device(ids.get<ObjectId>()));
   require(!devices.empty(), CL_DEVICE_NOT_FOUND);
   return devices;
 }
@@ -116,7 +123,10 @@ cl_int manual::clGetDeviceInfo(cl_device_id device, cl_device_info param_name, s
     case CL_DEVICE_REFERENCE_COUNT:
       return target.give(device->is_permanent ? 1 : device->references.load());
     case CL_DEVICE_EXTENSIONS:
-      return target.give(forwarded_extensions(info_string(query, device, param_name), {device}));
+      return target.give_bytes(device->answers.to(ValidationKey().add(param_name), [&] {
+        const std::string list = forwarded_extensions(info_string(query, device, param_name), {device});
+        return copy_of(std::as_bytes(std::span(list.c_str(), list.size() + 1)));
+      }));
     case CL_DEVICE_EXTENSIONS_WITH_VERSION:
       return target.give(forwarded_extensions(info_array<cl_name_version>(query, device, param_name), {device}));
     case kSpirvInstructionSets:

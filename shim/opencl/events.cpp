@@ -70,6 +70,34 @@ cl_command_type type_of(_cl_event& event) {
                          [&] { return event.expected_type; });
 }
 
+// Programs ask for the times of many events in a row, so one round trip brings those of the next ones too.
+std::optional<EventTimes> times_of(_cl_event& event) {
+  constexpr size_t kMostAtOnce = 128;
+  if (!event.queue || !event.queue->is_profiled) return std::nullopt;
+  std::list<cl_event>& untimed = event.queue->untimed;
+  const std::lock_guard lock(event.queue->mutex);
+  if (!event.among_untimed) return event.times;
+  auto next = *event.among_untimed;
+  std::vector<ObjectId> ids;
+  for (auto each = next; each != untimed.end() && ids.size() < kMostAtOnce; ++each) ids.push_back((*each)->id);
+  Reply reply = event.owner->call(Op::kGetEventTimes, ids);
+  for (; !reply.payload.empty(); next = untimed.erase(next)) {
+    (*next)->times = reply.payload.get<EventTimes>();
+    (*next)->among_untimed.reset();
+  }
+  return event.times;
+}
+
+cl_int give_time(const InfoTarget& target, _cl_event& event, cl_profiling_info query) {
+  const bool is_usual = query >= CL_PROFILING_COMMAND_QUEUED && query <= CL_PROFILING_COMMAND_END;
+  if (const std::optional<EventTimes> times = is_usual ? times_of(event) : std::nullopt) {
+    learn(event, CL_COMPLETE);
+    return target.give(times->at(query - CL_PROFILING_COMMAND_QUEUED));
+  }
+  return ask_about_event([&] { return target.forward_to(forward::clGetEventProfilingInfo, &event, query); },
+                         [] { return CL_PROFILING_INFO_NOT_AVAILABLE; });
+}
+
 Ref<_cl_event> make_unset_event(cl_context context) {
   Client& client = Client::get();
   auto event = client.make<_cl_event>(&client.check(context));
@@ -173,11 +201,9 @@ cl_int manual::clGetEventProfilingInfo(cl_event event, cl_profiling_info param_n
                                        void* param_value, size_t* param_value_size_ret) {
   const InfoTarget target{param_value_size, param_value, param_value_size_ret};
   check(event);
-  require_success(
-      ask_about_event([&] { return target.forward_to(forward::clGetEventProfilingInfo, event, param_name); },
-                      [] { return CL_PROFILING_INFO_NOT_AVAILABLE; }));
+  require_success(give_time(target, *event, param_name));
   if (event->first_part && param_name >= CL_PROFILING_COMMAND_QUEUED && param_name <= CL_PROFILING_COMMAND_START) {
-    target.forward_to(forward::clGetEventProfilingInfo, event->first_part.get(), param_name);
+    require_success(give_time(target, *event->first_part, param_name));
   }
   // Success tells the application that the command is complete, so its data must be in place.
   if (event->status > CL_COMPLETE)

@@ -10,6 +10,8 @@
 
 namespace calrun::shim::opencl {
 
+inline std::vector<std::byte> copy_of(Bytes bytes) { return {bytes.begin(), bytes.end()}; }
+
 // The last three parameters of each of them.
 struct InfoTarget {
   size_t room;

@@ -11,14 +11,33 @@ namespace {
 // No device takes a larger value, and a wild size must not be read.
 constexpr size_t kLargestValue = size_t{64} << 10;
 
-void learn_signature(_cl_kernel& kernel, cl_program program) {
+void attach(_cl_kernel& kernel, cl_program program, std::shared_ptr<Signature> signature) {
   kernel.program = program;
   ++program->kernels;
+  kernel.arguments = signature->arguments;
+  kernel.signature = std::move(signature);
+}
+
+ValidationKey key_of_function(const _cl_program& program, std::string_view name) {
+  return ValidationKey().add(program.id.bits()).add(program.builds).add(std::as_bytes(std::span(name)));
+}
+
+void learn_signature(_cl_kernel& kernel, cl_program program) {
   Reply reply = kernel.owner->call(Op::kDescribeKernel, kernel.id);
-  const std::string& name = kernel.name = reply.payload.get_text();
-  kernel.function = ValidationKey().add(program->id.bits()).add(program->builds).add(std::as_bytes(std::span(name)));
-  if (const std::lock_guard lock(program->mutex); program->printing.covers(name)) kernel.may_print = true;
-  while (!reply.payload.empty()) kernel.arguments.add(reply.payload.get<ArgumentKind>());
+  const auto signature = std::make_shared<Signature>();
+  signature->name = reply.payload.get_text();
+  signature->key = key_of_function(*program, signature->name);
+  signature->required_group = reply.payload.get<Triple>();
+  while (!reply.payload.empty()) signature->arguments.add(reply.payload.get<ArgumentKind>());
+  const std::lock_guard lock(program->mutex);
+  signature->may_print = program->printing.covers(signature->name);
+  attach(kernel, program, program->signatures.try_emplace(signature->name, signature).first->second);
+}
+
+std::shared_ptr<Signature> known_signature(_cl_program& program, std::string_view name) {
+  const std::lock_guard lock(program.mutex);
+  const auto found = program.signatures.find(name);
+  return found != program.signatures.end() ? found->second : nullptr;
 }
 
 // Passed on as a value, the handle would be followed in the worker, where it points to nothing.
@@ -69,7 +88,7 @@ void learn_signature(_cl_kernel& kernel, cl_program program) {
 [[gnu::always_inline]] inline cl_int set_argument(_cl_kernel& kernel, cl_uint index, ArgumentContent content,
                                                   const void* bytes) {
   ValidatedKeys& validated = kernel.owner->connection.validated();
-  ValidationKey key = kernel.function;
+  ValidationKey key = kernel.signature->key;
   key.add(uint64_t{index} << 8 | content.header.content, content.header.size).add(content.traits);
   if (!validated.contains(key)) {
     set_in_worker(kernel, index, content, bytes);
@@ -84,6 +103,22 @@ struct Range {
   cl_uint dimensions;
   std::array<const size_t*, 3> offsets_and_sizes;
 };
+
+// The driver's status depends on a range's groups, on whether they divide it, and on its magnitude.
+[[gnu::always_inline]] inline ValidationKey key_of(const Signature& function, const Range& range) {
+  const auto [offsets, sizes, locals] = range.offsets_and_sizes;
+  ValidationKey key = function.key;
+  for (cl_uint axis = 0; sizes != nullptr && axis < range.dimensions; ++axis) {
+    const size_t group = locals != nullptr ? locals[axis] : function.required_group[axis];
+    const size_t size = sizes[axis];
+    const size_t end = size + (offsets != nullptr ? offsets[axis] : 0);
+    const size_t groups = group != 0 ? size / group : size;
+    key.add(group, magnitude_of(groups) << 24 | magnitude_of(end) << 8 | (end < size ? 4 : 0) | (size == 0 ? 2 : 0) |
+                       (groups * group == size ? 1 : 0));
+  }
+  return key.add(range.dimensions,
+                 (offsets != nullptr ? 4 : 0) | (sizes != nullptr ? 2 : 0) | (locals != nullptr ? 1 : 0));
+}
 
 // Returns the launch's key. `output` makes the token for what the kernel prints.
 template <class Output>
@@ -101,18 +136,11 @@ ValidationKey put_launch(Call& call, cl_kernel kernel, const Range& range, cl_bo
     }
     call.use(*argument.content.object);
   }
-  call.out().emplace<Launch>(id, range.dimensions, as_task, kernel->may_print ? output() : Token());
-  ValidationKey key = kernel->function;
-  // One word of the key: the dimensions, then a bit for a task, and one for each array that is given.
-  uint64_t form = range.dimensions << 1 | as_task;
+  call.out().emplace<Launch>(id, range.dimensions, as_task, kernel->signature->may_print ? output() : Token());
 #pragma GCC unroll 3
-  for (const size_t* values : range.offsets_and_sizes) {
-    call.out().put_array(values, range.dimensions);
-    form = form << 1 | (values != nullptr ? 1 : 0);
-    for (const size_t value : std::span(values, values != nullptr ? range.dimensions : 0)) key.add(value);
-  }
+  for (const size_t* values : range.offsets_and_sizes) call.out().put_array(values, range.dimensions);
   call.out().put_fields(kernel->arguments.fields());
-  return key.add(kernel->arguments.traits(), form);
+  return key_of(*kernel->signature, range).add(kernel->arguments.traits(), as_task);
 }
 
 // For debug.checkForDeviceErrorAtRun. With a user event unset, the queue may be waiting for this very thread.
@@ -121,7 +149,7 @@ void check_queue(cl_command_queue queue) {
 }
 
 cl_int send_launch(const Schedule& schedule, cl_kernel kernel, const Range& range, cl_bool as_task) {
-  CallScope::note_kernel([&] { return check(kernel).name; });
+  CallScope::note_kernel([&] { return check(kernel).signature->name; });
   check_queue(schedule.queue);
   Enqueue call(Op::kLaunch, schedule.queue, schedule.wait_count, schedule.wait_list, schedule.event);
   call.send(put_launch(call, kernel, range, as_task, [&] { return call.client().connection.kernel_output(); }));
@@ -149,9 +177,15 @@ cl_int launch(const Schedule& schedule, cl_kernel kernel, const Range& range, cl
 
 }  // namespace
 
-cl_kernel manual::clCreateKernel(cl_program program, const char* kernel_name, cl_int* errcode_ret) {
-  auto kernel = adopt(forward::clCreateKernel(program, kernel_name, errcode_ret));
-  learn_signature(*kernel, program);
+cl_kernel manual::clCreateKernel(cl_program program, const char* kernel_name, cl_int* /*errcode_ret*/) {
+  Create<cl_kernel> call(Op::kCreateKernel);
+  call.put_handle(program);
+  call.put_string(kernel_name);
+  const std::string_view name = kernel_name != nullptr ? kernel_name : "";
+  std::shared_ptr<Signature> signature = known_signature(*program, name);
+  call.send_by_rule(signature ? signature->key : key_of_function(*program, name));
+  auto kernel = adopt(call.result());
+  signature ? attach(*kernel, program, std::move(signature)) : learn_signature(*kernel, program);
   return kernel.detach();
 }
 
@@ -165,13 +199,9 @@ cl_int manual::clCreateKernelsInProgram(cl_program program, cl_uint num_kernels,
 
 cl_kernel manual::clCloneKernel(cl_kernel source_kernel, cl_int* errcode_ret) {
   auto kernel = adopt(forward::clCloneKernel(source_kernel, errcode_ret));
-  kernel->program = source_kernel->program;
-  ++kernel->program->kernels;
-  kernel->name = source_kernel->name;
-  kernel->function = source_kernel->function;
+  attach(*kernel, source_kernel->program.get(), source_kernel->signature);
   kernel->arguments = source_kernel->arguments;
   kernel->has_indirect_access = source_kernel->has_indirect_access;
-  kernel->may_print = source_kernel->may_print;
   return kernel.detach();
 }
 

@@ -63,6 +63,13 @@ bool Query::is_constant() const {
     case Op::clGetKernelWorkGroupInfo:
       return query_ != CL_KERNEL_LOCAL_MEM_SIZE;
     case Op::clGetPlatformInfo:
+    case Op::clGetContextInfo:
+    case Op::clGetCommandQueueInfo:
+    case Op::clGetMemObjectInfo:
+    case Op::clGetImageInfo:
+    case Op::clGetPipeInfo:
+    case Op::clGetSamplerInfo:
+    case Op::clGetKernelArgInfo:
     case Op::clGetKernelInfo:
     case Op::kFindExtensionFunction:
       return true;
@@ -77,16 +84,14 @@ void Query::send() {
     target_.give_bytes(reply().get_array());
     return;
   }
-  std::string key(reinterpret_cast<const char*>(command_.bytes().data()), command_.bytes().size());
-  key.push_back(static_cast<char>(command_.op));
-  const std::lock_guard lock(subject_->mutex);
-  auto known = subject_->answers.find(key);
-  if (known == subject_->answers.end()) {
+  Answers& answers =
+      subject_->tag == Tag::kKernel ? static_cast<cl_kernel>(subject_)->signature->answers : subject_->answers;
+  const ValidationKey question =
+      ValidationKey().add(static_cast<uint64_t>(command_.op)).add(command_.bytes().subspan(sizeof(ObjectId)));
+  target_.give_bytes(answers.to(question, [&] {
     Call::send();
-    const Bytes answer = reply().get_array();
-    known = subject_->answers.try_emplace(std::move(key), answer.begin(), answer.end()).first;
-  }
-  target_.give_bytes(known->second);
+    return copy_of(reply().get_array());
+  }));
 }
 
 Enqueue::Enqueue(Op op, cl_command_queue queue, cl_uint wait_count, const cl_event* wait_list, cl_event* event)
@@ -102,6 +107,9 @@ void Enqueue::make_event(cl_command_queue queue) {
   event_ = client_.make<_cl_event>(context_);
   event_->queue = queue;
   event_->expected_type = type_of(command_.op);
+  if (!queue->is_profiled) return;
+  const std::lock_guard lock(queue->mutex);
+  event_->among_untimed = queue->untimed.insert(queue->untimed.end(), event_.get());
 }
 
 void Enqueue::use_all_of(_cl_command_buffer_khr& buffer) {
@@ -127,7 +135,8 @@ template <class Send>
 void Enqueue::send(ValidationKey key) {
   if (!adoptions_.empty()) [[unlikely]]
     return send_with_uses([&, key] { send(key); });
-  require_success(client_.post_if_validated(command_, key.add(queue_id_.bits(), static_cast<uint64_t>(command_.op))));
+  require_success(client_.post_if_validated(
+      command_, key.add(static_cast<cl_command_queue>(subject_)->traits, static_cast<uint64_t>(command_.op))));
   if (event_) event_->is_bound = true;
 }
 

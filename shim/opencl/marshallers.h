@@ -146,6 +146,12 @@ class Create : public Call {
     command_.put(object_->id);
   }
 
+  // Posts if a call of this key has succeeded.
+  void send_by_rule(std::optional<ValidationKey> key) {
+    if (!key) return send();
+    require_success(client_.post_if_validated(command_, key->add(static_cast<uint64_t>(command_.op))));
+  }
+
   // Only after success. The caller gets the reference.
   Handle result() {
     object_->is_bound = true;
@@ -168,6 +174,7 @@ class Enqueue : public Call {
   void send() { send(ValidationKey().add(command_.bytes().subspan(parameters_start_))); }
   // Posts if a call of this key has.
   void send(ValidationKey key);
+  void send_by_rule(std::optional<ValidationKey> key) { key ? send(*key) : send(); }
   // Never posts.
   [[gnu::noinline]] void send_and_wait();
   void use_all_of(_cl_command_buffer_khr& buffer);

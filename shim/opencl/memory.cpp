@@ -13,6 +13,8 @@ constexpr cl_mem_flags kHostMemoryFlags = CL_MEM_USE_HOST_PTR | CL_MEM_ALLOC_HOS
 // Above this, the driver gets to reject a size before the shim reads that much of the application's memory.
 constexpr size_t kLargestUnprobed = size_t{16} << 20;
 
+constexpr size_t kLargestSmall = size_t{1} << 20;
+
 // A buffer or an image to be made.
 struct Recipe {
   cl_context context;
@@ -31,15 +33,33 @@ Ref<_cl_mem> create_in_worker(const Recipe& recipe, cl_mem_flags flags, const Bl
       NewMemory{memory->id, recipe.context->id, flags, recipe.properties ? 1U : 0U, host, number_of(address)});
   call.put_properties(recipe.properties.value_or(nullptr));
   recipe.image ? call.put_value(*recipe.image) : call.put_value(recipe.size);
-  call.send();
+  // Without a limit, a small buffer fails only where the whole device is full, which drivers may also tell at its use.
+  const bool is_plain = !recipe.image && !recipe.properties && host.segment == 0 && address == nullptr;
+  Client& client = call.client();
+  if (is_plain && recipe.size <= kLargestSmall && client.memory_limit() == UINT64_MAX) {
+    require_success(client.post_if_validated(
+        call.command(),
+        ValidationKey().add(recipe.context->id.bits(), flags).add(static_cast<uint64_t>(Op::kCreateBuffer))));
+  } else {
+    call.send();
+  }
   memory->is_bound = true;
   return memory;
 }
 
+// The shim checks a command's bounds, so of a size only its magnitude can sway the driver.
+uint64_t traits_of(const _cl_mem& memory) {
+  return ValidationKey()
+      .add(memory.flags, magnitude_of(memory.size) << 1 | (memory.size > memory.context->largest_constant ? 1 : 0))
+      .digest();
+}
+
+uint64_t alignment_of(size_t origin) { return std::min(std::countr_zero(origin), 16); }
+
 Ref<_cl_mem> described(Ref<_cl_mem> memory, const Recipe& recipe, void* host_ptr) {
   memory->flags = recipe.flags;
   memory->size = recipe.size;
-  memory->traits = ValidationKey().add(recipe.flags).add(recipe.size).digest();
+  memory->traits = traits_of(*memory);
   if ((recipe.flags & CL_MEM_USE_HOST_PTR) != 0) memory->host_pointer = static_cast<std::byte*>(host_ptr);
   return memory;
 }
@@ -50,16 +70,15 @@ void check_host_pointer(cl_mem_flags flags, const void* host_ptr) {
   require((host_ptr != nullptr) == ((flags & (CL_MEM_USE_HOST_PTR | CL_MEM_COPY_HOST_PTR)) != 0), CL_INVALID_HOST_PTR);
 }
 
-// There the driver's own choice for CL_MEM_ALLOC_HOST_PTR is pinned memory, and a host pointer of ours would be
-// pageable.
-bool is_discrete(cl_context context) {
-  return std::none_of(context->devices.begin(), context->devices.end(), [](const auto& device) {
-    return info<cl_bool>(forward::clGetDeviceInfo, device.get(), CL_DEVICE_HOST_UNIFIED_MEMORY) != CL_FALSE;
-  });
+// Whether its storage is to be a shadow, which the driver gets as its host pointer. Maps then copy nothing.
+bool wants_shadow(const Recipe& recipe) {
+  if (recipe.image || (recipe.flags & CL_MEM_USE_HOST_PTR) != 0) return false;
+  // On a discrete device the driver's own choice for CL_MEM_ALLOC_HOST_PTR is pinned memory, and ours would be
+  // pageable.
+  if ((recipe.flags & CL_MEM_ALLOC_HOST_PTR) != 0) return !recipe.context->is_discrete;
+  return recipe.context->is_on_host && recipe.size > kLargestSmall;
 }
 
-// Memory that the host is meant to touch is shared, and the driver gets it as its host pointer. A driver that shares
-// memory with the host then maps it without a copy.
 Ref<_cl_mem> create(const Recipe& recipe, void* host_ptr, size_t readable_bytes) {
   Connection& connection = Client::get().connection;
   const bool uses_host = (recipe.flags & CL_MEM_USE_HOST_PTR) != 0;
@@ -71,7 +90,7 @@ Ref<_cl_mem> create(const Recipe& recipe, void* host_ptr, size_t readable_bytes)
     memory->is_adopted = uses_host && allocation->migrating;
     return memory;
   }
-  const bool is_shadowed = !recipe.image && (recipe.flags & CL_MEM_ALLOC_HOST_PTR) != 0 && !is_discrete(recipe.context);
+  bool is_shadowed = wants_shadow(recipe);
   // Shared virtual memory and mapped buffers are shared already.
   std::optional<BlockRef> host =
       host_ptr != nullptr && !is_shadowed ? connection.segments().locate(host_ptr, recipe.size) : std::nullopt;
@@ -86,13 +105,22 @@ Ref<_cl_mem> create(const Recipe& recipe, void* host_ptr, size_t readable_bytes)
     adoption->merge();
     host = connection.segments().locate(adoption->twin_of(host_ptr), recipe.size);
   } else if (!host && (is_shadowed || host_ptr != nullptr)) {
-    block = Block(connection.staging(), std::max<size_t>(recipe.size, is_shadowed ? getpagesize() : 0));
-    if (host_ptr != nullptr) std::memcpy(block.data(), host_ptr, readable_bytes);
-    host = block.ref();
+    // Brings back the shadows of buffers that have gone.
+    connection.drain();
+    try {
+      block = Block(connection.staging(), std::max<size_t>(recipe.size, is_shadowed ? getpagesize() : 0));
+      if (host_ptr != nullptr) std::memcpy(block.data(), host_ptr, readable_bytes);
+      host = block.ref();
+    } catch (const Error&) {
+      // This process's limits need not hold back a buffer that it may never map.
+      if ((recipe.flags & kHostMemoryFlags) != 0) throw;
+      is_shadowed = false;
+    }
   }
   const cl_mem_flags flags = is_shadowed ? (recipe.flags & ~kHostMemoryFlags) | CL_MEM_USE_HOST_PTR : recipe.flags;
   auto memory = described(create_in_worker(recipe, flags, host.value_or(BlockRef())), recipe, host_ptr);
   if (is_shadowed) remains_of(*memory).shadow = std::move(block);
+  memory->is_in_shadow = is_shadowed && recipe.context->is_on_host;
   if (adoption) remains_of(*memory).twin = adoption->twin;
   memory->is_adopted = adoption != nullptr;
   memory->adoption = std::move(adoption);
@@ -106,7 +134,7 @@ void inherit(_cl_mem& memory, cl_mem parent, size_t origin) {
   memory.adoption = parent->adoption;
   memory.flags |= parent->flags & (kHostMemoryFlags | ((memory.flags & kHostAccessFlags) == 0 ? kHostAccessFlags : 0));
   if (parent->host_pointer != nullptr) memory.host_pointer = parent->host_pointer + origin;
-  memory.traits = ValidationKey().add(parent->traits).add(memory.flags).add(memory.size).add(origin).digest();
+  memory.traits = ValidationKey().add(parent->traits, traits_of(memory)).add(alignment_of(origin)).digest();
 }
 
 cl_mem create_buffer(const Recipe& recipe, void* host_ptr) {
@@ -173,8 +201,8 @@ void release_in_worker(_cl_mem& memory) {
 
   const auto destroyed = std::make_shared<Completion>(connection.completions());
   if (remains->destructors.empty()) {
-    // A shadow with a segment to itself should not wait for the next synchronisation.
-    const Queueing queueing = memory.size > kLargestUnprobed ? Queueing::kUrgentHostCopy : Queueing::kHostCopy;
+    // A large shadow should not wait for the next synchronisation.
+    const Queueing queueing = memory.size > kLargestSmall ? Queueing::kUrgentHostCopy : Queueing::kHostCopy;
     return client.post(Op::kReleaseMemory, memory.id,
                        connection.host_copies().expect(destroyed->token(queueing), [destroyed, remains](int32_t) {}));
   }
@@ -197,6 +225,17 @@ cl_mem manual::clCreateBuffer(cl_context context, cl_mem_flags flags, size_t siz
 cl_mem manual::clCreateBufferWithProperties(cl_context context, const cl_mem_properties* properties, cl_mem_flags flags,
                                             size_t size, void* host_ptr, cl_int* /*errcode_ret*/) {
   return create_buffer({context, properties, flags, size}, host_ptr);
+}
+
+std::optional<ValidationKey> key::clCreateSubBuffer(cl_mem buffer, cl_mem_flags flags, const void* buffer_create_info) {
+  const auto [origin, size] = *static_cast<const cl_buffer_region*>(buffer_create_info);
+  if (size == 0 || size > buffer->size || origin > buffer->size - size) return std::nullopt;
+  return ValidationKey().add(buffer->context->id.bits(), buffer->traits).add(flags, alignment_of(origin));
+}
+
+std::optional<ValidationKey> key::clCreateSampler(cl_context context, cl_bool normalized_coords,
+                                                  cl_addressing_mode addressing_mode, cl_filter_mode filter_mode) {
+  return ValidationKey().add(context->id.bits(), normalized_coords).add(addressing_mode, filter_mode);
 }
 
 cl_mem manual::clCreateSubBuffer(cl_mem buffer, cl_mem_flags flags, cl_buffer_create_type buffer_create_type,

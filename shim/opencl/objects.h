@@ -14,6 +14,7 @@
 #include <vector>
 
 #include <algorithm>
+#include <list>
 #include <map>
 #include "protocol/opencl/image_layout.h"
 #include "protocol/opencl/messages.h"
@@ -46,6 +47,25 @@ enum class Tag : uint32_t {
   kCommandBuffer
 };
 
+// Answers that cannot change, by a digest of the question.
+class Answers {
+ public:
+  // `ask` gives the bytes of one that is not known yet. They stay for as long as this does.
+  template <class Ask>
+  Bytes to(ValidationKey question, const Ask& ask) {
+    std::unique_lock lock(mutex_);
+    if (const auto found = known_.find(question.digest()); found != known_.end()) return found->second;
+    lock.unlock();
+    std::vector<std::byte> answer = ask();
+    lock.lock();
+    return known_.try_emplace(question.digest(), std::move(answer)).first->second;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::unordered_map<uint64_t, std::vector<std::byte>> known_;
+};
+
 struct Object {
   // First, where the loader looks for it.
   const void* dispatch = &loaders_table;
@@ -65,8 +85,7 @@ struct Object {
   Ref<_cl_context> context;
   // Guards what changes in an object that the API lets threads share.
   std::mutex mutex;
-  // Answers that cannot change, by the query's bytes.
-  std::unordered_map<std::string, std::vector<std::byte>> answers;
+  Answers answers;
 };
 
 void destroy(Object& object);
@@ -115,6 +134,18 @@ struct MemoryRemains {
   Destructors<cl_mem> destructors;
 };
 
+// What all kernel objects of one function of one build have in common.
+struct Signature {
+  std::string name;
+  ValidationKey key;
+  // None of them set.
+  Arguments arguments;
+  // Zeros if the source requires none.
+  Triple required_group{};
+  bool may_print = false;
+  Answers answers;
+};
+
 struct Mapping {
   Triple origin;
   Triple extent;
@@ -146,6 +177,12 @@ struct _cl_context : calrun::shim::opencl::Object {
   std::vector<calrun::shim::opencl::Ref<_cl_device_id>> devices;
   std::vector<cl_context_properties> properties;
   calrun::shim::opencl::Destructors<cl_context> destructors;
+  // Every device takes a buffer of up to this size for constant memory.
+  size_t largest_constant = 0;
+  // Its devices are the host's CPU.
+  bool is_on_host = false;
+  // None of them shares memory with the host.
+  bool is_discrete = false;
 
   // Contexts on the same devices are one in the worker.
   std::vector<uint64_t> identity_in_worker() const {
@@ -165,6 +202,11 @@ struct _cl_command_queue : calrun::shim::opencl::Object {
   static constexpr auto kTag = calrun::shim::opencl::Tag::kQueue;
   cl_device_id device = nullptr;
   bool is_in_order = true;
+  bool is_profiled = false;
+  // What of it can sway the driver's status for a command.
+  uint64_t traits = 0;
+  // The live events of a profiled queue whose times are not known yet, oldest first. It is under the mutex.
+  std::list<cl_event> untimed;
 };
 
 struct _cl_mem : calrun::shim::opencl::Object {
@@ -179,6 +221,8 @@ struct _cl_mem : calrun::shim::opencl::Object {
   // With CL_MEM_USE_HOST_PTR.
   std::byte* host_pointer = nullptr;
   std::shared_ptr<calrun::shim::Adoption> adoption;
+  // A buffer whose shadow is the very memory that kernels use.
+  bool is_in_shadow = false;
   // How an image lies in that memory, or in its shadow.
   std::optional<calrun::opencl::ImageLayout> image;
   uint64_t traits = 0;
@@ -196,9 +240,10 @@ struct _cl_program : calrun::shim::opencl::Object {
   std::vector<cl_device_id> devices;
   // Empty unless it was made from source.
   std::optional<calrun::shim::opencl::SourceText> source;
-  // These two are under the mutex. The options are the application's, if the worker has built with others.
+  // These three are under the mutex. The options are the application's, if the worker has built with others.
   calrun::shim::opencl::Printing printing;
   std::optional<std::string> options;
+  std::map<std::string, std::shared_ptr<calrun::shim::opencl::Signature>, std::less<>> signatures;
   // The driver cannot count these: its program may be other clients' too.
   std::atomic<size_t> kernels{0};
   std::atomic<uint64_t> builds{0};
@@ -210,13 +255,10 @@ struct _cl_program : calrun::shim::opencl::Object {
 struct _cl_kernel : calrun::shim::opencl::Object {
   static constexpr auto kTag = calrun::shim::opencl::Tag::kKernel;
   calrun::shim::opencl::Ref<_cl_program> program;
-  std::string name;
-  // The same for all kernel objects of one function of one build.
-  calrun::shim::ValidationKey function;
+  std::shared_ptr<calrun::shim::opencl::Signature> signature;
   calrun::shim::opencl::Arguments arguments;
   // It may reach shared memory through pointers that are not its arguments.
   bool has_indirect_access = false;
-  bool may_print = false;
 };
 
 struct _cl_event : calrun::shim::opencl::Object {
@@ -232,6 +274,9 @@ struct _cl_event : calrun::shim::opencl::Object {
   // The latest known. It only ever falls.
   std::atomic<cl_int> status{CL_QUEUED};
   bool is_polled = false;
+  // These two are under the queue's mutex.
+  std::optional<std::list<cl_event>::iterator> among_untimed;
+  std::optional<calrun::opencl::EventTimes> times;
   // Indexed by the status that they wait for, from CL_COMPLETE to CL_SUBMITTED.
   std::array<calrun::shim::Completion, 3> reached;
 };

@@ -23,6 +23,10 @@ std::string with_argument_info(const char* options) {
 
 void note_build(_cl_program& program, const char* options) {
   ++program.builds;
+  {
+    const std::lock_guard lock(program.mutex);
+    program.signatures.clear();
+  }
   program.has_added_option = !asks_for_argument_info(options);
   program.has_own_options = options != nullptr;
 }

@@ -5,9 +5,15 @@
 namespace calrun::shim::opencl {
 namespace {
 
-cl_command_queue on_device(cl_command_queue queue, cl_device_id device, cl_command_queue_properties properties) {
+cl_command_queue on_device(cl_command_queue queue, cl_device_id device, cl_command_queue_properties properties,
+                           bool has_other_properties = false) {
   queue->device = device;
   queue->is_in_order = (properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE) == 0;
+  queue->is_profiled = (properties & CL_QUEUE_PROFILING_ENABLE) != 0;
+  // A family of queues may lack some commands.
+  queue->traits = has_other_properties
+                      ? queue->id.bits()
+                      : ValidationKey().add(queue->context->id.bits(), device->id.bits()).add(properties).digest();
   return queue;
 }
 
@@ -33,7 +39,8 @@ cl_command_queue manual::clCreateCommandQueueWithProperties(cl_context context, 
     if (properties[i] == CL_QUEUE_PROPERTIES) bits |= properties[i + 1];
   }
   refuse_device_queue(bits);
-  return on_device(forward::clCreateCommandQueueWithProperties(context, device, properties, errcode_ret), device, bits);
+  return on_device(forward::clCreateCommandQueueWithProperties(context, device, properties, errcode_ret), device, bits,
+                   length_of(properties) > (bits != 0 ? 2 : 0));
 }
 
 cl_command_queue manual::clCreateCommandQueueWithPropertiesKHR(cl_context context, cl_device_id device,

@@ -17,11 +17,17 @@ std::shared_ptr<Transfer> Transfers::prepare(Direction direction, const HostRegi
   const std::optional<BlockRef> shared = connection_.segments().locate(host.start, host.extent());
   if (shared && host.is_contiguous() && !awaited) {
     plan.window = *shared;
+  } else if (const auto storage = connection_.segments().locate(options.storage, plan.size)) {
+    // Nothing else of the queue's may run during the client's copy.
+    transfer->storage_ = options.storage;
+    plan.window = *storage;
+    if (direction == Direction::kToDevice) transfer->ready_ = Completion(connection_.completions());
+    plan.is_confirmed = direction == Direction::kToHost ? 1 : 0;
   } else {
     const Chunking chunking = options.chunking && plan.size > kLargestWhole ? *options.chunking : Chunking{SIZE_MAX, 1};
     const StagedCopy& copy = transfer->copy_.emplace(
-        StagedCopy::cut(host, chunking.bytes), chunking.slots,
-        [&](size_t size) { return std::make_shared<Window>(Block(connection_.staging(), size)); });
+        host.rows == 1 ? StagedCopy::cut(host, chunking.bytes) : StagedCopy::cut_rows(host, chunking.bytes),
+        chunking.slots, [&](size_t size) { return std::make_shared<Window>(Block(connection_.staging(), size)); });
     chunks = copy.chunks();
     plan.chunk_size = copy.slot_bytes();
     plan.slots = copy.slots();
@@ -87,14 +93,14 @@ void Transfer::encode(Writer& writer) {
 void Transfer::on_ready(int32_t status) {
   if (status != 0) return open_gate(status);
   for (size_t chunk = 0; chunk < plan_.slots && !failed_; ++chunk) {
-    if (plan_.direction == Direction::kToDevice) copy_->fill(chunk);
+    if (plan_.direction == Direction::kToDevice) copy_ ? copy_->fill(chunk) : host_.pack(storage_);
     open_gate(0);
   }
 }
 
 void Transfer::on_chunk_done(size_t chunk, int32_t status) {
   const bool to_host = plan_.direction == Direction::kToHost;
-  if (status == 0 && to_host && copy_) copy_->empty(chunk);
+  if (status == 0 && is_staged_download()) copy_ ? copy_->empty(chunk) : host_.unpack(storage_);
   const size_t next_in_slot = chunk + plan_.slots;
   if (next_in_slot < chunks_.size() && !failed_) {
     if (status == 0 && !to_host) copy_->fill(next_in_slot);

@@ -37,13 +37,15 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
   void on_chunk_done(size_t chunk, int32_t status);
 
   void open_gate(int32_t status);
-  bool is_staged_download() const { return copy_ && plan_.direction == Direction::kToHost; }
+  bool is_staged_download() const { return (copy_ || storage_ != nullptr) && plan_.direction == Direction::kToHost; }
 
   Transfers& owner_;
   HostRegion host_;
   TransferPlan plan_;
-  // Empty if the host memory is itself shared.
+  // Empty if either side is itself shared.
   std::optional<StagedCopy> copy_;
+  // In place of that: see Options. The driver then copies it onto itself, which costs nothing.
+  std::byte* storage_ = nullptr;
   Completion ready_;
   std::vector<Completion> chunks_;
   std::vector<Adoption::Use> uses_;
@@ -75,6 +77,8 @@ class Transfers {
     bool is_awaited = false;
     // Until the transfer has ended.
     std::vector<Adoption::Use> uses;
+    // The device's side, if the client can copy straight to and from that.
+    std::byte* storage = nullptr;
   };
 
   explicit Transfers(Connection& connection) : connection_(connection) {}

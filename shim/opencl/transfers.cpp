@@ -5,6 +5,7 @@
 
 #include "shim/opencl/capabilities.h"
 #include "shim/opencl/chain.h"
+#include "shim/opencl/memory.h"
 
 namespace calrun::shim::opencl {
 namespace {
@@ -19,6 +20,11 @@ Triple triple(const size_t* values) {
 _cl_mem& check_buffer(cl_mem buffer) {
   require(!check(buffer).image && buffer->size != 0, CL_INVALID_MEM_OBJECT);
   return *buffer;
+}
+
+// For a buffer, and bytes that are not none.
+bool holds(const _cl_mem& memory, size_t offset, size_t size) {
+  return !memory.image && size != 0 && size <= memory.size && offset <= memory.size - size;
 }
 
 // One side of a rectangular transfer.
@@ -54,7 +60,8 @@ cl_int transfer_rectangle(const Schedule& schedule, Direction direction, cl_mem 
               checked_sum(in_buffer.offset_of(triple(device.origin)), in_buffer.used_bytes()) <= buffer_size,
           CL_INVALID_VALUE);
   const Part part{
-      buffer, {buffer->id, Geometry::kRectangle, triple(device.origin), extent, device.row_pitch, device.slice_pitch}};
+      buffer,
+      {buffer->id, Geometry::kRectangle, triple(device.origin), extent, in_buffer.row_pitch, in_buffer.slice_pitch}};
   const std::byte* start = static_cast<const std::byte*>(ptr) + in_host.offset_of(triple(host.origin));
   return transfer(schedule, direction, part, host_region_of(part, start, in_host));
 }
@@ -111,8 +118,19 @@ cl_int enqueue_nothing(cl_command_type type, const Schedule& schedule) {
 
 namespace {
 
+// Where the part lies in this process, if one copy by the client is to take the place of two.
+std::byte* storage_of(const Part& part) {
+  constexpr size_t kWorthAWakeUp = size_t{1} << 20;
+  if (part.region.geometry != Geometry::kLinear || part.region.extent[0] < kWorthAWakeUp ||
+      (part.memory->flags & kHostAccessFlags) != 0)
+    return nullptr;
+  const _cl_mem& whole = part.memory->parent ? *part.memory->parent : *part.memory;
+  return whole.is_in_shadow ? whole.remains->shadow.data() + part.memory->origin + part.region.origin[0] : nullptr;
+}
+
 std::optional<Transfers::Chunking> chunking_for(cl_device_id device, const DeviceRegion& region, size_t size) {
-  if (!region.is_linear() || size <= Transfers::kLargestWhole) return std::nullopt;
+  if ((!region.is_linear() && (region.extent[1] == 1 || region.extent[2] != 1)) || size <= Transfers::kLargestWhole)
+    return std::nullopt;
   return is_cpu(device) ? Transfers::kForCpu : Transfers::kForCopyEngine;
 }
 
@@ -124,13 +142,15 @@ cl_command_type type_of(Direction direction, Geometry geometry) {
   return reads ? CL_COMMAND_READ_BUFFER : CL_COMMAND_WRITE_BUFFER;
 }
 
-// Within bounds, where a linear transfer lies is nothing to the driver. Whether it is empty may be.
+// Within bounds, where a transfer lies is nothing to the driver. Whether it is empty may be.
 ValidationKey key_of(Direction direction, const Part& part, const HostRegion& host) {
   ValidationKey key = ValidationKey()
                           .add(part.memory != nullptr ? part.memory->traits : 0)
                           .add(static_cast<uint64_t>(direction))
                           .add(host.size() == 0 ? 0 : 1);
-  return part.region.is_linear() ? key : key.add(bytes_of(part.region));
+  const DeviceRegion& region = part.region;
+  if (region.is_linear()) return key;
+  return key.add(bytes_of(region.extent)).add(region.row_pitch, region.slice_pitch);
 }
 
 cl_int enqueue_transfer(const Schedule& schedule, Direction direction, const Part& part, const HostRegion& host) {
@@ -149,7 +169,8 @@ cl_int enqueue_transfer(const Schedule& schedule, Direction direction, const Par
       schedule.blocking == CL_FALSE &&
       (client.svm().has_been_used() || client.device_memory().has_host_pages() || Adoption::are_any());
   const auto staged = client.transfers().prepare(
-      direction, reached, {chunking, may_change, could_show, schedule.blocking != CL_FALSE, call.take_uses()});
+      direction, reached,
+      {chunking, may_change, could_show, schedule.blocking != CL_FALSE, call.take_uses(), storage_of(part)});
 
   if (call.event() != nullptr) call.event()->type = type_of(direction, part.region.geometry);
   Ref<_cl_event> first_part;
@@ -265,6 +286,24 @@ cl_int manual::clEnqueueWriteImage(cl_command_queue command_queue, cl_mem image,
                                    const cl_event* event_wait_list, cl_event* event) {
   return transfer_image({command_queue, blocking_write, num_events_in_wait_list, event_wait_list, event},
                         Direction::kToDevice, image, origin, region, input_row_pitch, input_slice_pitch, ptr);
+}
+
+std::optional<ValidationKey> key::clEnqueueFillBuffer(cl_mem buffer, const void* pattern, size_t pattern_size,
+                                                      size_t offset, size_t size) {
+  if (!holds(*buffer, offset, size) || pattern == nullptr || pattern_size == 0 || offset % pattern_size != 0 ||
+      size % pattern_size != 0)
+    return std::nullopt;
+  return ValidationKey().add(buffer->traits, pattern_size);
+}
+
+std::optional<ValidationKey> key::clEnqueueCopyBuffer(cl_mem src_buffer, cl_mem dst_buffer, size_t src_offset,
+                                                      size_t dst_offset, size_t size) {
+  if (!holds(*src_buffer, src_offset, size) || !holds(*dst_buffer, dst_offset, size)) return std::nullopt;
+  const auto whole = [](cl_mem buffer) { return buffer->parent ? buffer->parent.get() : buffer; };
+  const auto [low, high] = std::minmax({src_buffer->origin + src_offset, dst_buffer->origin + dst_offset});
+  const bool is_one = whole(src_buffer) == whole(dst_buffer);
+  if (is_one && (high - low < size || src_buffer != dst_buffer)) return std::nullopt;
+  return ValidationKey().add(src_buffer->traits, dst_buffer->traits).add(is_one ? 1 : 0);
 }
 
 cl_int manual::clEnqueueFillBuffer(cl_command_queue command_queue, cl_mem buffer, const void* pattern,
