@@ -117,4 +117,6 @@ class Enqueue : public Call {
   std::shared_ptr<Stream> stream_;
 };
 
+using Post = Call;
+
 }  // namespace calrun::worker::cuda

@@ -221,4 +221,18 @@ CUresult custom::cuEventCreate(Client& client, CUevent* made, unsigned flags) {
   return CUDA_SUCCESS;
 }
 
+int32_t handlers::CreateEvents(Client& client, Request& request) {
+  const auto flags = request.in.get<unsigned>();
+  const auto count = request.in.get<uint8_t>();
+  std::vector<CUevent> made;
+  try {
+    for (CUevent event = nullptr; made.size() < count; made.push_back(event))
+      custom::cuEventCreate(client, &event, flags);
+  } catch (const Failure&) {
+    if (made.empty()) throw;
+  }
+  put(request.out, made);
+  return CUDA_SUCCESS;
+}
+
 }  // namespace calrun::worker::cuda

@@ -77,8 +77,10 @@ class Creation {
   std::optional<MemoryCache::Class> cache_class(size_t size) const {
     constexpr cl_mem_flags kAccess = CL_MEM_READ_WRITE | CL_MEM_READ_ONLY | CL_MEM_WRITE_ONLY | CL_MEM_HOST_READ_ONLY |
                                      CL_MEM_HOST_WRITE_ONLY | CL_MEM_HOST_NO_ACCESS;
-    if (!client_.tenant.worker.cache.wants(size) || (order_.flags & ~kAccess) != 0 || order_.with_properties != 0 ||
-        has_host_memory())
+    // A smaller one is made sooner than it is known to be idle.
+    constexpr size_t kSmallest = size_t{64} << 10;
+    if (size < kSmallest || !client_.tenant.worker.cache.wants(size) || (order_.flags & ~kAccess) != 0 ||
+        order_.with_properties != 0 || has_host_memory())
       return std::nullopt;
     auto* context = client_.get<cl_context>(order_.context).handle();
     if (!client_.driver_state.is_shared(context)) return std::nullopt;

@@ -47,8 +47,7 @@ class MemoryCache {
   MemoryCache& operator=(const MemoryCache&) = delete;
   ~MemoryCache();
 
-  // Drivers have fast pools of their own for small sizes.
-  bool wants(size_t size) const { return size >= (size_t{64} << 10) && size <= most_bytes_; }
+  bool wants(size_t size) const { return size <= most_bytes_; }
   uint64_t bytes_on(const SharedDevice& device) const { return counters_.cached_memory[device.index]; }
   void keep(const Class& kind, Piece piece, const void* owner);
   std::optional<Piece> take(const Class& kind, const void* taker);

@@ -14,8 +14,8 @@ constexpr Clock::duration kContending = 1s;
 constexpr Clock::duration kGrace = 1ms;
 // How long a batch should take.
 constexpr Clock::duration kSlice = 2ms;
-constexpr Clock::duration kSliceBesideQuick = 500us;
-constexpr Clock::duration kSliceWhenOutranked = 200us;
+// Beside a quick peer, or when outranked.
+constexpr Clock::duration kShortSlice = 200us;
 // A kernel may be waiting for a later command, so no delay is longer.
 constexpr Clock::duration kMostDelay = 100ms;
 constexpr Clock::duration kPause = 20us;
@@ -109,9 +109,8 @@ void Scheduler::begin_batch(Contention& device, const std::function<Fence()>& ma
     if (awaited || others.is_superior_busy) await(device, others.is_superior_busy ? fence : awaited);
     now = Clock::now();
     used = now - batch_start_;
-    const auto [slice, least] = is_outranked            ? std::pair(kSliceWhenOutranked, 1U)
-                                : others.has_quick_peer ? std::pair(kSliceBesideQuick, kLeastBesideQuick)
-                                                        : std::pair(kSlice, kUsualBatch / 2);
+    const auto [slice, least] =
+        is_outranked || others.has_quick_peer ? std::pair(kShortSlice, 1U) : std::pair(kSlice, kUsualBatch / 2);
     const auto fitting = static_cast<uint32_t>(
         std::min<uint64_t>(uint64_t{2} * batch_, batch_ * slice / std::max<Clock::duration>(used, 1ns)));
     batch_ = std::clamp(fitting, least, 16 * kUsualBatch);

@@ -51,8 +51,6 @@ class Scheduler {
 
   // A client that waits for its work more often than this never meets a fence, unless it is outranked.
   static constexpr uint32_t kUsualBatch = 64;
-  // Short launches can overlap on a device, so even beside a quick peer some are let through together.
-  static constexpr uint32_t kLeastBesideQuick = 4;
 
   bool is_idle() const { return record_.running.load(std::memory_order_relaxed) == 0; }
   // Also notes that this client wants the device. A quick client lets its launches finish before they fill a batch, so

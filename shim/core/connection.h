@@ -42,11 +42,12 @@ class Connection {
   // Posts the command if one of this key has succeeded. Otherwise `ask` sends it, and returns the reply.
   template <class Ask>
   [[gnu::always_inline]] int32_t submit(uint16_t op, Bytes payload, ValidationKey key, const Ask& ask) {
-    key.flip_if(channel_.layout().shares_output.load(std::memory_order_relaxed));
+    key = for_now(key);
     if (!validated_.contains(key)) return learn(key, ask);
     post(op, payload);
     return 0;
   }
+  bool is_validated(ValidationKey key) const { return validated_.contains(for_now(key)); }
   // A round trip. Throws Error if the service lacks the resources, and Disconnected if our policy leaves no device.
   Reply call(uint16_t op, Bytes payload);
   Reply call(CoreOp op, uint64_t subject = 0) {
@@ -80,6 +81,10 @@ class Connection {
   std::function<void(std::string_view)> show_driver_log;
 
  private:
+  ValidationKey for_now(ValidationKey key) const {
+    key.flip_if(channel_.layout().shares_output.load(std::memory_order_relaxed));
+    return key;
+  }
   template <class Ask>
   [[gnu::noinline]] int32_t learn(ValidationKey key, Ask ask) {
     const Reply reply = ask();

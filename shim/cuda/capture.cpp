@@ -119,9 +119,9 @@ CUresult manual::cuStreamEndCapture(CUstream stream, CUgraph* graph) {
 // Libraries ask before nearly every launch.
 CUresult manual::cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
   Client& client = Client::get();
-  ValidationKey key;
-  key.add(static_cast<uint64_t>(Op::cuStreamIsCapturing) << 32 | client.epochs.everything);
-  key.add(number_of(Thread::get().current_handle())).add(number_of(stream)).add(client.epochs.of(number_of(stream)));
+  const ValidationKey key =
+      client.completed(ValidationKey().add(number_of(stream), client.epochs.of(number_of(stream))),
+                       Op::cuStreamIsCapturing, Thread::get().current_handle());
   if (client.captures == 0 && client.connection.validated().contains(key)) {
     given(status) = CU_STREAM_CAPTURE_STATUS_NONE;
     return CUDA_SUCCESS;

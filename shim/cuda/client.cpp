@@ -27,8 +27,10 @@ thread_local ThreadSlot thread_slot{};
 void forget_thread(void* /*mark*/) {
   try {
     Client* client = Client::if_started();
-    if (client != nullptr && Thread::get().has_own_stream)
+    if (client != nullptr && Thread::get().has_own_stream) {
+      client->allocations.release_held();
       client->post(Op::kForgetThread, stream_of_thread(Thread::get().id));
+    }
   } catch (const std::exception& error) {
     log::debug("a thread's stream stays until its context ends: {}", error.what());
   }
@@ -118,6 +120,7 @@ CUresult Client::start() {
 }
 
 Reply Client::exchange(const Command& command) {
+  if (command.op != Op::cuMemAllocAsync && command.op != Op::cuMemAllocFromPoolAsync) allocations.release_held();
   Reply reply = ApiClient::exchange(command);
   const Bytes whole = reply.payload.rest();
   const auto trailer = Reader(whole.last(sizeof(Trailer))).get<Trailer>();
@@ -128,9 +131,28 @@ Reply Client::exchange(const Command& command) {
   return reply;
 }
 
+Reply Client::ask_once(const Command& command) {
+  constexpr size_t kMostAnswers = 16384;
+  const uint64_t question =
+      completed(ValidationKey().add(command.bytes()).add(epochs.attributes), command.op, nullptr).digest();
+  std::vector<std::byte>& answer = command.thread.last_answer;
+  std::unique_lock lock(answers_mutex_);
+  if (const auto found = answers_.find(question); found != answers_.end()) {
+    answer = found->second;
+    return {CUDA_SUCCESS, {}, Reader(answer)};
+  }
+  lock.unlock();
+  Reply reply = exchange(command);
+  lock.lock();
+  if (answers_.size() == kMostAnswers) answers_.clear();
+  if (const Bytes given = reply.payload.rest(); reply.status == CUDA_SUCCESS)
+    answers_.try_emplace(question, given.begin(), given.end());
+  return reply;
+}
+
 CUresult Client::submit(const Command& command, ValidationKey key) {
   if (inspects_arguments.load(std::memory_order_relaxed)) Adoption::merge_those_in_use();
-  key.add(static_cast<uint64_t>(command.op) << 32 | epochs.everything, number_of(command.context));
+  key = completed(key, command.op, command.context);
   return static_cast<CUresult>(captures == 0 ? post_if_validated(command, key) : exchange(command).status);
 }
 

@@ -3,6 +3,8 @@
 #include <cstdio>
 #include <vector>
 
+#include <optional>
+#include <unordered_map>
 #include "generated/cuda/ops.h"
 #include "protocol/cuda/messages.h"
 #include "shim/core/address_space.h"
@@ -10,6 +12,7 @@
 #include "shim/core/connection.h"
 #include "shim/core/recent.h"
 #include "shim/core/runtime_options.h"
+#include "shim/cuda/allocations.h"
 #include "shim/cuda/entry.h"
 
 namespace calrun::shim::cuda {
@@ -30,6 +33,8 @@ struct Thread {
   std::vector<Context*> contexts;
   Recent<std::shared_ptr<const std::vector<Parameter>>> functions;
   Recent<bool> addresses_of_worker;
+  Recent<std::optional<bool>> fixed_clusters;
+  std::vector<std::byte> last_answer;
   CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
   bool has_own_stream = false;
   // The driver has described the failure of the call in progress.
@@ -54,6 +59,10 @@ struct Epochs {
 
   std::atomic<uint32_t> everything{0};
   std::atomic<uint32_t> memory{0};
+  // No count, but a digest of all that has been set for functions. So a loop that sets them comes back to its keys.
+  std::atomic<uint64_t> attributes{0};
+  // Calls that may record any event.
+  std::atomic<uint32_t> records{0};
   std::array<std::atomic<uint32_t>, 1024> handles{};
 };
 
@@ -78,11 +87,22 @@ class Client : public ApiClient<Client, Command> {
 
   // A round trip.
   Reply exchange(const Command& command);
+  // For a question about code: a round trip only if the answer may have changed. It stays until the thread's next one.
+  Reply ask_once(const Command& command);
+  // With all that every status depends on.
+  ValidationKey completed(ValidationKey key, Op op, CUcontext context) const {
+    return key.add(static_cast<uint64_t>(op) << 32 | epochs.everything, number_of(context));
+  }
+  // Whether submit() would post it.
+  bool is_validated(const Command& command, ValidationKey key) {
+    return connection.is_validated(completed(key, command.op, command.context));
+  }
   // Posts the command if one of this key has succeeded, and else waits for the driver's status.
   CUresult submit(const Command& command, ValidationKey key);
 
   template <class Handle>
   Completion watch(Wait wait, Handle handle) {
+    allocations.release_held();
     Completion done(connection.completions());
     post(Op::kAwait, wait, handle, done.token());
     return done;
@@ -101,6 +121,7 @@ class Client : public ApiClient<Client, Command> {
 
   AddressSpace addresses;
   Epochs epochs;
+  Allocations allocations{connection};
   int device_count = 0;
   // The mask shows more than CAL_DEVICE or CAL_USE_GPU have left.
   bool has_hidden_devices = false;
@@ -120,6 +141,8 @@ class Client : public ApiClient<Client, Command> {
   CUresult start_status_ = CUDA_SUCCESS;
   std::atomic<bool> is_started_{false};
   FILE* log_ = nullptr;
+  std::mutex answers_mutex_;
+  std::unordered_map<uint64_t, std::vector<std::byte>> answers_;
 };
 
 }  // namespace calrun::shim::cuda

@@ -2,6 +2,7 @@
 
 #include "shim/core/per_process.h"
 #include "shim/cuda/capture.h"
+#include "shim/cuda/events.h"
 #include "shim/cuda/host_memory.h"
 #include "shim/cuda/launches.h"
 
@@ -75,6 +76,8 @@ void Contexts::deactivate(Context& context) {
   context.is_active = false;
   client.call(Op::kCloseContext, context.handle.load());
   HostMemory::get().free_all_of(context);
+  client.allocations.remove_all_of(context.handle);
+  forget_events_of(context.handle);
   forget_captures_of(context);
   forget_functions();
 }

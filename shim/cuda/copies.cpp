@@ -99,11 +99,32 @@ ValidationKey key_of(const Copy& copy) {
   return ValidationKey().add(bytes_of(copy)).add(epochs.memory).add(epochs.of(number_of(copy.stream)));
 }
 
+// Nothing unless both sides are known to lie within live memory.
+std::optional<ValidationKey> key_by_rule(const LinearCopy& copy, bool is_inline) {
+  const auto traits_of = [&](CUdeviceptr start, size_t reach, bool is_staging) -> std::optional<uint64_t> {
+    if (is_staging) return 0;
+    const size_t size = std::max(reach, copy.size);
+    if (const auto traits = Client::get().allocations.traits_of(start, size)) return traits;
+    const std::optional<HostRange> range = HostMemory::get().find(start);
+    return range && range->kind != HostRange::kRegistered && range->holds(start, size) ? std::optional(1)
+                                                                                       : std::nullopt;
+  };
+  const auto to = traits_of(copy.to, copy.reach_to, copy.reach_from != 0);
+  const auto from = traits_of(copy.from, copy.reach_from, is_inline || copy.reach_to != 0);
+  if (!to || !from) return std::nullopt;
+  return ValidationKey()
+      .add(*to, *from)
+      .add(number_of(copy.stream), Client::get().epochs.of(number_of(copy.stream)))
+      .add(copy.lane);
+}
+
 void send_copy(LinearCopy copy, const std::byte* inline_source = nullptr) {
   copy.stream = Thread::get().resolve(copy.stream);
   Command command(Op::kCopy, copy);
   command.put_array(inline_source, copy.size);
-  check(Client::get().submit(command, key_of(copy).add(inline_source != nullptr ? 1 : 0)));
+  const std::optional<ValidationKey> key = key_by_rule(copy, inline_source != nullptr);
+  check(
+      Client::get().submit(command, (key ? ValidationKey(*key) : key_of(copy)).add(inline_source != nullptr ? 1 : 0)));
 }
 
 void send_copy(BoxCopy copy) {

@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include <map>
 #include "shim/core/call_scope.h"
 #include "shim/core/per_process.h"
 #include "shim/cuda/host_memory.h"
@@ -15,6 +16,8 @@ struct KnownFunctions {
   std::unordered_map<CUfunction, Parameters> parameters;
   // Only while calls are recorded.
   std::unordered_map<CUfunction, std::string> names;
+  // Each one's part of Epochs::attributes.
+  std::map<std::pair<CUfunction, int>, uint64_t> settings;
   std::atomic<uint64_t> version{0};
 };
 
@@ -70,6 +73,26 @@ Bytes buffer_in(void** extra) {
                                   config.blockDimZ, config.sharedMemBytes, stream, nullptr, 0U);
   command.put_array(std::span(config.attrs, config.numAttrs));
   return stream;
+}
+
+[[gnu::always_inline]] inline bool has_fixed_clusters(Client& client, Thread& thread, CUfunction function) {
+  return thread.fixed_clusters
+      .get(function, client.epochs.attributes + client.epochs.everything,
+           [&] {
+             Reply reply = client.ask_once(Command(Op::kHasFixedClusters, function));
+             return std::optional(reply.status != CUDA_SUCCESS || reply.payload.get<uint8_t>() != 0);
+           })
+      .value_or(true);
+}
+
+// `which` is an attribute, or -1 for the cache's configuration.
+CUresult note_setting(CUresult status, CUfunction function, int which, int value) {
+  check(status);
+  auto& known = per_process<KnownFunctions>();
+  const std::lock_guard lock(known.mutex);
+  const uint64_t digest = ValidationKey().add(number_of(function), which).add(value).digest();
+  Client::get().epochs.attributes ^= digest ^ std::exchange(known.settings[{function, which}], digest);
+  return CUDA_SUCCESS;
 }
 
 uint64_t pair(uint32_t high, uint32_t low) { return uint64_t{high} << 32 | low; }
@@ -132,6 +155,7 @@ void forget_functions() {
   const std::lock_guard lock(known.mutex);
   known.parameters.clear();
   known.names.clear();
+  known.settings.clear();
   ++known.version;
 }
 
@@ -169,14 +193,20 @@ CUresult manual::cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction funct
   CUstream stream = put_configuration(command, given(config));
   ValidationKey key;
   key.add(number_of(function), number_of(stream));
-  key.add(pair(config->gridDimX, config->blockDimX), pair(config->gridDimY, config->blockDimY));
-  key.add(pair(config->gridDimZ, config->blockDimZ), pair(config->sharedMemBytes, client.epochs.of(number_of(stream))));
-  key.add(put_arguments(command, function, arguments, extra));
+  // Without clusters or a cooperative grid, only a grid's limits count, which are one less than a power of two.
+  const bool is_exact = config->numAttrs != 0 || has_fixed_clusters(client, command.thread, function);
+  const auto grid = [&](unsigned size) -> uint32_t { return is_exact ? size : std::bit_width(size); };
+  key.add(pair(grid(config->gridDimX), config->blockDimX), pair(grid(config->gridDimY), config->blockDimY));
+  key.add(pair(grid(config->gridDimZ), config->blockDimZ),
+          pair(config->sharedMemBytes, client.epochs.of(number_of(stream))));
+  key.add(put_arguments(command, function, arguments, extra), client.epochs.attributes ^ (is_exact ? 1 : 0));
   for (const CUlaunchAttribute& attribute : std::span(config->attrs, config->numAttrs)) {
     key.add(attribute.id).add(bytes_of(attribute.value).first(used_size(attribute.id)));
   }
   check_before_launch(config->hStream);
-  return finish_launch(client, client.submit(command, key), config->hStream);
+  const CUresult status = client.submit(command, key);
+  if (config->numAttrs != 0) ++client.epochs.records;
+  return finish_launch(client, status, config->hStream);
 }
 
 CUresult manual::cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
@@ -196,9 +226,19 @@ CUresult manual::cuLaunchCooperativeKernel(CUfunction function, unsigned grid_x,
   return manual::cuLaunchKernelEx(&config, function, arguments, nullptr);
 }
 
+CUresult manual::cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
+  return note_setting(forward::cuFuncSetAttribute(function, attribute, value), function, attribute, value);
+}
+
+CUresult manual::cuFuncSetCacheConfig(CUfunction function, CUfunc_cache config) {
+  return note_setting(forward::cuFuncSetCacheConfig(function, config), function, -1, config);
+}
+
 CUresult manual::cuGraphLaunch(CUgraphExec graph, CUstream stream) {
   check_before_launch(stream);
-  return finish_launch(Client::get(), forward::cuGraphLaunch(graph, stream), stream);
+  const CUresult status = forward::cuGraphLaunch(graph, stream);
+  ++Client::get().epochs.records;
+  return finish_launch(Client::get(), status, stream);
 }
 
 CUresult manual::cuOccupancyMaxActiveClusters(int* count, CUfunction function, const CUlaunchConfig* config) {

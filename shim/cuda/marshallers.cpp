@@ -7,10 +7,16 @@ namespace calrun::shim::cuda {
 
 void Call::send() {
   if (effect_ == Effect::kUnsafeInCapture) require_safe_in_capture();
-  reply_ = client_.exchange(command_);
+  reply_ = effect_ == Effect::kAsksAboutCode ? client_.ask_once(command_) : client_.exchange(command_);
+  if (effect_ == Effect::kRecordsEvents) ++client_.epochs.records;
   if (effect_ == Effect::kChangesStatuses) ++client_.epochs.everything;
   if (effect_ == Effect::kFreesMemory) ++client_.epochs.memory;
   if (effect_ == Effect::kReportsDeferred && reply_.status == CUDA_SUCCESS) reply_.status = client_.deferred_error();
+}
+
+ValidationKey key_of_stream(CUstream stream) {
+  const uint64_t resolved = number_of(Thread::get().resolve(stream));
+  return ValidationKey().add(resolved, Client::get().epochs.of(resolved));
 }
 
 CUresult finish_synchronous(bool touches_host_memory) {

@@ -16,6 +16,8 @@ enum class Effect {
   kFreesMemory,      // So may calls that name memory.
   kUnsafeInCapture,  // The capture modes forbid it.
   kReportsDeferred,  // It may tell that work is complete, so it tells of a posted command that failed.
+  kAsksAboutCode,    // Its answer changes only with the epochs.
+  kRecordsEvents,
   kAlwaysWaits,
 };
 
@@ -66,9 +68,20 @@ class Enqueue : public Call {
     reply_.status = client_.submit(command_, key_.add(command_.bytes()));
   }
 
+  void send_by_rule(std::optional<ValidationKey> key) {
+    if (!key) return send();
+    reply_.status = client_.submit(command_, *key);
+  }
+
  private:
   ValidationKey key_;
 };
+
+// Likewise, for a call that goes into no stream.
+using Post = Enqueue;
+
+// The part of a rule's key that stands for its stream.
+ValidationKey key_of_stream(CUstream stream);
 
 template <class Kind>
 CUresult destroy_as(Raw<Kind> handle) {

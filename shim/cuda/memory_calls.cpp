@@ -139,6 +139,7 @@ CUresult manual::cuMemFree_v2(CUdeviceptr address) {
     return CUDA_SUCCESS;
   }
   await_idle();
+  Client::get().allocations.remove(address);
   return forward::cuMemFree_v2(address);
 }
 
@@ -224,7 +225,7 @@ CUresult manual::cuMemGetMemPool(CUmemoryPool* pool, CUmemLocation* location, CU
 }
 
 CUresult manual::cuMemSetMemPool(CUmemLocation* location, CUmemAllocationType type, CUmemoryPool pool) {
-  return forward::cuDeviceSetMemPool(device_with_pool(location, type), pool);
+  return manual::cuDeviceSetMemPool(device_with_pool(location, type), pool);
 }
 
 }  // namespace calrun::shim::cuda

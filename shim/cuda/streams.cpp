@@ -17,11 +17,6 @@ CUresult manual::cuStreamGetCtx_v2(CUstream stream, CUcontext* context, CUgreenC
 
 CUresult manual::cuStreamSynchronize(CUstream stream) { return Client::get().await_stream(stream); }
 
-CUresult manual::cuEventSynchronize(CUevent event) {
-  Client& client = Client::get();
-  return client.await(client.watch(Wait::kEvent, event));
-}
-
 CUresult manual::cuLaunchHostFunc(CUstream stream, CUhostFn function, void* data) {
   HostFunctions::get().enqueue(stream, host_function(function, data));
   return CUDA_SUCCESS;

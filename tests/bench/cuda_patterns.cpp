@@ -36,7 +36,7 @@ class CudaPatterns : public bench::Patterns {
 
   void launches() {
     if (is("Launches whose grid is new each time"))
-      time_queued([&](int i) { use(buffer_.address(), {{1U + i % 31, 1U + i / 31 % 7, 1}, {1U + i % 32, 1, 1}}); });
+      time_queued([&](int i) { use(buffer_.address(), {{1U + i % 61, 1U + i / 61 % 7, 1}, {8, 1, 1}}); });
     if (is("A function's attribute, set before each launch")) {
       time_queued([&](int) {
         ok(cuFuncSetAttribute(increment_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 1024));

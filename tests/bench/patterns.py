@@ -9,10 +9,12 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Callable, List
 
 from .measure import Client
 from .report import draw
 
+Middle = Callable[[List[float]], float]
 # How long one side of a pair takes, at the slowest column's speed.
 MICROSECONDS = 30_000
 
@@ -88,18 +90,18 @@ def table(rows: list[Row]) -> str:
         each = row.ratios(column)
         return f"**{row.ratio(column):.2f}×** ({each[0]:.2f}–{each[-1]:.2f}), {amount(row.times[column])}"
 
-    def mean(title: str, chosen: list[Row]) -> list[str]:
-        return [title, "", *(f"**{statistics.geometric_mean(row.ratio(column) for row in chosen):.2f}×**"
-                             for column in others), ""]
+    def summary(title: str, chosen: list[Row], middle: Middle = statistics.geometric_mean) -> list[str]:
+        return [title, "", *(f"**{middle([row.ratio(column) for row in chosen]):.2f}×**" for column in others), ""]
 
     others = list(rows[0].times)[1:]
     lines = [["", "Bare", *others, "Round trips"], ["---"] * (len(others) + 3)]
     lines += [[row.title, amount(row.times["Bare"]), *(cell(row, column) for column in others),
                f"{round(row.round_trips, 2):g}"] for row in rows]
-    lines.append(mean("Geometric mean", rows))
+    lines.append(summary("Geometric mean", rows))
     longer = [row for row in rows if statistics.median(row.times["Bare"]) >= 1]
     if longer and longer != rows:
-        lines.append(mean("The same, of rows that take 1 µs or more bare", longer))
+        lines.append(summary("The same, of rows that take 1 µs or more bare", longer))
+        lines.append(summary("Their median", longer, statistics.median))
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 

@@ -37,6 +37,11 @@ ROWS = [
     ("gemm", "CLBlast's SGEMM: a billion operations", "ms", 1e3),
     ("clpeak", "clpeak's single-precision tests: a billion operations", "ms", 1e3),
     ("hashcat", "hashcat: a billion MD5 hashes", "s", 1e6),
+    ("ffmpeg", "FFmpeg: the whole of a run that transposes 60 frames", "ms", 1e3),
+    ("opencv", "OpenCV: four filters on a frame", "ms", 1e3),
+    ("tinygrad", "tinygrad: a small network's inference", "µs", 1),
+    ("openmm", "OpenMM: 100 steps of 500 atoms", "ms", 1e3),
+    ("dpctl", "dpctl on Intel's CPU runtime: 21 small operations", "µs", 1),
     ("posted", "A posted launch: caller's time", "ns", 1e-3),
     ("waited", "A waited call, `{api.wait}`", "µs", 1),
 ]

@@ -17,7 +17,8 @@ from .measure import MARK, Figures
 
 # Each with the APIs that have it.
 PARTS = {"calls": APIS.keys(), "processes": APIS.keys(), "throughput": APIS.keys(), "starts": APIS.keys(),
-         "flood": {"ocl"}, "programs": {"ocl"}, "layer": {"cuda", "l0"}, "patterns": APIS.keys()}
+         "flood": {"ocl"}, "programs": {"ocl"}, "loops": {"ocl"}, "layer": {"cuda", "l0"},
+         "patterns": APIS.keys()}
 
 
 def await_end_of_column() -> None:
@@ -86,8 +87,10 @@ def parse_options() -> argparse.Namespace:
 def main() -> None:
     options = parse_options()
     api = APIS[options.api]
-    if options.plot or "programs" in options.only:
+    if options.plot or {"programs", "loops"} & set(options.only):
         subprocess.run([SOURCE / "scripts/install-packages", "bench"], check=True)
+    if "loops" in options.only:
+        subprocess.run([SOURCE / "scripts/install-test-tools"], check=True)
     program = api.patterns if options.only == ["patterns"] else api.client
     targets = ["product", program, *([api.test_driver] if options.test_driver and api.test_driver else [])]
     if subprocess.run([SOURCE / "scripts/build", *targets], stdout=sys.stderr, check=False).returncode != 0:

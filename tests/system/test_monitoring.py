@@ -113,7 +113,7 @@ def test_the_trace_and_summary_have_every_call_also_of_a_program_that_is_killed(
     assert all(first["ts"] + first["dur"] <= second["ts"] + 1e-3 for first, second in zip(launches, launches[1:]))
     costliest, _, round_trips = summary.partition("forced a round trip")
     assert f"{len(calls)} call(s) in 1 process" in costliest
-    assert re.search(rf" 5000 +\S+ +{'[123]' if route == 'shared' else 0} +{LAUNCH[api.name]}\n", costliest)
+    assert re.search(rf" 5000 +\S+ +{'[1-4]' if route == 'shared' else 0} +{LAUNCH[api.name]}\n", costliest)
     assert ("try --route shared" in summary) == (route == "direct" and api is CUDA)
     assert all(int(line.split()[3]) > 0 for line in round_trips.splitlines()[2:] if route == "shared")
     shell.await_nothing_left()

@@ -39,6 +39,30 @@ TEST_F(Events, AfterASynchronisationTheFirstLookSaysComplete) {
   }
 }
 
+TEST_F(Events, OneThatWasCompleteIsNotReadyOnceACallOrAGraphRecordsItAgain) {
+  CUgraph graph = keep(get(cuGraphCreate, 0U), cuGraphDestroy);
+  get(cuGraphAddEventRecordNode, graph, nullptr, size_t{0}, event);
+  CUgraphExec records = keep(get(cuGraphInstantiateWithFlags, graph, 0ULL), cuGraphExecDestroy);
+  for (int round = 0; round < 4; ++round) {
+    Gate gate = hold(stream);
+    ok(round % 2 == 0 ? cuEventRecord(event, stream) : cuGraphLaunch(records, stream));
+    EXPECT_EQ(cuEventQuery(event), CUDA_ERROR_NOT_READY);
+    gate.open();
+    ok(cuStreamSynchronize(stream));
+    EXPECT_EQ(std::pair(cuEventQuery(event), cuEventQuery(event)), std::pair(CUDA_SUCCESS, CUDA_SUCCESS));
+  }
+}
+
+TEST_F(Events, ANewOneHasNeverBeenRecordedWhateverWasDestroyedBefore) {
+  const Gate gate = hold(stream);
+  for (int round = 0; round < 100; ++round) {
+    CUevent fresh = get(cuEventCreate, CU_EVENT_DISABLE_TIMING);
+    ASSERT_EQ(cuEventQuery(fresh), CUDA_SUCCESS);
+    ok(cuEventRecord(fresh, stream));
+    ok(cuEventDestroy(fresh));
+  }
+}
+
 TEST_F(Events, PassWorkBackAndForthBetweenStreams) {
   for (int round = 0; round < 200; ++round) {
     CUstream turn = round % 2 == 0 ? other : stream;

@@ -47,6 +47,20 @@ TEST_F(Pools, APendingFreeDoesNotLetAnotherStreamSpoilTheMemory) {
   EXPECT_EQ(fetch(data, kCount), Ints(kCount, 1));
 }
 
+TEST_F(Pools, ALoopOfAllocationsAndFreesKeepsItsDataApartAndLeavesNothingInUse) {
+  for (int round = 0; round < 50; ++round) {
+    const CUdeviceptr first = get(cuMemAllocFromPoolAsync, kSize, pool, stream);
+    const CUdeviceptr second = get(cuMemAllocFromPoolAsync, kSize, pool, stream);
+    fill(first, round, stream);
+    fill(second, -1, stream);
+    ok(cuMemcpyDtoDAsync(data, first, kSize, stream));
+    for (const CUdeviceptr each : {first, second}) ok(cuMemFreeAsync(each, stream));
+  }
+  EXPECT_EQ(fetch(data, kCount), Ints(kCount, 49));
+  ok(cuStreamSynchronize(stream));
+  EXPECT_EQ(query<cuuint64_t>(cuMemPoolGetAttribute, pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT), 0U);
+}
+
 TEST_F(Pools, TheirMemoryCanBeFreedSynchronously) {
   const CUdeviceptr address = get(cuMemAllocFromPoolAsync, kSize, pool, stream);
   fill(address, 3, stream);

@@ -83,6 +83,29 @@ TEST_F(Events, ACallbackMayCallTheApi) {
   EXPECT_EQ(read(buffer, 64), pattern(64, 2));
 }
 
+TEST_F(Events, EachHasItsOwnTimesAndNoneBeforeItIsComplete) {
+  queue = make_queue(CL_QUEUE_PROFILING_ENABLE);
+  cl_kernel kernel = make_kernel("add");
+  set_arguments(kernel, make_buffer(256), 1);
+  cl_event gate = make_user_event();
+  std::vector<cl_event*> events;
+  for (int i = 0; i < 300; ++i) ok(launch(kernel, 64, events.emplace_back(new_event())));
+  ok(clFinish(queue));
+  ok(launch(kernel, 64, events.emplace_back(new_event()), gate));
+  cl_ulong last_end = 0;
+  for (cl_event* event : events) {
+    if (event == events.back()) {
+      EXPECT_EQ(clGetEventProfilingInfo(*event, CL_PROFILING_COMMAND_END, sizeof last_end, &last_end, nullptr),
+                CL_PROFILING_INFO_NOT_AVAILABLE);
+      ok(clSetUserEventStatus(gate, CL_COMPLETE));
+      ok(clFinish(queue));
+    }
+    EXPECT_GE(info<cl_ulong>(clGetEventProfilingInfo, *event, CL_PROFILING_COMMAND_START), last_end);
+    const auto end = info<cl_ulong>(clGetEventProfilingInfo, *event, CL_PROFILING_COMMAND_END);
+    EXPECT_GT(end, std::exchange(last_end, end));
+  }
+}
+
 TEST_F(Events, KnowTheirQueueContextAndType) {
   cl_event* event = new_event();
   ok(launch(add, 64, event));

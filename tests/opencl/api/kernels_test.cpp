@@ -120,6 +120,40 @@ TEST_F(Kernels, BadCallsFailAtTheCallAlsoAfterGoodOnes) {
   EXPECT_EQ(read(buffer, 64), pattern(64, 2));
 }
 
+TEST_F(Kernels, ARangeThatItsGroupsDoNotDivideFailsAlsoAfterOthersOfItsMagnitude) {
+  cl_kernel add = make_kernel("add");
+  set_arguments(add, make_buffer(4096), 1);
+  const size_t group = 16;
+  std::vector<cl_int> statuses;
+  for (const size_t items : {528, 544, 545, 560, 561})
+    statuses.push_back(clEnqueueNDRangeKernel(queue, add, 1, nullptr, &items, &group, 0, nullptr, nullptr));
+  EXPECT_EQ(statuses, (std::vector<cl_int>{0, 0, CL_INVALID_WORK_GROUP_SIZE, 0, CL_INVALID_WORK_GROUP_SIZE}));
+  ok(clFinish(queue));
+}
+
+TEST_F(Kernels, OneOfTheSameNameHasTheArgumentsOfItsOwnBuild) {
+  cl_program program = make_program(R"(
+    #ifdef BY_VALUE
+    kernel void put(global int* to, long value) { *to = value; }
+    #else
+    kernel void put(global int* to, global int* from) { *to = *from; }
+    #endif)");
+  cl_mem buffer = make_buffer(pattern(1, 7));
+  const auto run = [&](const char* options, auto value) {
+    ok(clBuildProgram(program, 0, nullptr, options, nullptr, nullptr));
+    for (int round = 0; round < 2; ++round) {
+      cl_kernel put = clCreateKernel(program, "put", nullptr);
+      set_arguments(put, buffer, value);
+      ok(launch(put, 1));
+      ok(clFinish(queue));
+      ok(clReleaseKernel(put));
+    }
+    return read(buffer, 1)[0];
+  };
+  EXPECT_EQ(run("-DBY_VALUE", cl_long{3}), 3);
+  EXPECT_EQ(run("-DBY_BUFFER", make_buffer(pattern(1, 9))), 9);
+}
+
 TEST_F(Kernels, ACloneStartsWithTheArgumentsAndThenGoesItsOwnWay) {
   cl_kernel add = make_kernel("add");
   cl_mem buffer = make_buffer(pattern(4));

@@ -164,6 +164,69 @@ TEST_P(Transfers, BadOnesFailAtTheCallAlsoAfterGoodOnes) {
 
 using Buffers = ApiTest;
 
+TEST_F(Buffers, BadFillsCopiesAndSubBuffersFailAtTheCallAlsoAfterGoodOnes) {
+  cl_mem buffer = make_buffer(8192);
+  const auto fill = [&](size_t offset, size_t size) {
+    const int value = 1;
+    return clEnqueueFillBuffer(queue, buffer, &value, sizeof value, offset, size, 0, nullptr, nullptr);
+  };
+  const auto copy = [&](size_t from, size_t to) {
+    return clEnqueueCopyBuffer(queue, buffer, buffer, from, to, 64, 0, nullptr, nullptr);
+  };
+  const auto part = [&](size_t origin, size_t size) {
+    const cl_buffer_region region{origin, size};
+    cl_int status = CL_SUCCESS;
+    if (cl_mem made = clCreateSubBuffer(buffer, 0, CL_BUFFER_CREATE_TYPE_REGION, &region, &status))
+      ok(clReleaseMemObject(made));
+    return status;
+  };
+  EXPECT_EQ((std::vector{fill(0, 64), fill(8128, 64), fill(8132, 64), fill(2, 64), fill(0, 62)}),
+            (std::vector{0, 0, CL_INVALID_VALUE, CL_INVALID_VALUE, CL_INVALID_VALUE}));
+  EXPECT_EQ((std::vector{copy(0, 64), copy(8128, 0), copy(8129, 0), copy(0, 63)}),
+            (std::vector{0, 0, CL_INVALID_VALUE, CL_MEM_COPY_OVERLAP}));
+  EXPECT_EQ((std::vector{part(4096, 64), part(4096, 4096), part(4096, 4097), part(4097, 64)}),
+            (std::vector{0, 0, CL_INVALID_VALUE, CL_MISALIGNED_SUB_BUFFER_OFFSET}));
+  EXPECT_EQ(clFinish(queue), CL_SUCCESS);
+}
+
+TEST_F(Buffers, LargeReadsWritesAndKernelsKeepTheirOrderAcrossQueues) {
+  cl_mem buffer = make_buffer(pattern(kManyInts));
+  cl_kernel add = make_kernel("add");
+  set_arguments(add, buffer, 1);
+  cl_command_queue other = make_queue();
+  const std::vector<int> source = pattern(kManyInts, 100);
+  std::vector<int> first(kManyInts);
+  std::vector<int> second(kManyInts);
+  const std::array events = {new_event(), new_event()};
+  ok(clEnqueueReadBuffer(other, buffer, CL_FALSE, 0, bytes_in(first), first.data(), 0, nullptr, events[0]));
+  ok(clFlush(other));
+  ok(launch(add, kManyInts, nullptr, *events[0]));
+  ok(clEnqueueReadBuffer(queue, buffer, CL_FALSE, 0, bytes_in(second), second.data(), 0, nullptr, nullptr));
+  ok(launch(add, kManyInts, events[1]));
+  ok(clFlush(queue));
+  ok(clEnqueueWriteBuffer(other, buffer, CL_TRUE, 0, bytes_in(source), source.data(), 1, events[1], nullptr));
+  EXPECT_TRUE(read(buffer, kManyInts) == source);
+  EXPECT_TRUE(first == pattern(kManyInts) && second == pattern(kManyInts, 1));
+}
+
+TEST_F(Buffers, ALargeRectangleOfOddRowsGoesInAndOutWhole) {
+  constexpr size_t kWidth = 1001;
+  constexpr size_t kRows = 777;
+  cl_mem buffer = make_buffer(std::vector<int>(size_t{1024} * 800, -1));
+  const std::vector<int> source = pattern(kWidth * kRows);
+  const std::array<size_t, 3> corner{};
+  const std::array<size_t, 3> place = {8, 3, 0};
+  const std::array<size_t, 3> region = {kWidth * sizeof(int), kRows, 1};
+  std::vector<int> back(source.size());
+  ok(clEnqueueWriteBufferRect(queue, buffer, CL_FALSE, place.data(), corner.data(), region.data(), 4096, 0, 0, 0,
+                              source.data(), 0, nullptr, nullptr));
+  ok(clEnqueueReadBufferRect(queue, buffer, CL_TRUE, place.data(), corner.data(), region.data(), 4096, 0, 0, 0,
+                             back.data(), 0, nullptr, nullptr));
+  std::vector<int> expected(size_t{1024} * 800, -1);
+  for (size_t row = 0; row < kRows; ++row) std::copy_n(&source[row * kWidth], kWidth, &expected[(row + 3) * 1024 + 2]);
+  EXPECT_TRUE(back == source && read(buffer, expected.size()) == expected);
+}
+
 TEST_F(Buffers, MoreWritesMayBePendingThanStagingHolds) {
   constexpr size_t kCount = 1 << 18;
   constexpr size_t kWrites = 400;
