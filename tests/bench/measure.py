@@ -23,7 +23,6 @@ from typing import Callable, Dict, Iterable, Sequence
 Figures = Dict[str, float]
 
 MARK = "CALRUN_BENCH_COLUMN"
-TOOLS = Path(__file__).resolve().parents[2] / "build/test-tools"
 RANK_COUNTS = (1, 4, 16)
 CLIENT_COUNTS = (1, 4, 16, 32, 64, 128)
 WINDOWS = 5
@@ -185,18 +184,19 @@ def measure_programs() -> Figures:
 
 def measure_loops() -> Figures:
     def step_of(name: str, python: str, *variables: str) -> float:
-        command = ("env", *variables, python, "-B", str(Path(__file__).with_name("programs.py")), name)
+        command = ("env", *variables, python, "-B", "-Wignore", str(Path(__file__).with_name("programs.py")), name)
         return float(subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.split()[-1])
 
-    intel = TOOLS / "intel-opencl/lib"
+    tools = Path(__file__).resolve().parents[2] / "build/test-tools"
+    intel = tools / "intel-opencl/lib"
     frames = ("-nostdin", "-v", "error", "-init_hw_device", "opencl=cl:0.0", "-filter_hw_device", "cl",
               "-filter_complex", "color=size=1280x720:rate=60:duration=1,format=yuv420p,hwupload,transpose_opencl,"
               "hwdownload,format=yuv420p", "-f", "null", "-")
     return {"ffmpeg": time_of("ffmpeg", *frames),
             "opencv": step_of("opencv", "/usr/bin/python3", "OPENCV_OPENCL_DEVICE=::0"),
-            "tinygrad": step_of("tinygrad", "/usr/bin/python3", "DEV=CL", f"PYTHONPATH={TOOLS / 'cuda-programs'}"),
+            "tinygrad": step_of("tinygrad", "/usr/bin/python3", "DEV=CL", f"PYTHONPATH={tools / 'cuda-programs'}"),
             "openmm": step_of("openmm", "/usr/bin/python3"),
-            "dpctl": step_of("dpctl", str(TOOLS / "sycl/bin/python"), f"LD_LIBRARY_PATH={TOOLS / 'sycl/lib'}:{intel}",
+            "dpctl": step_of("dpctl", str(tools / "sycl/bin/python"), f"LD_LIBRARY_PATH={tools / 'sycl/lib'}:{intel}",
                              f"OCL_ICD_FILENAMES={intel / 'intel-ocl-cpu/libintelocl.so'}",
                              f"OCL_ICD_VENDORS={intel / 'intel-ocl-cpu/libintelocl.so'}")}
 

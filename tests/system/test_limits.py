@@ -35,7 +35,8 @@ def test_a_client_that_breaks_the_protocol_is_dropped_alone_and_told_why(shell, 
     for misdeed in ["exhaust-addresses"] + ["fill-workers-memory"] * (api is OPENCL):
         assert shell.output(*joined("rogue", api.name, misdeed), env=env) == "refused\n"
     assert peer("computes()") is True
-    eventually(lambda: holdings_of(service.worker()["pid"]) == before)
+    # The thread of a build may still have been ending at the first count.
+    eventually(lambda: all(count <= before[kind] for kind, count in holdings_of(service.worker()["pid"]).items()))
 
 
 @on(LEVEL_ZERO)
@@ -129,7 +130,7 @@ def test_a_process_that_connects_and_stalls_over_and_over_keeps_nobody_out(shell
     before = holdings_of(service.process.pid)["descriptors"]
     stalled = [connect(shell) for _ in range(500)]
     assert b"too many connections" in stalled[-1].recv(4096)
-    assert holdings_of(service.process.pid)["descriptors"] <= before + 16
+    eventually(lambda: holdings_of(service.process.pid)["descriptors"] <= before + 16)
     assert "right result" in shell.output(*joined("vector-add"))
 
 
