@@ -127,8 +127,10 @@ bool HeldCommands::answer(uint64_t number, cl_int status) {
   return true;
 }
 
-void HeldCommands::note_progress() {
-  for (auto& [number, since] : unanswered_) since = Clock::now();
+void HeldCommands::note_progress(uint64_t number) {
+  for (auto& [caller, since] : unanswered_) {
+    if (commands_.at(caller).queue == commands_.at(number).queue) since = Clock::now();
+  }
 }
 
 void HeldCommands::answer_unchecked(Command& command) {
@@ -197,9 +199,15 @@ void HeldCommands::run(Command& command) {
 
 void HeldCommands::poll() {
   for (; !ready_.empty(); ready_.pop_front()) run(commands_.at(ready_.front()));
+  const Clock::time_point now = Clock::now();
+  const auto is_late = [&](const auto& caller) { return now - caller.second >= kPatienceOfCaller; };
+  if (std::ranges::none_of(unanswered_, is_late)) return;
+  for (const auto& [number, command] : commands_) {
+    if (command.is_being_copied && command.is_being_copied()) note_progress(number);
+  }
   for (auto each = unanswered_.begin(); each != unanswered_.end();) {
-    const auto [number, since] = *each++;
-    if (Clock::now() - since < kPatienceOfCaller) continue;
+    const uint64_t number = each->first;
+    if (!is_late(*each++)) continue;
     commands_.at(number).is_overdue = true;
     answer_unchecked(commands_.at(number));
   }

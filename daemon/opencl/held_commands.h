@@ -6,6 +6,7 @@
 #include <set>
 #include <unordered_map>
 
+#include <functional>
 #include "daemon/opencl/driver.h"
 #include "daemon/worker/api_session.h"
 #include "protocol/opencl/messages.h"
@@ -36,8 +37,11 @@ class HeldCommands {
   void resume(uint64_t number, cl_int status);
   // False if no caller is waiting for that.
   bool answer(uint64_t number, cl_int status);
-  // A held transfer has moved on, so it was not waiting for the callers behind it.
-  void note_progress();
+  // A held transfer that has moved on, or that its client is copying, does not wait for the callers of its queue.
+  void note_progress(uint64_t number);
+  void note_copies(uint64_t number, std::function<bool()> is_being_copied) {
+    commands_.at(number).is_being_copied = std::move(is_being_copied);
+  }
   // The driver has all of it, and the client has yet to do its part. It holds back only commands that go into a queue.
   void await_client(uint64_t number);
   // The driver has all of it. Or it has failed, and then those behind it are doomed.
@@ -83,6 +87,7 @@ class HeldCommands {
     bool is_overdue = false;
     bool awaits_client = false;
     std::shared_ptr<void> kept;
+    std::function<bool()> is_being_copied;
   };
   struct Queue {
     // All later commands come after this one. In an in-order queue that is the newest.

@@ -117,6 +117,9 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
     if (confirmation != nullptr) end_at(confirmation);
     if (queued_ == tokens_.size() && plan_.is_confirmed == 0) return finish();
     held_ = client_.held().suspend(queued_ != 0 ? HeldCommands::Reply::kNow : HeldCommands::Reply::kLater);
+    client_.held().note_copies(held_, [self = shared_from_this()] {
+      return status_of((self->last_.event ? self->last_ : self->ready_).event.get()) == CL_COMPLETE;
+    });
     client_.waiting_transfers()[plan_.id] = [self = shared_from_this()](cl_int status) { self->go_on(status); };
     if (queued_ == tokens_.size()) finish();
   }
@@ -130,7 +133,7 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
       enqueue_next({});
       flush();
       client_.held().answer(held_, CL_SUCCESS);
-      client_.held().note_progress();
+      client_.held().note_progress(held_);
       if (queued_ < tokens_.size()) return;
       finish();
       if (plan_.is_confirmed != 0) return;
@@ -149,8 +152,10 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
   void enqueue_next(WaitList waits) {
     if (queue_->lane == 0 && last_.event) waits.push_back(last_.event.get());
     last_ = client_.submit(queue_, true, [&](cl_event* event) { return enqueue(waits, event); });
-    // Much staging should come back at once.
-    const bool is_awaited = blocks_ || plan_.size > kMaxInlineBytes || plan_.is_confirmed != 0;
+    // Much staging should come back at once. Intel's CPU runtime tells of a failed user event only to earlier
+    // callbacks.
+    const bool is_awaited =
+        blocks_ || plan_.size > kMaxInlineBytes || plan_.is_confirmed != 0 || client_.user_events().wants_commands();
     client_.watcher().watch(last_, {.token = std::move(tokens_[queued_])}, CL_COMPLETE, window_, is_awaited);
     if (queued_++ == 0 && first_event_) client_.bind(first_event_, last_);
   }

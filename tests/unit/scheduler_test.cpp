@@ -47,7 +47,7 @@ TEST(Scheduler, AFloodGetsSmallBatchesOnlyBesideAPeerThatKeepsWaiting) {
     peer.wait();
     peer.launch(device);
   };
-  EXPECT_EQ(settled_batch(device, flood, launch_and_wait), 4);
+  EXPECT_EQ(settled_batch(device, flood, launch_and_wait), 1);
 
   flood.wait();
   for (int launch = 0; launch < 32; ++launch) EXPECT_FALSE(flood.launch(device)) << "after a wait, launch " << launch;

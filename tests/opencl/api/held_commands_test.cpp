@@ -46,8 +46,8 @@ TEST_F(BehindATransfer, AnotherQueueWaitsForTheirEvents) {
 
 TEST_F(BehindATransfer, ABadCallFailsAtOnce) {
   cl_mem buffer = make_buffer(bytes_in(source));
-  ok(write(buffer));
   const auto start = std::chrono::steady_clock::now();
+  ok(write(buffer));
   const cl_int status = clEnqueueCopyBuffer(queue, buffer, buffer, 0, bytes_in(source), 8, 0, nullptr, nullptr);
   // On a busy machine the transfer can outlast the caller's patience.
   const bool is_left_to_wait =
