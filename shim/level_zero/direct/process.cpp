@@ -61,7 +61,8 @@ DirectProcess::Lane* DirectProcess::find_lane(const void* handle) {
     uint64_t erased;
     Lane* lane;
   } last{};
-  if (last.process == this && last.handle == handle && last.erased == lanes_erased_) return last.lane;
+  if (last.lane != nullptr && last.process == this && last.handle == handle && last.erased == lanes_erased_)
+    return last.lane;
   const std::lock_guard lock(mutex_);
   const auto found = lanes_.find(handle);
   if (found == lanes_.end()) return nullptr;
