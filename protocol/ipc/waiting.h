@@ -43,14 +43,14 @@ class Spinner {
     if (ready()) return true;
     if (!worth_trying()) return false;
     const Clock::time_point deadline = Clock::now() + kBudget;
-    bool in_time = true;
+    Clock::duration overrun{-1};
     bool arrived = false;
-    while (in_time && !arrived) {
+    while (overrun < Clock::duration::zero() && !arrived) {
       give_way();
       arrived = ready();
-      in_time = Clock::now() < deadline;
+      overrun = Clock::now() - deadline;
     }
-    learn(in_time);
+    learn(overrun);
     return arrived;
   }
   // A no counts as one of the waits that sleep at once.
@@ -60,12 +60,13 @@ class Spinner {
   // A few times the cost of sleeping and being woken.
   static constexpr std::chrono::microseconds kBudget{200};
 
-  void learn(bool has_paid_off);
+  void learn(Clock::duration overrun);
   static void give_way();
 
   // Hints, shared by threads without ordering.
   std::atomic<uint32_t> waits_to_skip_{0};
   std::atomic<uint32_t> penalty_{0};
+  std::atomic<Clock::time_point> busy_until_{};
 };
 
 }  // namespace calrun
