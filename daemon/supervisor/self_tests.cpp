@@ -54,9 +54,12 @@ void SelfTests::start(const std::string& identity, Test& test, Reader request) {
               !answer                 ? "could not begin"
               : test.failure->empty() ? "has passed"
                                       : "has failed");
-    for (const Descriptor& asker : std::exchange(test.askers, {}))
-      send_text(asker.get(), MessageKind::kAccepted, *test.failure);
-    test.probe.reset();
+    // Once it has ended, so that they do not meet it as a client.
+    test.probe->when_readable([&test] {
+      for (const Descriptor& asker : std::exchange(test.askers, {}))
+        send_text(asker.get(), MessageKind::kAccepted, *test.failure);
+      test.probe.reset();
+    });
   });
 }
 

@@ -30,7 +30,8 @@ def route_of(shell, *command, env=None):
     """Of a program that prints a line once it has joined. Also gives the reason, and its stderr."""
     process = shell.start(*joined(*command), env=AUTO | CUDA.forwarded | (env or {}), stderr=subprocess.PIPE)
     assert read_line(process) == "0"
-    [client] = [client for worker in shell.status()["workers"] for client in worker["clients"]]
+    [client] = [client for worker in shell.status()["workers"] for client in worker["clients"]
+                if "calrun-probe" not in client["command"] and client["command"]]
     return client["route"], client["route_reason"], process.communicate()[1]
 
 
