@@ -7,7 +7,7 @@ _calrun() {
   for ((index = 1; index < COMP_CWORD; ++index)); do
     case ${COMP_WORDS[index]} in
       --route | --group | --memory-limit | --priority | --use-gpu | --device | --options | --trace | --idle-timeout | \
-        --has | --kill | -u | --unimplemented)
+        --compute-limit | --suspend-after | --has | --kill | --suspend | --resume | --set | -u | --unimplemented)
         word=${COMP_WORDS[index]}
         [[ ${COMP_WORDS[index + 1]} == = ]] && ((++index))
         ((++index >= COMP_CWORD)) && break
@@ -25,7 +25,8 @@ _calrun() {
     --use-gpu) choices="yes no optional wait" ;;
     --device) choices="all auto" ;;
     --has | -u | --unimplemented) choices="cuda l0 ocl" ;;
-    --kill) choices=$("$1" --metrics 2>/dev/null | sed -n 's/^calrun_client_memory_bytes.*,pid="\([0-9]*\)",rank.*/\1/p') ;;
+    --kill | --suspend | --resume | --set)
+      choices=$("$1" --metrics 2>/dev/null | sed -n 's/^calrun_client_memory_bytes.*,pid="\([0-9]*\)",rank.*/\1/p') ;;
     --options | --trace)
       compopt -o filenames 2>/dev/null
       mapfile -t COMPREPLY < <(compgen -f -- "$current")

@@ -77,6 +77,8 @@ constexpr auto kSettingFlags = std::to_array<SettingFlag>({
     {"--group", kGroupVariable, "NAME", "Use the workers of this group"},
     {"--memory-limit", "CAL_MEMORY_LIMIT", "4G|25%", "Device memory for the whole workload"},
     {"--priority", "CAL_PRIORITY", "low|normal|high", "Its share of a device under contention"},
+    {"--compute-limit", "CAL_COMPUTE_LIMIT", "30%", "The most of the device's time that it may take"},
+    {"--suspend-after", "CAL_SUSPEND_AFTER", "90s|10m|2h", "Give device memory back when idle this long"},
     {"--use-gpu", "CAL_USE_GPU", "yes|no|optional|wait", "Need a GPU, shun it, take what there is, or wait for room"},
     {"--device", "CAL_DEVICE", "all|auto|0,2", "Every device, the one with most free memory, or these"},
 });
@@ -95,6 +97,9 @@ std::vector<const CLI::Option*> add_command_options(CLI::App& app, CommandLine& 
     };
     options.push_back(app.add_option_function<std::string>(each.flag, take, each.help)->type_name(each.value));
   }
+  options.push_back(app.add_flag_callback(
+      "--oversubscribe", [&line] { line.variables["CAL_OVERSUBSCRIBE"] = "1"; },
+      "Take turns with others where memory does not fit"));
   options.push_back(app.add_flag_callback(
       "--mps", [&line] { line.variables["CAL_MPS"] = "1"; }, "Direct CUDA clients share the GPU through MPS"));
   options.push_back(app.add_option("--options", line.options_file, "Read runtime options from a JSON file")
@@ -175,6 +180,14 @@ CommandLine parse_command_line(int count, char** arguments) {
       ->needs(persistent);
   action_of(app.add_option("--kill", line.process, "Evict a client, and reclaim what it held")->type_name("PID"),
             Action::kEvict);
+  action_of(app.add_option("--suspend", line.process, "Move a client's device memory to the host, and hold it")
+                ->type_name("PID"),
+            Action::kSuspend);
+  action_of(app.add_option("--resume", line.process, "Let a suspended client go on")->type_name("PID"),
+            Action::kResume);
+  action_of(
+      app.add_option("--set", line.process, "Give its workload the priority or limits that follow")->type_name("PID"),
+      Action::kSet);
   auto* quit = action_of(flag("-q,--quit", "Stop the service once its clients have finished"), Action::kQuit);
   app.add_flag("--force", line.force, "With -q: stop at once; its clients get errors")->needs(quit);
 
@@ -223,6 +236,12 @@ CommandLine parse_command_line(int count, char** arguments) {
     line.command = arguments + own;
     if (const std::string meant = text("--{}", arguments[own]); app.get_option_no_throw(meant) != nullptr)
       line.hint = text("; did you mean calrun {}?", meant);
+  } else if (line.action == Action::kSet) {
+    const auto is_fixed = [](const CLI::Option* option) {
+      return option->count() != 0 && option->get_name() != "--priority" && !option->get_name().ends_with("-limit");
+    };
+    if (line.variables.empty() || std::ranges::any_of(for_command, is_fixed))
+      throw Error("--set takes one or more of --priority, --memory-limit and --compute-limit, and no other option");
   } else if (has_separator || std::any_of(for_command.begin(), for_command.end(), std::mem_fn(&CLI::Option::count))) {
     throw Error("a command is missing; see calrun --help");
   }

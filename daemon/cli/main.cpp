@@ -71,6 +71,13 @@ int act(const CommandLine& line) {
     case kEvict:
       evict_client(socket_path(), line.process);
       return 0;
+    case kSuspend:
+    case kResume:
+      order_client(socket_path(), line.action == kSuspend ? MessageKind::kSuspend : MessageKind::kResume, line.process);
+      return 0;
+    case kSet:
+      change_policy(socket_path(), line.process, line.variables);
+      return 0;
     case kStatus:
       return print(line.json ? service_status(socket_path()).dump(2, ' ', true) + "\n"
                              : describe_status(service_status(socket_path())));

@@ -27,6 +27,11 @@ constexpr auto kMetrics = std::to_array<Metric>({
     {Metric::kClient, "workload_memory", "calrun_client_workload_memory_bytes",
      "Device memory that its workload holds."},
     {Metric::kClient, "memory_limit", "calrun_client_memory_limit_bytes", "Its workload's limit."},
+    {Metric::kClient, "host_memory", "calrun_client_host_memory_bytes",
+     "Its device memory that is on the host, suspended or copied."},
+    {Metric::kClient, "suspended", "calrun_client_suspended", "1 while it is suspended."},
+    {Metric::kClient, "compute_limit", "calrun_client_compute_limit_ratio", "Its workload's limit on device time."},
+    {Metric::kClient, "device_seconds", "calrun_client_device_seconds_total", "Time in which it had work on a device."},
     {Metric::kClient, "launches", "calrun_client_launches_total", "Kernels and graphs launched."},
     {Metric::kClient, "bytes_moved", "calrun_client_moved_bytes_total", "Bytes read, written and copied."},
     {Metric::kClient, "waits", "calrun_client_waits_total", "Waits for the device."},
@@ -54,7 +59,9 @@ std::string samples_of(const Metric& metric, const nlohmann::json& worker) {
     const nlohmann::json& value = subject.at(metric.field);
     if (value.is_null()) return std::string();
     return text("{}{{{}{}}} {}\n", metric.name, common, labels,
-                value.is_array() ? value.size() : value.get<uint64_t>());
+                value.is_array()     ? std::to_string(value.size())
+                : value.is_boolean() ? std::to_string(value.get<int>())
+                                     : value.dump());
   };
   if (metric.subject == Metric::kWorker) return sample(worker, labels_of(worker, {"state"}));
   std::string lines;

@@ -49,6 +49,27 @@ void evict_client(const std::string& socket_path, int process) {
   if (!warning.empty()) log::warning("{}", warning);
 }
 
+void order_client(const std::string& socket_path, MessageKind order, int process) {
+  const Answer answer = ask(socket_path, order, bytes_of(int64_t{process}));
+  wait_readable(answer.socket.get(), kForever);
+  const std::optional<Message> outcome = receive_message(answer.socket.get());
+  if (!outcome) throw Error("the service has ended meanwhile");
+  if (outcome->kind != MessageKind::kAccepted) throw Error(outcome->text());
+  if (!outcome->text().empty()) log::warning("process {}: {}", process, outcome->text());
+}
+
+void change_policy(const std::string& socket_path, int process, const Environment& variables) {
+  const Settings given = read_settings(variables);
+  PolicyChange change{given.memory_limit, given.compute_limit, given.priority};
+  if (variables.contains("CAL_PRIORITY")) change.fields |= PolicyChange::kPriority;
+  if (variables.contains("CAL_MEMORY_LIMIT")) change.fields |= PolicyChange::kMemoryLimit;
+  if (variables.contains("CAL_COMPUTE_LIMIT")) change.fields |= PolicyChange::kComputeLimit;
+  Writer request;
+  request.put(process);
+  request.put(change);
+  ask(socket_path, MessageKind::kSet, request.bytes());
+}
+
 json service_status(const std::string& socket_path) {
   const SharedMemory file(ask(socket_path, MessageKind::kStatus).message.attachment);
   return json::parse(std::string_view(&file.as<char>(), file.bytes().size()));

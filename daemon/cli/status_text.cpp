@@ -19,13 +19,14 @@ std::string list_of(const nlohmann::json& values, std::string_view separator) {
 
 std::vector<std::string> describe_clients(const nlohmann::json& clients) {
   std::vector<Row> rows = {client_titles()};
-  rows.back().insert(rows.back().end(), {"LAUNCHES", "MOVED", "WAITS", "CACHE HITS", "ROUTE", "COMMAND"});
+  rows.back().insert(rows.back().end(),
+                     {"DEVICE TIME", "LAUNCHES", "MOVED", "WAITS", "CACHE HITS", "ROUTE", "COMMAND"});
   for (const auto& client : clients) {
     const auto hits = client.at("program_cache_hits").get<uint64_t>() + client.at("memory_cache_hits").get<uint64_t>();
     Row& row = rows.emplace_back(client_cells(client));
-    row.insert(row.end(),
-               {words_of(client.at("launches")), describe_bytes(client.at("bytes_moved")), words_of(client.at("waits")),
-                std::to_string(hits), words_of(client.at("route")), words_of(client.at("command"))});
+    row.insert(row.end(), {text("{:.1f} s", client.at("device_seconds").get<double>()), words_of(client.at("launches")),
+                           describe_bytes(client.at("bytes_moved")), words_of(client.at("waits")), std::to_string(hits),
+                           words_of(client.at("route")), words_of(client.at("command"))});
   }
   std::vector<std::string> lines = align(rows);
   for (const auto& client : clients) {
@@ -50,13 +51,21 @@ std::vector<std::string> align(const std::vector<Row>& rows) {
   return lines;
 }
 
-Row client_titles() { return {"PID", "RANK", "PRIORITY", "DEVICES", "MEMORY"}; }
+Row client_titles() { return {"PID", "RANK", "PRIORITY", "DEVICES", "MEMORY", "ON HOST"}; }
 
 Row client_cells(const nlohmann::json& client) {
   std::string memory = describe_bytes(client.at("memory"));
   if (const auto& limit = client.at("memory_limit"); !limit.is_null()) memory += " of " + describe_bytes(limit);
-  return {words_of(client.at("pid")), words_of(client.at("rank")), words_of(client.at("priority")),
-          list_of(client.at("devices"), ","), memory};
+  if (client.at("suspended")) memory = client.at("memory") == 0 ? "suspended" : "suspended, " + memory;
+  std::string priority = words_of(client.at("priority"));
+  if (const auto& limit = client.at("compute_limit"); !limit.is_null())
+    priority += text(", {:g}%", 100 * limit.get<double>());
+  return {words_of(client.at("pid")),
+          words_of(client.at("rank")),
+          priority,
+          list_of(client.at("devices"), ","),
+          memory,
+          client.at("host_memory") == 0 ? "-" : describe_bytes(client.at("host_memory"))};
 }
 
 std::vector<std::string> describe_worker(const nlohmann::json& worker, Detail detail) {

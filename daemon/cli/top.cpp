@@ -87,21 +87,22 @@ class Rates {
         const std::string key =
             text("{} {} {}", worker.at("pid").dump(), client.at("session").dump(), client.at("pid").dump());
         clients_[key] = client;
-        const auto rate = [&](const char* field) {
-          const auto count = client.at(field).get<uint64_t>();
-          const uint64_t earlier = before.contains(key) ? before.at(key).at(field).get<uint64_t>() : count;
-          return static_cast<uint64_t>(static_cast<double>(count - std::min(count, earlier)) / seconds);
+        const auto rate = [&](const char* field, double scale = 1) {
+          const auto count = client.at(field).get<double>();
+          const double earlier = before.contains(key) ? before.at(key).at(field).get<double>() : count;
+          return static_cast<uint64_t>(scale * std::max(count - earlier, 0.0) / seconds);
         };
         Row row = client_cells(client);
-        row.insert(row.end(), {std::to_string(rate("launches")), describe_bytes(rate("bytes_moved")),
-                               std::to_string(rate("waits")), client.at("route").get<std::string>(),
-                               printable(client.at("command").get<std::string>())});
+        row.insert(row.end(),
+                   {text("{}%", std::min<uint64_t>(rate("device_seconds", 100), 100)), std::to_string(rate("launches")),
+                    describe_bytes(rate("bytes_moved")), std::to_string(rate("waits")),
+                    client.at("route").get<std::string>(), printable(client.at("command").get<std::string>())});
         ranked.push_back({{rate("launches"), client.at("memory")}, row});
       }
     }
     std::sort(ranked.rbegin(), ranked.rend());
     std::vector<Row> rows = {client_titles()};
-    rows.back().insert(rows.back().end(), {"LAUNCH/S", "MOVED/S", "WAIT/S", "ROUTE", "COMMAND"});
+    rows.back().insert(rows.back().end(), {"BUSY", "LAUNCH/S", "MOVED/S", "WAIT/S", "ROUTE", "COMMAND"});
     for (const auto& [activity, row] : ranked) rows.push_back(row);
     lines.emplace_back();
     for (const std::string& line : align(rows)) lines.push_back(line);

@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "daemon/cuda/movable_allocation.h"
 #include "generated/cuda/handlers.h"
 #include "generated/cuda/ops.h"
 #include "protocol/base/log.h"
@@ -86,11 +87,6 @@ int32_t Client::execute(Request& request) {
                                                                                    : status;
 }
 
-bool Client::reclaim_memory_after(int32_t status) {
-  if (status == CUDA_ERROR_OUT_OF_MEMORY) reclaim_memory(driver_state.reaper);
-  return status == CUDA_ERROR_OUT_OF_MEMORY;
-}
-
 std::string Client::describe_fault(int32_t status) {
   bool may_have_asserted = false;
   for (const auto& context : contexts_) {
@@ -152,6 +148,9 @@ void Client::open_context(CUcontext handle, Device& device) {
   tenant.use(device.shared());
   context_handles_[handle] = &made;
   objects.own(key_of_context(made), {});
+  for (const Object* range : objects.all(ObjectKey::kRange)) {
+    if (MovableAllocation* movable = movable_of(static_cast<const Range*>(range))) movable->open_to(device);
+  }
 }
 
 bool Client::renew_context(Device& device) const {

@@ -27,6 +27,12 @@ class Client final : public ApiSession {
   // A bare driver also blocks when its queue is full, so programs cannot count on a later call.
   bool may_hold_commands() const override { return false; }
 
+  bool is_want_of_memory(int32_t status) const override { return status == CUDA_ERROR_OUT_OF_MEMORY; }
+  // In movable_allocation.cpp.
+  bool needs_device(uint16_t op) const override;
+  void watch_work(const std::shared_ptr<WorkWatch>& watch) override;
+  Holdings holdings() override;
+
   Device& device(CUdevice ordinal_untrusted) const;
   // CU_DEVICE_INVALID if the client does not see it.
   CUdevice ordinal_of(CUdevice real) const;
@@ -63,7 +69,7 @@ class Client final : public ApiSession {
   CUresult end_capture(const Stream& origin, CUgraph* graph);
 
   Tenant::Charge charge(const Device& device, size_t size) {
-    await_room(device.shared(), size);
+    make_room(device.shared(), size, CUDA_ERROR_OUT_OF_MEMORY);
     return pool_charges.charge(device.shared(), size);
   }
   // The answer tells the client of its addresses.
@@ -76,6 +82,8 @@ class Client final : public ApiSession {
 
   std::vector<Device*> devices;
   bool keeps_driver_log = false;
+  // False for a client that may need what only the driver's own allocations can do.
+  bool prefers_movable_memory = true;
   AwaitedValues awaited_values;
   std::optional<HostCalls> board;
   // Of all kernels that the client has put into any graph.
@@ -92,7 +100,7 @@ class Client final : public ApiSession {
 
  private:
   void unblock() override;
-  bool reclaim_memory_after(int32_t status) override;
+  void reclaim_memory() override { reclaim_memory_of(driver_state.reaper); }
   std::string describe_fault(int32_t status) override;
   void abandon_capture(const Stream& origin);
   void watch_all_work(Context& context);

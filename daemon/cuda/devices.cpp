@@ -80,6 +80,17 @@ int32_t handlers::Init(Client& client, Request& request) {
   require(!visible.empty(), CUDA_ERROR_NO_DEVICE);
   client.devices = std::move(visible);
   client.keeps_driver_log = request.in.get<uint8_t>() != 0;
+  const bool may_export = request.in.get<uint8_t>() != 0;
+  // Some copies of movable memory fail between devices that cannot reach each other.
+  const bool are_all_peers = std::ranges::all_of(client.devices, [&](const Device* other) {
+    return std::ranges::all_of(client.devices, [&](const Device* one) {
+      int can = 0;
+      return one == other ||
+             (driver().cuDeviceCanAccessPeer(&can, one->handle, other->handle) == CUDA_SUCCESS && can != 0);
+    });
+  });
+  client.prefers_movable_memory =
+      client.tenant.record.client_policy.suspends_itself() || (!may_export && are_all_peers);
   put(request.out, static_cast<int>(client.devices.size()), hidden,
       static_cast<uint8_t>(std::ranges::any_of(client.devices, &Device::reaches_pageable)));
   return CUDA_SUCCESS;

@@ -3,20 +3,10 @@
 #include "daemon/cuda/memory.h"
 
 #include "daemon/cuda/marshallers.h"
+#include "daemon/cuda/movable_allocation.h"
 
 namespace calrun::worker::cuda {
 namespace {
-
-bool clear_memory(CUcontext context, CUdeviceptr start, size_t size) {
-  const Current current(context);
-
-  CUstream stream = nullptr;
-  if (driver().cuStreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, 0) != CUDA_SUCCESS) return false;
-  const bool is_clear = driver().cuMemsetD8Async(start, 0, size, stream) == CUDA_SUCCESS &&
-                        driver().cuStreamSynchronize(stream) == CUDA_SUCCESS;
-  driver().cuStreamDestroy_v2(stream);
-  return is_clear;
-}
 
 // The driver may give the same memory to another client.
 std::shared_ptr<void> hold_allocation(Client& client, CUdeviceptr start, size_t size) {
@@ -34,6 +24,10 @@ Range& add_allocation(Client& client, CUdeviceptr start, size_t size, std::share
                                   key_of_context(context));
   range.place = &context.device;
   return range;
+}
+
+bool wants_movable(const Client& client, size_t size) {
+  return client.prefers_movable_memory && should_be_movable(client.tenant.record.client_policy, size);
 }
 
 bool is_idle(const Client& client) {
@@ -87,6 +81,14 @@ CUresult free_charged(Client& client, CUdeviceptr start, const PoolCharges::Call
 }
 
 void translate_attribute(Client& client, const Range& range, CUpointer_attribute attribute, AttributeValue& value) {
+  // The driver knows a movable allocation as a mapping.
+  if (const MovableAllocation* movable = movable_of(&range)) {
+    if (attribute == CU_POINTER_ATTRIBUTE_CONTEXT)
+      value[0] = number_of(static_cast<Device*>(range.place)->hold_context().get());
+    if (attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE) value[0] = range.size;
+    if (attribute == CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE) value[0] = 1;
+    if (attribute == CU_POINTER_ATTRIBUTE_BUFFER_ID) value[0] = movable->id | uint64_t{1} << (kBitsOfDriversIds - 1);
+  }
   if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL) {
     value[0] = static_cast<uint32_t>(client.ordinal_of(static_cast<CUdevice>(value[0])));
   } else if (attribute == CU_POINTER_ATTRIBUTE_BUFFER_ID) {
@@ -110,25 +112,49 @@ std::shared_ptr<void> released_later(DriverState& driver_state, RealContext cont
           }};
 }
 
+CUresult run_on_own_stream(CUcontext context, const std::function<CUresult(CUstream)>& enqueue) {
+  const Current current(context);
+  CUstream stream = nullptr;
+  CUresult status = driver().cuStreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, 0);
+  if (status != CUDA_SUCCESS) return status;
+  if ((status = enqueue(stream)) == CUDA_SUCCESS) status = driver().cuStreamSynchronize(stream);
+  driver().cuStreamDestroy_v2(stream);
+  return status;
+}
+
+bool clear_memory(CUcontext context, CUdeviceptr start, size_t size) {
+  return run_on_own_stream(context, [&](CUstream stream) {
+           return driver().cuMemsetD8Async(start, 0, size, stream);
+         }) == CUDA_SUCCESS;
+}
+
 CUresult custom::cuMemAlloc_v2(Client& client, CUdeviceptr* start, size_t size) {
   if (start == nullptr || size == 0 || !Client::has_current_context()) return driver().cuMemAlloc_v2(start, size);
   const Device& device = client.context().device;
   Tenant::Charge charge = client.charge(device, size);
-  const std::optional<MemoryCache::Piece> piece = client.tenant.take_cached({&device.shared(), size});
+  MemoryCache::Class kind{&device.shared(), size, {wants_movable(client, size) ? 1U : 0U}};
+  std::optional<MemoryCache::Piece> piece = client.tenant.take_cached(kind);
   if (piece) {
     // This gives the context's sticky error, as an allocation would.
     check(driver().cuMemGetAddressRange_v2(start, nullptr, piece->handle));
+  } else if (const std::shared_ptr<MovableMemory> movable =
+                 kind.traits[0] != 0 ? MovableAllocation::make(client, size) : nullptr) {
+    piece = {* start = movable->start, movable, nullptr};
   } else {
     check(client.with_all_memory([&] { return driver().cuMemAlloc_v2(start, size); }));
+    kind.traits[0] = 0;
   }
   Range& range = add_allocation(client, *start, size, piece ? piece->hold : nullptr);
   range.charge = std::move(charge);
   range.uses = piece ? piece->uses : 0;
+  range.is_movable = kind.traits[0] != 0;
+  if (MovableAllocation* movable = movable_of(&range)) movable->open_to_devices_of(client);
   // A piece keeps the context, and so would keep other processes off a device in exclusive mode.
   if (client.tenant.worker.cache.wants(size) && !device.is_exclusive()) {
-    range.reusable_as = {&device.shared(), size};
-    range.clear = [context = client.context().real, at = *start, size] {
-      return clear_memory(context.get(), at, size);
+    range.reusable_as = kind;
+    range.clear = [context = client.context().real, at = *start,
+                   all = range.is_movable ? range.as<MovableMemory>().size : size] {
+      return clear_memory(context.get(), at, all);
     };
   }
   return CUDA_SUCCESS;
@@ -136,11 +162,23 @@ CUresult custom::cuMemAlloc_v2(Client& client, CUdeviceptr* start, size_t size) 
 
 CUresult custom::cuMemAllocPitch_v2(Client& client, CUdeviceptr* start, size_t* pitch, size_t width, size_t height,
                                     unsigned element) {
-  check(client.with_all_memory([&] { return driver().cuMemAllocPitch_v2(start, pitch, width, height, element); }));
+  // One row shows the driver's pitch.
+  const bool is_movable =
+      height > 1 && height <= UINT32_MAX && width <= UINT32_MAX && wants_movable(client, width * height);
+  check(client.with_all_memory(
+      [&] { return driver().cuMemAllocPitch_v2(start, pitch, width, is_movable ? 1 : height, element); }));
   if (*start == 0) return CUDA_SUCCESS;
-  const auto hold = hold_allocation(client, *start, *pitch * height);
+  const auto hold = hold_allocation(client, *start, *pitch * (is_movable ? 1 : height));
+  if (is_movable) return custom::cuMemAlloc_v2(client, start, *pitch * height);
   Tenant::Charge charge = client.charge(client.context().device, *pitch * height);
   add_allocation(client, *start, *pitch * height, hold).charge = std::move(charge);
+  return CUDA_SUCCESS;
+}
+
+CUresult custom::cuMemGetAddressRange_v2(Client& client, CUdeviceptr* start, size_t* size, CUdeviceptr address) {
+  check(driver().cuMemGetAddressRange_v2(start, size, for_driver<Address>(client, address)));
+  if (const Range* range = client.objects.range_at(address); movable_of(range) != nullptr)
+    set_if_given(size, range->size);
   return CUDA_SUCCESS;
 }
 
@@ -150,8 +188,9 @@ CUresult custom::cuMemFree_v2(Client& client, CUdeviceptr start) {
   return free_charged(client, start, [&] {
     // The addresses stay the graph's, for its next launch.
     if (range.kind == Range::kOfGraph) return driver().cuMemFree_v2(start);
-    Tenant::Charge charge =
-        range.reusable_as && is_idle(client) && client.offer_to_cache(range) ? nullptr : range.charge;
+    Tenant::Charge charge = range.suspended || (range.reusable_as && is_idle(client) && client.offer_to_cache(range))
+                                ? nullptr
+                                : range.charge;
     client.objects.erase({ObjectKey::kRange, start});
     client.end_charge_after(client.driver_state.reaper, std::move(charge));
     return CUDA_SUCCESS;
@@ -167,6 +206,7 @@ CUresult custom::cuMemGetInfo_v2(Client& client, size_t* free, size_t* total) {
   size_t bytes_in_all = 0;
   check(driver().cuMemGetInfo_v2(free != nullptr ? &bytes_free : nullptr, total != nullptr ? &bytes_in_all : nullptr));
   const SharedDevice& device = client.context().device.shared();
+  bytes_free -= std::min(bytes_free, client.tenant.record.residence.suspended_on[device.index].load());
   set_if_given(free,
                client.tenant.free_within_limit(bytes_free + client.tenant.worker.cache.bytes_on(device), &device));
   set_if_given(total, client.tenant.total_within_limit(bytes_in_all, &device));

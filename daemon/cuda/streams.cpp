@@ -67,6 +67,7 @@ const std::shared_ptr<Stream>& Client::stream(CUstream handle_untrusted) {
 Stream& Client::enqueue_on(const std::shared_ptr<Stream>& stream) {
   if (backlog.wants_sample() && !stream->is_capturing()) backlog.follow(fence(stream));
   stream->context.prepare(*stream);
+  may_have_written = true;
   return *stream;
 }
 

@@ -21,14 +21,6 @@ Client::Client(DriverState& its_driver_state, std::shared_ptr<ClientLink> its_li
                  std::move(its_link), its_tenant),
       driver_state(its_driver_state) {}
 
-template <IsHandle Handle>
-std::vector<Handle> Client::all() const {
-  std::vector<Handle> handles;
-  for (const Object* object : objects.all(key_of(Handle()).kind))
-    handles.push_back(reinterpret_cast<Handle>(object->key.value));
-  return handles;
-}
-
 Client::~Client() {
   std::vector<std::function<ze_result_t()>> queries;
   for (auto* queue : all<ze_command_queue_handle_t>())
@@ -84,6 +76,7 @@ void Client::unblock() {
 int32_t Client::execute(Request& request) {
   const auto attempt = [&]() -> int32_t {
     request.in = Reader(request.arguments);
+    named.clear();
     request.out.clear();
     try {
       return handle(*this, request);
@@ -110,6 +103,10 @@ void Client::note_command(ze_command_list_handle_t handle_untrusted) {
   List& target = state_of<List>(handle_untrusted);
   if (!target.is_immediate) {
     require(++target.recorded <= limits::kObjects, ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY);
+    for (const uint64_t address : named) {
+      if (const Range* range = objects.range_at(address); range != nullptr && range->is_movable)
+        target.movable_ranges.insert(range->serial);
+    }
   } else {
     const auto make_fence = [&] {
       return [this, held = std::weak_ptr(list(handle_untrusted)), mark = target.mark()] {
@@ -119,6 +116,7 @@ void Client::note_command(ze_command_list_handle_t handle_untrusted) {
     if (backlog.wants_sample()) backlog.follow(make_fence());
     schedule(*target.device, make_fence);
     target.activity.launch();
+    may_have_written = true;
   }
   target.has_unmarked_commands = true;
 }

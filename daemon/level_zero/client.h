@@ -31,6 +31,9 @@ struct Migrator {
   std::shared_ptr<std::remove_pointer_t<ze_command_list_handle_t>> list;
 };
 
+// A kernel's state, once it has one: the arguments that point into movable memory, by their indices.
+using MovableArguments = std::map<uint32_t, uint64_t>;
+
 struct QueueFacts {
   QueueFacts(SharedDevice& its_device, uint32_t its_index, std::shared_ptr<ClientLink> link)
       : device(its_device), index(its_index), activity(std::move(link)) {}
@@ -50,6 +53,15 @@ class Client final : public ApiSession {
   int32_t execute(Request& request) override;
   std::string describe_driver() override;
   bool may_hold_commands() const override { return true; }
+
+  bool is_want_of_memory(int32_t status) const override { return status == ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY; }
+  bool awaits_client() const override { return closed_gates != 0; }
+  // In waits.cpp.
+  void watch_work(const std::shared_ptr<WorkWatch>& watch) override;
+  // In movable_allocation.cpp.
+  bool needs_device(uint16_t op) const override;
+  Holdings holdings() override;
+  void note_restored() override;
 
   // Throws the API's code for an invalid handle.
   template <IsHandle Handle>
@@ -83,7 +95,10 @@ class Client final : public ApiSession {
   void check_address(const void* address_untrusted) {
     if (address_untrusted != nullptr) check_bytes(address_untrusted, 1);
   }
-  void check_bytes(const void* start_untrusted, size_t size) { objects.check_range(number_of(start_untrusted), size); }
+  void check_bytes(const void* start_untrusted, size_t size) {
+    objects.check_range(number_of(start_untrusted), size);
+    named.push_back(number_of(start_untrusted));
+  }
 
   Range& add_range(Range::Kind kind, const void* start, size_t size, ze_context_handle_t real_context,
                    Object::Release release = {}, std::shared_ptr<void> hold = {});
@@ -118,18 +133,22 @@ class Client final : public ApiSession {
   std::map<ze_device_handle_t, std::shared_ptr<Migrator>> migrators;
   // Host steps that have been submitted, and that the client has yet to carry out.
   size_t closed_gates = 0;
+  // The addresses that the current command names, also through its kernels.
+  std::vector<uint64_t> named;
 
  private:
   void unblock() override;
-  bool reclaim_memory_after(int32_t status) override {
-    if (status == ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY) reclaim_memory(driver_state.reaper);
-    return status == ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
-  }
+  void reclaim_memory() override { reclaim_memory_of(driver_state.reaper); }
   std::string describe_fault(int32_t /*status*/) override {
     return text("the device of worker {} has been lost", getpid());
   }
   template <IsHandle Handle>
-  std::vector<Handle> all() const;
+  std::vector<Handle> all() const {
+    std::vector<Handle> handles;
+    for (const Object* object : objects.all(key_of(Handle()).kind))
+      handles.push_back(reinterpret_cast<Handle>(object->key.value));
+    return handles;
+  }
 
   std::set<ze_device_handle_t> used_devices_;
   Clock::time_point next_look_for_hang_;

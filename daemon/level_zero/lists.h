@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <memory>
+#include <set>
 
 #include "daemon/level_zero/driver.h"
 #include "daemon/worker/activity.h"
@@ -75,6 +76,8 @@ class List {
   bool is_immediate = false;
   bool has_unmarked_commands = false;
   // In a regular list.
+  // By their serial numbers.
+  std::set<uint64_t> movable_ranges;
   size_t recorded = 0;
   uint64_t launches = 0;
   uint64_t bytes = 0;

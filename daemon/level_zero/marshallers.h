@@ -289,7 +289,13 @@ class Launch : public Post {
  private:
   template <class Type>
   Type note_kernel(const Type& value) {
-    if constexpr (std::is_same_v<Type, ze_kernel_handle_t>) traits_.include(client_.get(value).traits);
+    if constexpr (std::is_same_v<Type, ze_kernel_handle_t>) {
+      const Object& kernel = client_.get(value);
+      traits_.include(kernel.traits);
+      if (kernel.state) {
+        for (const auto& [index, address] : kernel.as<MovableArguments>()) client_.named.push_back(address);
+      }
+    }
     return value;
   }
 

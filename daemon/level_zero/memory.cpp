@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "daemon/level_zero/marshallers.h"
+#include "daemon/level_zero/movable_allocation.h"
 
 namespace calrun::worker::level_zero {
 namespace {
@@ -30,17 +31,6 @@ bool adopt(ze_context_handle_t context, std::span<std::byte> pages, const ze_hos
 const void* own_or_unknown(Client& client, const void* address) {
   static constexpr char kOrdinary = 0;
   return client.objects.range_at(number_of(address)) != nullptr ? address : &kOrdinary;
-}
-
-bool clear_memory(ze_context_handle_t context, ze_device_handle_t device, void* start, size_t size) {
-  auto description = tagged<ze_command_queue_desc_t>(ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC);
-  description.mode = ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS;
-  ze_command_list_handle_t list = nullptr;
-  if (driver().zeCommandListCreateImmediate(context, device, &description, &list) != ZE_RESULT_SUCCESS) return false;
-  const uint8_t zero = 0;
-  const ze_result_t status = driver().zeCommandListAppendMemoryFill(list, start, &zero, 1, size, nullptr, 0, nullptr);
-  driver().zeCommandListDestroy(list);
-  return status == ZE_RESULT_SUCCESS;
 }
 
 // The driver may give the same memory to another client.
@@ -112,12 +102,20 @@ ze_result_t custom::zeMemAllocDevice(Client& client, ze_context_handle_t context
   ze_context_handle_t real = for_driver(client, context);
   Tenant::Charge charge = client.charge(for_driver(client, device), size);
   std::optional<MemoryCache::Class> kind;
+  bool is_movable = description->pNext == nullptr && description->flags == 0 && description->ordinal == 0 &&
+                    should_be_movable(client.tenant.record.client_policy, size);
   if (description->pNext == nullptr)
-    kind = {&client.shared_device(device),
-            size,
-            {number_of(real), alignment, uint64_t{description->ordinal} << 32 | description->flags}};
+    kind = {
+        &client.shared_device(device),
+        size,
+        {number_of(real) + (is_movable ? 1 : 0), alignment, uint64_t{description->ordinal} << 32 | description->flags}};
   std::optional<MemoryCache::Piece> piece = kind ? client.tenant.take_cached(*kind) : std::nullopt;
-  if (!piece) {
+  if (const auto movable =
+          !piece && is_movable ? MovableAllocation::make(client, real, device, size, alignment) : nullptr) {
+    piece = {movable->start, movable,
+             std::bind_front(clear_memory, real, device, reinterpret_cast<void*>(movable->start), movable->size)};
+  } else if (!piece) {
+    if (std::exchange(is_movable, false)) kind.reset();
     check(driver().zeMemAllocDevice(real, description, size, alignment, device, start));
     const auto clear = std::bind_front(clear_memory, real, device, *start, size);
     piece = {number_of(*start), cleared_when_freed(client.driver_state, real, *start, clear), clear};
@@ -128,6 +126,7 @@ ze_result_t custom::zeMemAllocDevice(Client& client, ze_context_handle_t context
   range.reusable_as = kind;
   range.clear = piece->clear;
   range.uses = piece->uses;
+  range.is_movable = is_movable;
   return ZE_RESULT_SUCCESS;
 }
 
@@ -180,7 +179,7 @@ ze_result_t custom::zeMemFreeExt(Client& client, ze_context_handle_t context,
                                  const ze_memory_free_ext_desc_t* /*policy*/, void* start) {
   const Range& range = client.objects.range_from(number_of(start), {Range::kAllocated});
   require(for_driver(client, context) == range.place);
-  Tenant::Charge charge = client.offer_to_cache(range) ? nullptr : range.charge;
+  Tenant::Charge charge = range.suspended || client.offer_to_cache(range) ? nullptr : range.charge;
   client.objects.erase(range.key);
   client.end_charge_after(client.driver_state.reaper, std::move(charge));
   return ZE_RESULT_SUCCESS;
@@ -191,14 +190,20 @@ ze_result_t custom::zeMemGetAllocProperties(Client& client, ze_context_handle_t 
   check(driver().zeMemGetAllocProperties(for_driver(client, context), own_or_unknown(client, address), properties,
                                          device));
   if (device != nullptr) client.borrow(*device);
-  if (const Range* range = client.objects.range_at(number_of(address)))
-    properties->id += range->uses << kBitsOfDriversIds;
+  Range* range = client.objects.range_at(number_of(address));
+  if (range == nullptr) return ZE_RESULT_SUCCESS;
+  // The driver's id is that of one mapping.
+  if (range->is_movable && range->first_id == 0) range->first_id = properties->id;
+  properties->id = (range->is_movable ? range->first_id : properties->id) + (range->uses << kBitsOfDriversIds);
   return ZE_RESULT_SUCCESS;
 }
 
 ze_result_t custom::zeMemGetAddressRange(Client& client, ze_context_handle_t context, const void* address, void** start,
                                          size_t* size) {
-  return driver().zeMemGetAddressRange(for_driver(client, context), own_or_unknown(client, address), start, size);
+  check(driver().zeMemGetAddressRange(for_driver(client, context), own_or_unknown(client, address), start, size));
+  if (const Range* range = client.objects.range_at(number_of(address)); range != nullptr && range->is_movable)
+    set_if_given(size, range->size);
+  return ZE_RESULT_SUCCESS;
 }
 
 ze_result_t custom::zeVirtualMemReserve(Client& client, ze_context_handle_t context, const void* wish, size_t size,

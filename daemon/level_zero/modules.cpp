@@ -121,7 +121,19 @@ int32_t handlers::SetArgument(Client& client, Request& request) {
   auto* kernel = get_handle<ze_kernel_handle_t>(client, request.in);
   const auto index = request.in.get<uint32_t>();
   const auto size = request.in.get<size_t>();
-  return driver().zeKernelSetArgumentValue(kernel, index, size, request.in.get_array<std::byte>(size));
+  const auto* value = request.in.get_array<std::byte>(size);
+  check(driver().zeKernelSetArgumentValue(kernel, index, size, value));
+  uint64_t address = 0;
+  if (value != nullptr && size == sizeof address) std::memcpy(&address, value, size);
+  const Range* range = address != 0 ? client.objects.range_at(address) : nullptr;
+  Object& known = client.get(kernel);
+  if (range != nullptr && range->is_movable) {
+    if (!known.state) known.state = std::make_shared<MovableArguments>();
+    known.as<MovableArguments>()[index] = address;
+  } else if (known.state) {
+    known.as<MovableArguments>().erase(index);
+  }
+  return ZE_RESULT_SUCCESS;
 }
 
 int32_t handlers::GetSourceAttributes(Client& client, Request& request) {

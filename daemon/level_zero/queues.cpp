@@ -94,6 +94,7 @@ ze_result_t custom::zeCommandListReset(Client& client, ze_command_list_handle_t 
   if (!list.is_immediate) list.forget_steps();
   client.get(handle).traits = {};
   list.recorded = list.launches = list.bytes = 0;
+  list.movable_ranges.clear();
   return ZE_RESULT_SUCCESS;
 }
 
@@ -153,6 +154,7 @@ int32_t handlers::Execute(Client& client, Request& request) {
     };
   });
   facts.activity.launch();
+  client.may_have_written = true;
   auto lists = all_for_driver(client, given_lists);
   require(!lists.empty(), ZE_RESULT_ERROR_INVALID_SIZE);
   check(driver().zeCommandQueueExecuteCommandLists(queue, lists.size(), lists.data(), for_driver(client, fence)));

@@ -78,6 +78,23 @@ int32_t handlers::Query(Client& client, Request& request) {
   return ZE_RESULT_SUCCESS;
 }
 
+void Client::watch_work(const std::shared_ptr<WorkWatch>& watch) {
+  const auto follow = [&](Wait wait, void* subject) {
+    try {
+      poller->add(
+          {.query = [this, query = query_for(*this, wait, subject)] { return for_poller(unless_hung(query())); },
+           .action = [this, watch](int32_t status) { note(status); },
+           .subject = subject});
+    } catch (const Failure& failure) {
+      note(failure.status);
+    }
+  };
+  for (auto* queue : all<ze_command_queue_handle_t>()) follow(Wait::kQueue, queue);
+  for (auto* handle : all<ze_command_list_handle_t>()) {
+    if (get(handle).state && list(handle)->is_immediate) follow(Wait::kList, handle);
+  }
+}
+
 void Client::hold_lease(OutputRouter::Lease lease, Wait wait, void* subject) {
   const auto printing = wait == Wait::kList ? list(static_cast<ze_command_list_handle_t>(subject)) : nullptr;
   const auto query = [this, printing, has_ended = query_for(*this, wait, subject)] {

@@ -51,7 +51,8 @@ Client::~Client() {
 
 int32_t Client::execute(Request& request) {
   poller->drop_reported();
-  return held_.hold_if_due(request) ? CL_SUCCESS : handle(*this, request);
+  segments_ = &request.segments;
+  return held_.hold_if_due(request) ? CL_SUCCESS : handle_and_note(request);
 }
 
 Timeout Client::poll_period() {

@@ -35,6 +35,28 @@ class Client final : public ApiSession {
   void poll() override;
   bool may_hold_commands() const override { return user_events_.wants_commands() || held_.any(); }
 
+  // In holdings.cpp.
+  bool needs_device(uint16_t op) const override;
+  bool awaits_client() const override { return may_hold_commands(); }
+  void watch_work(const std::shared_ptr<WorkWatch>& watch) override;
+  Holdings holdings() override;
+  void note_restored() override;
+  // In rebuilding.cpp.
+  std::string obstacle_to_rebuilding() override;
+  Description describe(const Segments& segments) override;
+  void rebuild(Reader& description, Segments& segments, HostFile& copies) override;
+
+  bool is_want_of_memory(int32_t status) const override {
+    return status <= CL_MEM_OBJECT_ALLOCATION_FAILURE && status >= CL_OUT_OF_HOST_MEMORY;
+  }
+
+  // Carries out a command of the past again. `contents` are for the memory object that it makes.
+  cl_int replay(uint16_t op, Bytes arguments, const HostCopy* contents = nullptr);
+  // While it does.
+  const std::optional<std::span<std::byte>>& replayed_contents() const { return replayed_contents_; }
+  // Whether what the client has read may still lie in staging.
+  bool may_have_undelivered_reads = false;
+
   // The root device behind a device, or behind a context's first.
   SharedDevice& shared_device(cl_device_id device);
   SharedDevice& shared_device(cl_context context);
@@ -64,7 +86,18 @@ class Client final : public ApiSession {
     Held<Handle>* held = find<Handle>(id);
     if (held == nullptr && !std::is_same_v<Handle, cl_event>) reject(id);
     require(held != nullptr, kInvalid<Handle>);
+    if constexpr (std::is_same_v<Handle, cl_mem>) note_change(id, *held);
     return *held;
+  }
+  // Memory that a command does not write, or that a kernel gets. Other commands count as changing what they get().
+  cl_mem memory_to_read(ObjectId id) const {
+    const Held<cl_mem>* held = find<cl_mem>(id);
+    return (held != nullptr ? *held : get<cl_mem>(id)).handle();
+  }
+  cl_mem memory_for_kernel(ObjectId id) const {
+    const Held<cl_mem>* held = find<cl_mem>(id);
+    if (held != nullptr && !held->is_read_only) note_change(id, *held);
+    return (held != nullptr ? *held : get<cl_mem>(id)).handle();
   }
   ObjectId id_of(cl_device_id device) const;
   bool sees(cl_device_id device) const { return device_ids_.contains(device); }
@@ -85,7 +118,7 @@ class Client final : public ApiSession {
       require_success(make());
       return CL_SUCCESS;
     } catch (const Failure& failure) {
-      if (request.is_posted()) add(id, std::make_shared<Unmade>(failure.status));
+      if (request.is_posted() && !request.is_replayed) add(id, std::make_shared<Unmade>(failure.status));
       throw;
     }
   }
@@ -121,10 +154,16 @@ class Client final : public ApiSession {
 
  private:
   void unblock() override;
-  bool reclaim_memory_after(int32_t status) override {
-    return status <= CL_MEM_OBJECT_ALLOCATION_FAILURE && status >= CL_OUT_OF_HOST_MEMORY &&
-           tenant.worker.cache.release_all();
+  bool has_stable_handles() const override { return false; }
+  void note_change(ObjectId id, const Held<cl_mem>& memory) const {
+    last_changed_ = id;
+    for (const Held<cl_mem>* each = &memory; each != nullptr;
+         each = each->whole ? find<cl_mem>(each->whole) : nullptr) {
+      if (each->copy) each->copy->is_current = false;
+    }
   }
+  // In rebuilding.cpp.
+  int32_t handle_and_note(Request& request);
   bool hasten_returns() override;
   void add(ObjectId id, std::shared_ptr<Object> object, ObjectTable::Lifetime lifetime = ObjectTable::kLasting);
   [[noreturn]] void reject(ObjectId id) const;
@@ -147,6 +186,12 @@ class Client final : public ApiSession {
   std::set<std::shared_ptr<const Queue>> queues_;
   std::vector<Owned<cl_event>> ends_of_released_queues_;
   bool may_reuse_memory_ = true;
+  // So a view's parent, when the view is made.
+  mutable ObjectId last_changed_;
+  // The session's, from its first command on.
+  Segments* segments_ = nullptr;
+  std::optional<std::span<std::byte>> replayed_contents_;
+
   std::unordered_map<cl_device_id, ObjectId> device_ids_;
 
   // Numbers commands and lanes alike.

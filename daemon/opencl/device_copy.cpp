@@ -9,7 +9,8 @@ DeviceCopy DeviceCopy::of(Client& client, const DeviceRegion& region_untrusted, 
   if (copy.region.geometry == DeviceRegion::Geometry::kSvm) {
     copy.has_usm = is_usm(client.check_svm(reinterpret_cast<void*>(copy.region.origin[0]), copy.region.extent[0]));
   } else {
-    copy.memory = client.get<cl_mem>(copy.region.memory).handle();
+    copy.memory = direction == Direction::kToHost ? client.memory_to_read(copy.region.memory)
+                                                  : client.get<cl_mem>(copy.region.memory).handle();
   }
   return copy;
 }

@@ -30,7 +30,7 @@ cl_int apply_argument(Client& client, Held<cl_kernel>& kernel, cl_uint index, Re
     if (argument.kind == ArgumentKind::kSampler) {
       handle = client.get<cl_sampler>(id).handle();
     } else if (id || argument.kind != ArgumentKind::kBuffer) {
-      handle = client.get<cl_mem>(id).handle();
+      handle = client.memory_for_kernel(id);
     }
     value = &handle;
   }

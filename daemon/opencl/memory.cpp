@@ -58,6 +58,9 @@ bool clear_buffer(cl_mem buffer, size_t size) {
 }
 
 Block host_memory_of(Client& client, Request& request, const NewMemory& order) {
+  // It stays mapped for as long as the command runs.
+  if (const auto& contents = client.replayed_contents())
+    return {std::shared_ptr<void>(&client, [](void* /*client*/) {}), *contents};
   if (order.address == 0) return request.segments.resolve(order.host);
   auto* start = reinterpret_cast<std::byte*>(order.address);
   const Range& range = client.check_svm(start);
@@ -71,7 +74,9 @@ class Creation {
       : client_(client),
         order_(request.in.get<NewMemory>()),
         properties_(Call(client, request).get_properties<cl_mem_properties>()),
-        host_(host_memory_of(client, request, order_)) {}
+        host_(host_memory_of(client, request, order_)) {
+    if (client.replayed_contents()) order_.flags |= CL_MEM_COPY_HOST_PTR;
+  }
 
   // For a buffer that has nothing to it but its size and access flags.
   std::optional<MemoryCache::Class> cache_class(size_t size) const {
@@ -102,6 +107,9 @@ class Creation {
     constexpr bool kIsBuffer = sizeof...(Rest) == 1;
     const Clearing clearing = clearing_for(device, bytes, kIsBuffer);
     if (clearing == Clearing::kByFill) BlockingCalls::require_own_thread();
+    // The size of an image is not known yet, and memory that is returning has its room.
+    if (kIsBuffer && order_.address == 0 && client_.find<cl_mem>(order_.id) == nullptr)
+      client_.make_room(device, bytes, CL_MEM_OBJECT_ALLOCATION_FAILURE);
     static const std::vector<std::byte> few_zeros(kLargestCopied);
     void* host = has_host_memory() ? host_.bytes.data() : nullptr;
     std::shared_ptr<void> zeros;
@@ -156,14 +164,19 @@ class Creation {
 }  // namespace
 
 void Client::bind(ObjectId id, Owned<cl_mem> memory) {
+  if (auto* suspended = find<cl_mem>(id); suspended != nullptr && !suspended->owned) {
+    suspended->owned = std::move(memory);
+    return;
+  }
   const auto query = driver().clGetMemObjectInfo;
   auto held = std::make_shared<Held<cl_mem>>(std::move(memory));
   cl_mem made = held->handle();
-  const bool is_view = info<cl_mem>(query, made, CL_MEM_ASSOCIATED_MEMOBJECT) != nullptr ||
-                       objects.range_at(info<uintptr_t>(query, made, CL_MEM_HOST_PTR)) != nullptr;
-  if (!is_view) {
-    held->charge = charge(shared_device(info<cl_context>(query, made, CL_MEM_CONTEXT)),
-                          info<size_t>(query, made, CL_MEM_SIZE), CL_MEM_OBJECT_ALLOCATION_FAILURE);
+  if (info<cl_mem>(query, made, CL_MEM_ASSOCIATED_MEMOBJECT) != nullptr) {
+    held->whole = last_changed_;
+  } else if (objects.range_at(info<uintptr_t>(query, made, CL_MEM_HOST_PTR)) == nullptr) {
+    held->device = &shared_device(info<cl_context>(query, made, CL_MEM_CONTEXT));
+    held->size = info<size_t>(query, made, CL_MEM_SIZE);
+    held->charge = charge(*held->device, held->size, CL_MEM_OBJECT_ALLOCATION_FAILURE);
   }
   add(id, std::move(held));
 }
@@ -196,7 +209,7 @@ bool Client::offer_to_cache(const Held<cl_mem>& memory) {
 }
 
 void Client::let_go_of(Held<cl_mem>& memory) {
-  if (!offer_to_cache(memory) && memory.charge)
+  if (!memory.suspended && !offer_to_cache(memory) && memory.charge)
     when_destroyed(memory.handle(), [charge = until_returned(std::move(memory.charge))] {});
 }
 
@@ -223,6 +236,7 @@ int32_t handlers::CreateImage(Client& client, Request& request) {
   Creation creation(client, request);
   auto image = request.in.get<NewImage>();
   image.description.buffer = image.parent ? client.get<cl_mem>(image.parent).handle() : nullptr;
+  if (client.replayed_contents()) image.description.image_row_pitch = image.description.image_slice_pitch = 0;
   const size_t host_bytes = creation.has_host_memory() ? ImageLayout::of(image.format, image.description).bytes()
                                                        : most_bytes_of(image.description);
   return creation.run(host_bytes, driver().clCreateImage, driver().clCreateImageWithProperties, &image.format,
@@ -233,6 +247,11 @@ int32_t handlers::ReleaseMemory(Client& client, Request& request) {
   const auto id = request.in.get<ObjectId>();
   const auto token = request.in.get<Token>();
   auto* memory = client.find<cl_mem>(id);
+  if (memory != nullptr && !memory->owned) {
+    client.release(id);
+    client.link->signal(token, CL_SUCCESS);
+    return CL_SUCCESS;
+  }
   // The client is waiting for its end.
   if (memory != nullptr) memory->reusable_as.reset();
   // If the driver destroys it within the release, the client must know that by the time of the reply.

@@ -59,18 +59,20 @@ bool build_elsewhere_first(cl_program program, const char* options, const Client
 
 std::string option_for_own_variables() { return text(" -DCALRUN_INSTANCE_{}", ++instances_of_programs); }
 
-void give_own_variables(std::vector<unsigned char>& binary) {
+bool give_own_variables(std::vector<unsigned char>& binary) {
   using namespace std::string_view_literals;
   constexpr size_t kVersionAt = 16;
   constexpr size_t kEndOfHash = 76;
   const std::string_view bytes(reinterpret_cast<const char*>(binary.data()), binary.size());
   if (!bytes.starts_with("poclbin") || bytes.size() <= kEndOfHash ||
       !bytes.substr(kVersionAt).starts_with("\x09\0\0\0"sv))
-    return;
+    return false;
   // The sections of the libraries in it.
-  if (bytes.find("\0.bss\0"sv) == std::string_view::npos && bytes.find("\0.data\0"sv) == std::string_view::npos) return;
+  if (bytes.find("\0.bss\0"sv) == std::string_view::npos && bytes.find("\0.data\0"sv) == std::string_view::npos)
+    return false;
   const std::string instance = text("{:08x}", ++instances_of_programs);
   std::memcpy(&binary[kEndOfHash - instance.size()], instance.data(), instance.size());
+  return true;
 }
 
 }  // namespace calrun::worker::opencl

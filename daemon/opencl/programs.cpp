@@ -96,6 +96,12 @@ struct Build {
     });
   }
 
+  void note_obstacles(Held<cl_program>& program) const {
+    if (!files.is_repeatable && !program.source.empty())
+      program.obstacle = "it has a program that depends on the time, or on files that calrun does not know";
+    if (files.may_have_variables || has_variables(program.handle())) program.obstacle = kHasVariables;
+  }
+
   // All that decides the result.
   std::string key(cl_context context, Bytes source) const {
     Writer all;
@@ -143,15 +149,19 @@ int32_t handlers::CreateProgramWithBinary(Client& client, Request& request) {
   Pieces<unsigned char> binaries(request.in);
   if (binaries.starts.size() != devices.count()) throw ProtocolError("binaries and devices differ in number");
   std::list<std::vector<unsigned char>> copies;
+  bool may_have_variables = false;
   for (size_t i = 0; i < devices.count(); ++i) {
     if (binaries.starts[i] == nullptr || binaries.lengths[i] == 0 || !is_pocl(devices.values()[i])) continue;
-    give_own_variables(copies.emplace_back(binaries.starts[i], binaries.starts[i] + binaries.lengths[i]));
+    may_have_variables |=
+        give_own_variables(copies.emplace_back(binaries.starts[i], binaries.starts[i] + binaries.lengths[i]));
     binaries.starts[i] = copies.back().data();
   }
   const cl_int result = call.run([&](cl_int* status) {
     return driver().clCreateProgramWithBinary(context, devices.count(), devices, binaries.lengths.data(),
                                               binaries.starts.data(), statuses, status);
   });
+  if (result == CL_SUCCESS && may_have_variables)
+    client.get<cl_program>(Reader(request.arguments).get<ObjectId>()).obstacle = kHasVariables;
   call.put_output(statuses);
   return result;
 }
@@ -180,6 +190,7 @@ int32_t handlers::BuildProgram(Client& client, Request& request) {
       client.tenant.record.program_cache_hits.add();
     }
   }
+  build.note_obstacles(program);
   request.out.put<cl_bool>(build.has_other_options ? CL_TRUE : CL_FALSE);
   return status;
 }
@@ -187,7 +198,8 @@ int32_t handlers::BuildProgram(Client& client, Request& request) {
 int32_t handlers::CompileProgram(Client& client, Request& request) {
   BlockingCalls::require_own_thread();
   Call call(client, request);
-  const Owned<cl_program> program = own_program(client, call.get_value<ObjectId>()).owned;
+  Held<cl_program>& held = own_program(client, call.get_value<ObjectId>());
+  const Owned<cl_program> program = held.owned;
   Build build(call, request);
   auto headers = call.get_handles<cl_program>();
   const auto references = retain_all(headers);
@@ -198,6 +210,7 @@ int32_t handlers::CompileProgram(Client& client, Request& request) {
                                      headers, names.empty() ? nullptr : names.data(), nullptr, nullptr);
   };
   const cl_int status = blocking([&] { return build.run(program.get(), CL_COMPILE_PROGRAM_FAILURE, compile); });
+  build.note_obstacles(held);
   request.out.put<cl_bool>(build.has_other_options ? CL_TRUE : CL_FALSE);
   return status;
 }

@@ -49,6 +49,13 @@ struct Held<cl_mem> : Object {
   Owned<cl_mem> owned;
   // If it may go to the cache.
   std::optional<MemoryCache::Class> reusable_as;
+  // Of a sub-buffer, or an image that has another object's storage. While that is suspended, `owned` is null too.
+  ObjectId whole;
+  // To kernels. It is known only for one that has a copy.
+  bool is_read_only = false;
+  // For one that has storage of its own.
+  SharedDevice* device = nullptr;
+  size_t size = 0;
 };
 
 // What the driver knows as USM, and so takes only through that extension's calls.
@@ -82,6 +89,9 @@ struct Command {
   bool follows_all = false;
 };
 
+// By the query's name.
+using EventAnswers = std::map<cl_uint, std::vector<std::byte>>;
+
 template <>
 struct Held<cl_event> : Object {
   explicit Held(Command made) : command(std::move(made)) {}
@@ -89,10 +99,26 @@ struct Held<cl_event> : Object {
 
   Command command;
   bool has_dependants = false;
+  // For one of a worker that has died: what that driver said of it.
+  std::shared_ptr<EventAnswers> answers;
 };
 
+// A program or kernel, which more than one command may have made what it is.
+struct Built : Object {
+  struct Step {
+    Origin command;
+    cl_int status;
+  };
+  // Besides its origin. Those of the objects that went into it are among them.
+  std::vector<Step> history;
+  // Why they would not give the same object again, or null.
+  const char* obstacle = nullptr;
+};
+
+inline constexpr const char* kHasVariables = "it has a program that may have variables, which no call can read";
+
 template <>
-struct Held<cl_program> : Object {
+struct Held<cl_program> : Built {
   explicit Held(Owned<cl_program> program) : owned(std::move(program)) {}
   cl_program handle() const { return owned.get(); }
 
@@ -106,7 +132,7 @@ struct Held<cl_program> : Object {
 };
 
 template <>
-struct Held<cl_kernel> : Object {
+struct Held<cl_kernel> : Built {
   struct Argument {
     ArgumentKind kind;
     // As it came on the wire when the driver last took it.

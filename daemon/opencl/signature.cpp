@@ -83,14 +83,14 @@ Owned<cl_kernel> scratch_copy_of(cl_kernel kernel) {
 Held<cl_kernel>::Held(Owned<cl_kernel> kernel) : owned(std::move(kernel)) {
   const auto count = info<cl_uint>(driver().clGetKernelInfo, handle(), CL_KERNEL_NUM_ARGS);
   Owned<cl_kernel> scratch;
-  const auto copy = [&] { return (scratch ? scratch : scratch = scratch_copy_of(handle())).get(); };
+  const auto spare = [&] { return (scratch ? scratch : scratch = scratch_copy_of(handle())).get(); };
   for (cl_uint index = 0; index < count; ++index) {
     try {
       const std::optional<ArgumentKind> declared = declared_kind(handle(), index);
-      arguments.push_back({declared ? *declared : probed_private_kind(copy(), index), {}});
+      arguments.push_back({declared ? *declared : probed_private_kind(spare(), index), {}});
     } catch (const Failure&) {
       // Drivers need not keep argument information in binaries.
-      arguments.push_back({probed_kind(copy(), index), {}});
+      arguments.push_back({probed_kind(spare(), index), {}});
     }
   }
 }

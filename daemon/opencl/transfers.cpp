@@ -63,6 +63,10 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
 
   cl_int start(Enqueue& call, bool posted, bool blocks) {
     blocks_ = blocks;
+    bool& may_be_undelivered = client_.may_have_undelivered_reads;
+    if (may_be_undelivered && client_.link->layout().host_copies.top == 0 && client_.poller->is_idle())
+      may_be_undelivered = false;
+    if (plan_.direction == Direction::kToHost && !blocks) may_be_undelivered = true;
     try {
       enqueue_first(call);
       return CL_SUCCESS;

@@ -27,6 +27,8 @@ struct Peer {
   // Null for a direct client, and while a client waits for one.
   WorkerProcess* worker = nullptr;
   WorkerProcess::SlotIndex slot_index = 0;
+  // While it waits for a worker in place of one that has died.
+  std::optional<WorkerProcess::Survivor> survivor;
   // These two are a direct client's. It keeps them when it is evicted, for as long as it could still use them.
   Slots::Slot slot;
   std::shared_ptr<MpsDaemon> mps;

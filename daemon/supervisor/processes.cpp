@@ -12,6 +12,15 @@
 
 namespace calrun::supervisor {
 
+std::string workload_of_process(pid_t process) {
+  const std::string prefix = text("{}=", kAccountVariable);
+  for (const std::string& variable :
+       split(read_file(text("/proc/{}/environ", process)).value_or(""), std::string_view("\0", 1))) {
+    if (variable.starts_with(prefix)) return variable.substr(prefix.size());
+  }
+  return {};
+}
+
 std::optional<pid_t> find_workload_member(const std::set<std::string>& workloads) {
   const std::string prefix = text("{}=", kWorkloadVariable);
   std::set<uint64_t> marks;

@@ -10,6 +10,9 @@
 
 namespace calrun::supervisor {
 
+// The workload that calrun has started this process in. Empty if there is none.
+std::string workload_of_process(pid_t process);
+
 // Some process of this user that has the mark of one of these workloads, or started with it in its environment.
 std::optional<pid_t> find_workload_member(const std::set<std::string>& workloads);
 

@@ -6,6 +6,8 @@
 
 #include <algorithm>
 
+#include "daemon/supervisor/orders.h"
+#include "daemon/supervisor/processes.h"
 #include "daemon/supervisor/status.h"
 #include "protocol/base/log.h"
 #include "protocol/ipc/endpoint.h"
@@ -163,9 +165,18 @@ void Service::answer(PeerPosition peer, const Message& request) {
     }
     case MessageKind::kEvict:
       return evict(peer, Reader(request.payload).get<pid_t>());
-    case MessageKind::kUsage:
-      send_message(socket, MessageKind::kAccepted, bytes_of(slots_.memory_of(request.text())));
+    case MessageKind::kUsage: {
+      Writer usage;
+      usage.put(slots_.memory_of(request.text()));
+      usage.put(slots_.changes_of(request.text()));
+      send_message(socket, MessageKind::kAccepted, usage.bytes());
       return dismiss(peer);
+    }
+    case MessageKind::kSuspend:
+    case MessageKind::kResume:
+      return pass_on(peer, {Reader(request.payload).get<pid_t>(), request.kind == MessageKind::kSuspend});
+    case MessageKind::kSet:
+      return change_policy(peer, Reader(request.payload));
     case MessageKind::kProbe:
       return probe(peer, Reader(request.payload));
     case MessageKind::kSelfTest:
@@ -196,7 +207,8 @@ void Service::place(PeerPosition peer) {
     if (peer->is_direct()) return welcome_direct(peer);
     WorkerProcess* worker = workers_.choose(peer->hello->key, *peer->arrival);
     if (worker == nullptr) return;
-    peer->slot_index = worker->adopt(peer->socket.get(), peer->pid, *peer->hello);
+    peer->slot_index =
+        worker->adopt(peer->socket.get(), peer->pid, *peer->hello, std::exchange(peer->survivor, std::nullopt));
     peer->worker = worker;
     log::debug("process {} goes to worker {}", peer->pid, worker->pid());
   } catch (const Error& error) {
@@ -264,6 +276,42 @@ void Service::report_eviction(PeerPosition asker) {
   dismiss(asker);
 }
 
+void Service::pass_on(PeerPosition asker, Order order) {
+  try {
+    give_order(order, slots_.page(), peers_);
+  } catch (const Error& error) {
+    return dismiss(asker, error.what());
+  }
+  send_message(asker->socket.get(), MessageKind::kAccepted);
+  report_order(asker, order);
+}
+
+void Service::report_order(PeerPosition asker, Order order) {
+  try {
+    const std::optional<std::string> remark = outcome_of(order, slots_.page(), peers_);
+    if (!remark) return asker->patience.after(5ms, [this, asker, order] { report_order(asker, order); });
+    send_text(asker->socket.get(), MessageKind::kAccepted, *remark);
+    dismiss(asker);
+  } catch (const Error& error) {
+    dismiss(asker, error.what());
+  }
+}
+
+void Service::change_policy(PeerPosition asker, Reader request) {
+  const auto process = request.get<pid_t>();
+  const auto client = std::ranges::find_if(
+      peers_, [&](const Peer& peer) { return peer.is_client() && peer.pid == process && process != 0; });
+  // A job's script is no client, but is what users know of it.
+  const std::string workload = client != peers_.end() ? client->hello->workload : workload_of_process(process);
+  if (workload.empty())
+    return dismiss(
+        asker, text("process {} is no client of it, nor part of a calrun command; calrun --status lists the clients",
+                    process));
+  slots_.change_policy(workload, request.get<PolicyChange>());
+  send_message(asker->socket.get(), MessageKind::kAccepted);
+  dismiss(asker);
+}
+
 void Service::dismiss(PeerPosition peer, const std::string& reason) {
   if (!reason.empty()) send_text(peer->socket.get(), MessageKind::kRefused, reason);
   // Closing would not do: the worker has the socket too, and learns this way that the client has gone.
@@ -284,8 +332,11 @@ size_t Service::dismiss_if(const Condition& condition, const std::string& reason
 
 void Service::reap_children() {
   helpers_.reap();
-  workers_.reap([&](const WorkerProcess& worker, const std::string& cause) {
+  workers_.reap([&](WorkerProcess& worker, const std::string& cause) {
     log::info("{}", cause);
+    for (Peer& peer : peers_) {
+      if (peer.worker == &worker && (peer.survivor = worker.take_survivor(peer.slot_index))) peer.worker = nullptr;
+    }
     dismiss_if([&](const Peer& peer) { return peer.worker == &worker; }, cause);
   });
   review_soon();

@@ -5,6 +5,7 @@
 
 #include "daemon/supervisor/error_relay.h"
 #include "daemon/supervisor/holders.h"
+#include "daemon/supervisor/orders.h"
 #include "daemon/supervisor/peer.h"
 #include "daemon/supervisor/self_tests.h"
 #include "daemon/supervisor/workers.h"
@@ -47,6 +48,9 @@ class Service {
   void note_hang_up(PeerPosition peer);
   void evict(PeerPosition asker, pid_t client);
   void report_eviction(PeerPosition asker);
+  void pass_on(PeerPosition asker, Order order);
+  void report_order(PeerPosition asker, Order order);
+  void change_policy(PeerPosition asker, Reader request);
   void dismiss(PeerPosition peer, const std::string& reason = {});
   template <class Condition>
   size_t dismiss_if(const Condition& condition, const std::string& reason);

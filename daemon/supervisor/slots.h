@@ -22,6 +22,9 @@ class Slots {
   // `worker` is 0 for a direct client. Throws Error.
   Slot take(pid_t client, const Hello& hello, pid_t worker);
   uint64_t memory_of(const std::string& workload) const;
+  // For its clients now, and for those that it gets later.
+  void change_policy(const std::string& workload, const PolicyChange& change);
+  PolicyChange changes_of(const std::string& workload) const;
 
   policy::Page& page() const { return memory_.as<policy::Page>(); }
   const Descriptor& file() const { return file_; }
@@ -40,6 +43,7 @@ class Slots {
   SharedMemory memory_;
   std::set<uint32_t> taken_;
   std::map<std::string, Account> accounts_;
+  std::map<std::string, PolicyChange> changes_;
   uint32_t accounts_opened_ = 0;
 };
 

@@ -9,6 +9,7 @@ namespace calrun::supervisor {
 namespace {
 
 using nlohmann::json;
+using policy::text_in;
 
 std::string_view state_of(const WorkerProcess& worker) {
   return worker.counters().is_poisoned ? "faulted" : Workers::is_stuck(worker) ? "stuck" : "serving";
@@ -35,11 +36,6 @@ std::set<std::string> reasons_for(const WorkerProcess& worker, const std::list<W
     for (const auto& [name, value] : differing) reasons.insert(name);
   }
   return reasons;
-}
-
-template <size_t Size>
-std::string text_in(const std::array<char, Size>& letters) {
-  return {letters.data(), strnlen(letters.data(), Size)};
 }
 
 // `held` and `cached` take a device's index in the page.
@@ -74,6 +70,8 @@ json describe_client(policy::Page& page, const Peer& peer, const policy::DeviceL
   const int64_t waited = since != 0 ? policy::coarse_milliseconds() - since : 0;
   const bool is_waiting = waited >= kLongMilliseconds;
   const std::string awaited = text_in(record.awaited);
+  const uint64_t owned = record.memory;
+  const uint64_t suspended = record.suspended_memory();
   return {{"pid", peer.pid},
           {"session", page.slot_of(record)},
           {"command", command_of(peer.pid)},
@@ -81,12 +79,17 @@ json describe_client(policy::Page& page, const Peer& peer, const policy::DeviceL
           {"route_reason", peer.hello->reason},
           {"rank", client_policy.rank >= 0 ? json(client_policy.rank) : json()},
           {"group", peer.hello->key.group},
-          {"priority", kPriorityNames.at(static_cast<size_t>(client_policy.priority))},
+          {"priority", kPriorityNames.at(static_cast<size_t>(record.priority()))},
           {"devices", devices},
-          {"memory", record.memory.load()},
+          {"memory", owned - std::min(owned, suspended)},
+          {"suspended", record.residence.state != policy::Residence::kResident},
+          {"host_memory", std::max(suspended, record.residence.host_memory.load())},
+          {"survives_worker", peer.worker != nullptr && peer.worker->has_sound_copy(peer.slot_index)},
+          {"device_seconds", static_cast<double>(record.device_time.total()) / 1e6},
+          {"compute_limit", record.compute_limit() != 0 ? json(record.compute_limit()) : json()},
           {"workload", peer.hello->workload},
           {"workload_memory", page.memory_of_workload(record.account)},
-          {"memory_limit", record.memory_limit.get() != 0 ? json(record.memory_limit.get()) : json()},
+          {"memory_limit", record.memory_limit() != 0 ? json(record.memory_limit()) : json()},
           {"launches", record.launches.get()},
           {"bytes_moved", record.bytes_moved.get()},
           {"waits", record.waits.get()},
@@ -122,7 +125,7 @@ json describe(policy::Page& page, const WorkerProcess& worker, const std::list<W
 json describe_direct(policy::Page& page, const Peer& peer) {
   const policy::ClientRecord& record = *peer.slot;
   const WorkerKey& key = peer.hello->key;
-  const auto held = [&](size_t device) { return record.memory_on[device].load(); };
+  const auto held = [&](size_t device) { return record.resident_on(device); };
   return {{"pid", peer.pid},
           {"api", descriptor_of(key.api).name},
           {"route", "direct"},

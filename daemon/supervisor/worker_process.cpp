@@ -32,20 +32,39 @@ WorkerProcess::~WorkerProcess() {
   }
 }
 
-WorkerProcess::SlotIndex WorkerProcess::adopt(int client_socket, pid_t client, const Hello& hello) {
+WorkerProcess::SlotIndex WorkerProcess::adopt(int client_socket, pid_t client, const Hello& hello,
+                                              std::optional<Survivor> survivor) {
   Descriptor copy(fcntl(client_socket, F_DUPFD_CLOEXEC, 0));
   if (!copy) throw_errno("cannot pass the client to its worker");
   Slots::Slot slot = slots_.take(client, hello, pid_);
   const SlotIndex slot_index = slots_.page().slot_of(*slot);
-  occupants_.emplace(slot_index, Occupant{client, std::move(slot)});
+  Occupant& occupant = occupants_.emplace(slot_index, Occupant{client, std::move(slot)}).first->second;
+  if (survivor) {
+    const policy::ClientRecord& former = *survivor->slot;
+    occupant.slot->residence.is_held = former.residence.is_held.load();
+    occupant.slot->device_time.ended = former.device_time.ended.load();
+    occupant.copy = std::move(survivor->copy);
+    for (const auto& [file, descriptor] : occupant.copy.files()) send({slot_index, descriptor, file});
+  }
   ++clients_;
-  send({slot_index, std::move(copy)});
+  send({slot_index, std::make_shared<Descriptor>(std::move(copy))});
   return slot_index;
+}
+
+std::optional<WorkerProcess::Survivor> WorkerProcess::take_survivor(SlotIndex slot_index) {
+  constexpr int kMostFailedWorkers = 3;
+  Occupant& occupant = occupants_.at(slot_index);
+  // A wild kernel may have written anywhere long before it faulted.
+  if (occupant.copy.state() < (was_killed_ ? CopyState::kWhole : CopyState::kSound) ||
+      ++occupant.copy.failed_workers > kMostFailedWorkers)
+    return std::nullopt;
+  occupant.slot->account = 0;
+  return Survivor{occupant.slot, std::move(occupant.copy)};
 }
 
 uint64_t WorkerProcess::memory_held_on(size_t device) const {
   uint64_t sum = 0;
-  for (const auto& [slot_index, occupant] : occupants_) sum += occupant.slot->memory_on.at(device);
+  for (const auto& [slot_index, occupant] : occupants_) sum += occupant.slot->resident_on(device);
   return sum;
 }
 
@@ -74,16 +93,19 @@ bool WorkerProcess::has_orphaned_work_for(Clock::duration time) const {
 
 bool WorkerProcess::has_exclusive_device() const {
   return std::ranges::any_of(counters().devices.get(), [&](size_t index) {
-    const auto& mode = slots_.page().devices.at(index % limits::kDevices).compute_mode;
-    return std::string_view(mode.data(), strnlen(mode.data(), mode.size())) != "default";
+    return policy::text_in(slots_.page().devices.at(index % limits::kDevices).compute_mode) != "default";
   });
 }
 
 void WorkerProcess::listen() {
+  if (take_messages()) control_->when_readable([this] { listen(); });
+}
+
+bool WorkerProcess::take_messages() {
   while (wait_readable(control_->get(), Timeout::zero())) {
-    const std::optional<Message> message = receive_message(control_->get());
+    std::optional<Message> message = receive_message(control_->get());
     // It has ended, and its clients hear of that when it is reaped.
-    if (!message) return;
+    if (!message) return false;
     Reader fields(message->payload);
     const auto occupant = occupants_.find(fields.get<SlotIndex>());
     if (occupant == occupants_.end()) continue;
@@ -91,11 +113,20 @@ void WorkerProcess::listen() {
       listener_.refused(*this, occupant->first, std::string(fields.get_text()));
       continue;
     }
+    if (message->kind == MessageKind::kCopyFile) {
+      occupant->second.copy.add(fields.get<uint64_t>(), std::move(message->attachment));
+      continue;
+    }
+    if (message->kind == MessageKind::kCopyState) {
+      occupant->second.copy.set_state(fields.get<CopyState>());
+      continue;
+    }
+    occupant->second.copy = {};
     occupant->second.is_released = true;
     if (occupant->second.departure) occupants_.erase(occupant);
     listener_.released();
   }
-  control_->when_readable([this] { listen(); });
+  return true;
 }
 
 bool WorkerProcess::has_cpu_time_for_another() const {
@@ -118,9 +149,11 @@ std::optional<std::string> WorkerProcess::reap() {
   if (waitpid(pid_, &status, WNOHANG) != pid_) return std::nullopt;
   reaped_ = true;
   const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
-  const bool is_from_outside = signal == SIGKILL || signal == SIGTERM || signal == SIGINT || signal == SIGHUP;
+  was_killed_ = signal == SIGKILL || signal == SIGTERM || signal == SIGINT || signal == SIGHUP;
+  // Its last words may be that a copy is out of date.
+  take_messages();
   const std::string attribution =
-      is_from_outside ? "" : attribute_fault(counters_->as<WorkerCounters>(), slots_.page(), pid_, Fault::kOfProcess);
+      was_killed_ ? "" : attribute_fault(counters_->as<WorkerCounters>(), slots_.page(), pid_, Fault::kOfProcess);
   if (signal != 0) return text("worker {} died of signal {} ({}){}", pid_, signal, strsignal(signal), attribution);
   return text("worker {} exited with status {}{}", pid_, WEXITSTATUS(status), attribution);
 }
@@ -134,7 +167,9 @@ void WorkerProcess::flush() {
   for (; !outbox_.empty(); outbox_.pop_front()) {
     const Outgoing& next = outbox_.front();
     // After any other error the worker is gone, and its clients hear of that when it is reaped.
-    if (!send_message(control_->get(), MessageKind::kAdopt, bytes_of(next.slot_index), next.attachment.get()) &&
+    const std::array fields = {next.slot_index, next.file.value_or(0)};
+    if (!send_message(control_->get(), next.file ? MessageKind::kCopyFile : MessageKind::kAdopt, bytes_of(fields),
+                      next.attachment->get()) &&
         errno == EAGAIN) {
       return control_->when_writable([this] { flush(); });
     }

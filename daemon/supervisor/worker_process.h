@@ -3,6 +3,7 @@
 #include <deque>
 #include <map>
 
+#include "daemon/supervisor/client_copy.h"
 #include "daemon/supervisor/slots.h"
 #include "daemon/supervisor/watch.h"
 #include "protocol/ipc/control.h"
@@ -34,7 +35,17 @@ class WorkerProcess {
   size_t clients() const { return clients_; }
   size_t sessions() const { return occupants_.size(); }
 
-  SlotIndex adopt(int client_socket, pid_t client, const Hello& hello);
+  // What is left of a client whose worker has died.
+  struct Survivor {
+    Slots::Slot slot;
+    ClientCopy copy;
+  };
+  SlotIndex adopt(int client_socket, pid_t client, const Hello& hello, std::optional<Survivor> survivor);
+  bool has_sound_copy(SlotIndex slot_index) const {
+    return occupants_.at(slot_index).copy.state() == CopyState::kSound;
+  }
+  // Once it has been reaped. Nothing if the client cannot be rebuilt.
+  std::optional<Survivor> take_survivor(SlotIndex slot_index);
   // By its clients, and by those that have gone but are not yet released.
   uint64_t memory_held_on(size_t device) const;
   void note_departure(SlotIndex slot_index);
@@ -57,18 +68,23 @@ class WorkerProcess {
  private:
   struct Outgoing {
     SlotIndex slot_index;
-    Descriptor attachment;
+    std::shared_ptr<Descriptor> attachment;
+    // For kCopyFile, and else it is kAdopt.
+    std::optional<uint64_t> file{};
   };
   struct Occupant {
     pid_t pid;
     Slots::Slot slot;
     std::optional<Clock::time_point> departure{};
     bool is_released = false;
+    ClientCopy copy{};
   };
 
   void send(Outgoing message);
   void flush();
   void listen();
+  // False once the worker has ended.
+  bool take_messages();
 
   WorkerKey key_;
   Slots& slots_;
@@ -76,6 +92,7 @@ class WorkerProcess {
   pid_t pid_ = 0;
   bool is_stopping_ = false;
   bool reaped_ = false;
+  bool was_killed_ = false;
   std::unique_ptr<SharedMemory> counters_;
   std::unique_ptr<DescriptorWatch> control_;
   // Hundreds of clients can arrive before a new worker reads its socket.

@@ -58,7 +58,7 @@ void Workers::retire_unwanted() {
   }
 }
 
-void Workers::reap(const std::function<void(const WorkerProcess&, const std::string&)>& lost) {
+void Workers::reap(const std::function<void(WorkerProcess&, const std::string&)>& lost) {
   workers_.remove_if([&](WorkerProcess& worker) {
     const std::optional<std::string> cause = worker.reap();
     if (cause && !worker.is_stopping()) lost(worker, *cause);

@@ -22,7 +22,7 @@ class Workers {
   WorkerProcess* choose(const WorkerKey& key, Clock::time_point arrival);
   void retire_unwanted();
   // `lost` gets each worker that has ended, and the cause.
-  void reap(const std::function<void(const WorkerProcess&, const std::string&)>& lost);
+  void reap(const std::function<void(WorkerProcess&, const std::string&)>& lost);
   // While there are any, time alone can make a worker stuck.
   bool has_departures() const;
 

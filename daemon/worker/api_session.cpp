@@ -84,7 +84,7 @@ void ApiSession::await_room(SharedDevice& device, uint64_t bytes) {
   });
 }
 
-void ApiSession::reclaim_memory(Reaper& reaper) {
+void ApiSession::reclaim_memory_of(Reaper& reaper) {
   tenant.worker.cache.release_all();
   // The reaper may be waiting for a later command of this client's.
   if (!reaper.drain(5ms) && !Request::current->is_posted()) blocking([&] { return reaper.drain(1min); });
@@ -95,7 +95,7 @@ Tenant::Charge ApiSession::until_returned(Tenant::Charge charge) {
 }
 
 bool ApiSession::offer_to_cache(const Range& range) const {
-  if (!range.reusable_as || !tenant.worker.cache.wants(range.size)) return false;
+  if (!range.reusable_as || range.suspended || !tenant.worker.cache.wants(range.size)) return false;
   tenant.cache(*range.reusable_as, {range.start, range.state, range.clear, nullptr, range.uses});
   return true;
 }

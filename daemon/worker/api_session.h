@@ -6,6 +6,7 @@
 
 #include "daemon/worker/backlog.h"
 #include "daemon/worker/blocking_calls.h"
+#include "daemon/worker/holdings.h"
 #include "daemon/worker/object_table.h"
 #include "daemon/worker/poller.h"
 #include "daemon/worker/reaper.h"
@@ -31,9 +32,30 @@ class ApiSession {
   virtual bool may_hold_commands() const = 0;
   // How soon to call poll() if the ring stays idle. It may be kForever.
   virtual Timeout poll_period() { return poller->period(); }
+  virtual bool is_want_of_memory(int32_t status) const = 0;
   // For between commands.
   virtual void poll();
   void abandon();
+
+  // The rest of the virtual functions are for suspension and survival.
+  // False for a command that can run while the client's memory is on the host.
+  virtual bool needs_device(uint16_t /*op*/) const { return true; }
+  // Whether queued work is known to wait for a later command.
+  virtual bool awaits_client() const { return false; }
+  // Keeps `watch` until all the work that the client has now has ended.
+  virtual void watch_work(const std::shared_ptr<WorkWatch>& /*watch*/) {}
+  // Good until the next command.
+  virtual Holdings holdings() { return {}; }
+  // After the last of them has been restored.
+  virtual void note_restored() {}
+  bool can_be_rebuilt() const { return api_.descriptor.outlives_worker; }
+  // Why this client is an exception to that, if it is.
+  virtual std::string obstacle_to_rebuilding() { return {}; }
+  // Once every holding has a copy. The result runs on another thread, and throws if the client cannot be rebuilt.
+  using Description = std::function<void(Writer& out, const std::atomic<bool>& is_cancelled)>;
+  virtual Description describe(const Segments& /*segments*/) { return {}; }
+  // From what that has written. Throws.
+  virtual void rebuild(Reader& /*description*/, Segments& /*segments*/, HostFile& /*copies*/) {}
 
   // Call it with every status that the client is told.
   void note(int32_t status) {
@@ -51,13 +73,24 @@ class ApiSession {
   // Runs `attempt` again if it finds no memory, and some can be had back.
   template <class Attempt>
   auto with_all_memory(const Attempt& attempt) {
-    const auto status = attempt();
-    return status != 0 && reclaim_memory_after(status) ? attempt() : status;
+    auto status = attempt();
+    if (status == 0 || !is_want_of_memory(status)) [[likely]]
+      return status;
+    reclaim_memory();
+    do {
+      status = attempt();
+    } while (is_want_of_memory(status) && tenant.suspension->make_more_room(has_stable_handles()));
+    return status;
   }
   // Under a limit, waits for what the client has freed and the device still holds. Call it before anything has changed.
   void await_room(SharedDevice& device, uint64_t bytes);
-  Tenant::Charge charge(SharedDevice& device, uint64_t bytes, int32_t out_of_memory) {
+  // Likewise, and an oversubscriber has others yield.
+  void make_room(SharedDevice& device, uint64_t bytes, int32_t out_of_memory) {
     await_room(device, bytes);
+    tenant.suspension->make_room(device, bytes, out_of_memory);
+  }
+  Tenant::Charge charge(SharedDevice& device, uint64_t bytes, int32_t out_of_memory) {
+    make_room(device, bytes, out_of_memory);
     return tenant.charge(device, bytes, out_of_memory);
   }
   // For memory that the client has freed: the charge, to be held until the device has the memory back.
@@ -76,14 +109,18 @@ class ApiSession {
   BlockingCalls blocking_calls{link, *poller};
   ObjectTable objects;
   Backlog backlog;
+  // For an API that does not know which memory a command writes to.
+  bool may_have_written = false;
 
  protected:
   // Lets go of whatever in the driver waits for the client, which has gone. It is called again and again.
   virtual void unblock() = 0;
-  // False unless the status is for want of memory, and there may be more now.
-  virtual bool reclaim_memory_after(int32_t status) = 0;
-  // Gives the driver what the cache and the reaper hold.
-  void reclaim_memory(Reaper& reaper);
+
+  // Gives the driver what the cache holds, and the reaper if there is one.
+  virtual void reclaim_memory() { tenant.worker.cache.release_all(); }
+  void reclaim_memory_of(Reaper& reaper);
+  // Whether the driver's handles that a command has decoded stay good if the client is suspended meanwhile.
+  virtual bool has_stable_handles() const { return true; }
   // Sees to it that freed memory comes back. False if that may take a later command of the client's.
   virtual bool hasten_returns() { return true; }
   // The start of a sentence about a fatal status. It is called once.

@@ -60,15 +60,16 @@ void BlockingCalls::start(std::function<void()> command) {
 }
 
 void BlockingCalls::require_own_thread() {
-  if (own_call != nullptr) return;
+  if (own_call != nullptr || is_in_place) return;
   if (Request::current->is_posted()) throw ProtocolError("a call that must be waited for was posted");
   throw NeedsOwnThread();  // NOLINT(hicpp-exception-baseclass): no handler of errors may catch it
 }
 
 void BlockingCalls::run_apart(const std::function<void()>& work) {
+  if (is_in_place) return work();
   require_own_thread();
   Call& call = *own_call;
-  Activity activity(call.owner.link_);
+  Activity activity(call.owner.link_, Activity::kOnHost);
   activity.launch();
   call.give_back();
   std::exception_ptr error;

@@ -22,6 +22,20 @@ class BlockingCalls {
   BlockingCalls(std::shared_ptr<ClientLink> link, Poller& poller) : link_(std::move(link)), poller_(poller) {}
 
   size_t size() const { return size_; }
+  // Without the calling thread's own.
+  size_t others() const { return size_ - (own_call != nullptr ? 1 : 0); }
+
+  // While one lives, this thread's commands block where they are. It is for the worker's own, while the ring waits.
+  class InPlace {
+   public:
+    InPlace() : before_(std::exchange(is_in_place, true)) {}
+    InPlace(const InPlace&) = delete;
+    InPlace& operator=(const InPlace&) = delete;
+    ~InPlace() { is_in_place = before_; }
+
+   private:
+    bool before_;
+  };
   // For the session's thread. What `command` throws is thrown there, now or from a later task.
   void start(std::function<void()> command);
 
@@ -60,6 +74,7 @@ class BlockingCalls {
   };
 
   static inline thread_local Call* own_call = nullptr;
+  static inline thread_local bool is_in_place = false;
   std::shared_ptr<ClientLink> link_;
   Poller& poller_;
   size_t size_ = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "protocol/ipc/waiting.h"
+#include "protocol/policy/device_time.h"
 
 namespace calrun::worker {
 
@@ -94,9 +95,12 @@ void ClientLink::request_poll() {
   ring(layout().ring.has_commands);
 }
 
-void ClientLink::count_running(int change) {
+void ClientLink::count_running(int change, bool is_on_device) {
   const std::lock_guard lock(mutex_);
-  if (record_ != nullptr) record_->running += change;
+  if (record_ == nullptr) return;
+  record_->running += change;
+  if (!is_on_device) return;
+  (running_on_device_ += change) != 0 ? policy::begin_device_time(*record_) : policy::end_device_time(page_, *record_);
 }
 
 void ClientLink::give_up_record() {

@@ -22,7 +22,8 @@ using policy::ClientRecord;
 // and it stays valid after the client has gone.
 class ClientLink {
  public:
-  ClientLink(const Descriptor& file, ClientRecord& record) : memory_(file, sizeof(SessionLayout)), record_(&record) {}
+  ClientLink(const Descriptor& file, policy::Page& page, ClientRecord& record)
+      : memory_(file, sizeof(SessionLayout)), page_(page), record_(&record) {}
 
   SessionLayout& layout() const { return memory_.as<SessionLayout>(); }
 
@@ -30,6 +31,10 @@ class ClientLink {
   // A payload that does not fit the block is kept until the client fetches it.
   void reply(Token token, const Block& block, int32_t status, Bytes payload);
   std::vector<std::byte> take_kept_reply(uint32_t word);
+  bool has_kept_replies() {
+    const std::lock_guard lock(mutex_);
+    return !kept_replies_.empty();
+  }
   // The client shows it at its next round trip or wait. Past a limit text is lost, as when a driver's buffer is full.
   void add_text(TextKind kind, std::string_view text);
   // A line of calrun's own. Each is shown once.
@@ -51,7 +56,7 @@ class ClientLink {
   void hurry_host_copies(bool hurries);
 
   // For the client's record, which goes to another client after give_up_record().
-  void count_running(int change);
+  void count_running(int change, bool is_on_device);
   void give_up_record();
 
   // A client that wakes from a wait often has more commands at once. If the session's thread asks for it before it
@@ -65,7 +70,9 @@ class ClientLink {
   std::atomic<bool> wants_poll_{false};
   std::atomic<bool> hurries_{false};
   std::mutex mutex_;
+  policy::Page& page_;
   ClientRecord* record_;
+  int running_on_device_ = 0;
   size_t kept_bytes_ = 0;
   std::unordered_map<uint32_t, std::vector<std::byte>> kept_replies_;
   std::array<std::string, kTextKinds> texts_;

@@ -36,9 +36,13 @@ Object& ObjectTable::insert(ObjectKey key, std::shared_ptr<Object> object, Objec
   Object& added = *objects_.emplace(key, std::move(object)).first->second;
   if (Request::current != nullptr) added.origin.op = Request::current->op;
   added.key = key;
-  added.serial = ++added_;
+  added.origin.serial = added.serial = ++added_;
   if (parent != ObjectKey()) set_parent(added, parent);
   return added;
+}
+
+Object::Origin ObjectTable::note_command() {
+  return {Request::current->op, Request::current->keep_arguments(), ++added_};
 }
 
 void ObjectTable::borrow(ObjectKey key, ObjectKey parent) {

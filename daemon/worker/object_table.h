@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "daemon/worker/blocking_calls.h"
+#include "daemon/worker/host_copy.h"
 #include "daemon/worker/memory_cache.h"
 #include "protocol/base/range_map.h"
 #include "protocol/policy/tenant.h"
@@ -45,6 +46,8 @@ struct Object {
   struct Origin {
     uint16_t op = 0;
     std::shared_ptr<const std::vector<std::byte>> arguments;
+    // Its place among those of its client.
+    uint64_t serial = 0;
   };
 
   explicit Object(Release its_release = {}, std::shared_ptr<void> its_state = {})
@@ -62,6 +65,9 @@ struct Object {
 
   // First, so that it ends last.
   policy::Tenant::Charge charge;
+  // Its contents on the host, if they have been there, and whether they are only there.
+  std::shared_ptr<HostCopy> copy;
+  policy::Tenant::Charge suspended;
   // Null if the client only borrows it.
   Release release;
   std::shared_ptr<void> state;
@@ -93,6 +99,10 @@ struct Range : Object {
   size_t opened = 0;
   // For an API that then keeps its handles in the state.
   bool is_exported = false;
+  // Its addresses outlast its memory. The state is then the API's MovableMemory.
+  bool is_movable = false;
+  // The driver's id for its first memory, once that has been asked.
+  uint64_t first_id = 0;
   // If it may go to the cache: its class there, how to clear it, and how often it has come from there.
   std::optional<MemoryCache::Class> reusable_as;
   std::function<bool()> clear;
@@ -121,6 +131,9 @@ class ObjectTable {
     return found->second.get();
   }
   Object& get(ObjectKey key_untrusted) const;
+  // For the current command, which has changed an object.
+  Object::Origin note_command();
+  size_t size() const { return objects_.size(); }
   // Of one kind, in no order.
   std::vector<Object*> all(uint32_t kind) const;
 

@@ -6,7 +6,6 @@
 
 #include <map>
 
-#include <poll.h>
 #include "daemon/worker/session.h"
 #include "protocol/base/log.h"
 #include "protocol/ipc/control.h"
@@ -17,8 +16,7 @@ namespace {
 
 // The supervisor holds back new clients until it has this, so it must not be lost.
 void report_release(const Descriptor& supervisor, uint64_t slot) {
-  pollfd room{supervisor.get(), POLLOUT, 0};
-  while (!send_message(supervisor.get(), MessageKind::kReleased, bytes_of(slot)) && errno == EAGAIN) poll(&room, 1, -1);
+  send_surely(supervisor.get(), MessageKind::kReleased, bytes_of(slot));
 }
 
 // That takes a while, and a short job has left little.
@@ -60,6 +58,9 @@ class Reception {
     if (!message) {
       unwatch(supervisor_->get());
       has_supervisor_ = false;
+      worker_.neighbours.lose_supervisor();
+    } else if (message->kind == MessageKind::kCopyFile) {
+      files_.emplace(Reader(message->payload).get<std::array<uint64_t, 2>>()[1], std::move(message->attachment));
     } else if (message->kind == MessageKind::kAdopt) {
       adopt(Reader(message->payload).get<uint64_t>(), std::move(message->attachment));
     }
@@ -67,9 +68,11 @@ class Reception {
 
   void adopt(uint64_t slot, Descriptor socket) {
     ClientRecord& record = worker_.registry.page.clients.at(slot);
+    CopyFiles files = std::exchange(files_, {});
     try {
       if (!socket) throw Error("the worker has run out of descriptors");
-      auto session = std::make_shared<Session>(std::move(socket), record, backend_, worker_);
+      auto session = std::make_shared<Session>(Session::Arrival{supervisor_, std::move(socket), std::move(files)},
+                                               record, backend_, worker_);
       watch(session->socket());
       sessions_.emplace(session->socket(), session);
       run_in_background([session, slot, supervisor = supervisor_]() mutable {
@@ -92,6 +95,8 @@ class Reception {
   Descriptor events_{epoll_create1(EPOLL_CLOEXEC)};
   std::shared_ptr<Descriptor> supervisor_;
   bool has_supervisor_ = true;
+  // For the next client that it sends.
+  CopyFiles files_;
   Backend& backend_;
   WorkerState& worker_;
   std::map<int, std::shared_ptr<Session>> sessions_;

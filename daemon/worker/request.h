@@ -45,6 +45,8 @@ class Request {
   std::shared_ptr<const std::vector<std::byte>> storage;
   // A handler clears it if the client is to wait for the next command like this one too.
   bool validates = true;
+  // The worker carries out a command of the past again.
+  bool is_replayed = false;
 
  private:
   Request* outer_;

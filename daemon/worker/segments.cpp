@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "protocol/base/error.h"
+#include "protocol/base/files.h"
 #include "protocol/base/limits.h"
 #include "protocol/base/text.h"
 
@@ -63,6 +64,7 @@ void Segments::attach(uint64_t segment, const Descriptor& file) {
   if (!usage_) usage_ = std::make_shared<Usage>();
   const auto mapping = std::make_shared<Mapping>(file, usage_);
   replace(segment, {mapping, mapping->memory->bytes()});
+  if (keeps_files) kept_files_[segment] = keep_if_affordable(Descriptor(fcntl(file.get(), F_DUPFD_CLOEXEC, 0)));
 }
 
 void Segments::keep_file(uint64_t id, Descriptor file) {

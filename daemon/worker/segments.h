@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <span>
 #include <unordered_map>
@@ -22,7 +23,14 @@ class Segments {
   void attach(uint64_t segment, const Descriptor& file);
   // The same pages, mapped elsewhere.
   void replace(uint64_t segment, Block whole) { segments_[segment] = std::move(whole); }
-  void detach(uint64_t segment) { segments_.erase(segment); }
+  void detach(uint64_t segment) {
+    segments_.erase(segment);
+    kept_files_.erase(segment);
+  }
+
+  // For a client that another worker may take over. A file is null if the worker could not afford to keep it.
+  bool keeps_files = false;
+  const std::map<uint64_t, std::shared_ptr<Descriptor>>& kept_files() const { return kept_files_; }
   // Throws ProtocolError for a block that is not within a segment.
   Block resolve(const BlockRef& block_untrusted) const;
 
@@ -37,6 +45,7 @@ class Segments {
   std::shared_ptr<Usage> usage_;
   std::unordered_map<uint64_t, Block> segments_;
   std::unordered_map<uint64_t, Descriptor> files_;
+  std::map<uint64_t, std::shared_ptr<Descriptor>> kept_files_;
 };
 
 }  // namespace calrun::worker

@@ -7,26 +7,34 @@
 #include <thread>
 
 #include "daemon/worker/lifeline.h"
+#include "protocol/base/files.h"
 #include "protocol/base/log.h"
 #include "protocol/ipc/control.h"
 
 namespace calrun::worker {
 
-Session::Session(Descriptor socket, ClientRecord& record, Backend& backend, WorkerState& worker)
-    : Session(std::move(socket), record, backend, worker, create_sealed_file("calrun-session", sizeof(SessionLayout))) {
-}
+Session::Session(Arrival arrival, ClientRecord& record, Backend& backend, WorkerState& worker)
+    : Session(arrival.files.empty() ? create_sealed_file("calrun-session", sizeof(SessionLayout))
+                                    : std::move(arrival.files[kSessionFile]),
+              std::move(arrival), record, backend, worker) {}
 
-Session::Session(Descriptor socket, ClientRecord& record, Backend& backend, WorkerState& worker,
-                 const Descriptor& memory)
-    : socket_(std::move(socket)),
+Session::Session(Descriptor memory, Arrival&& arrival, ClientRecord& record, Backend& backend, WorkerState& worker)
+    : socket_(std::move(arrival.socket)),
       record_(record),
       client_(record.pid),
       backend_(backend),
-      link_(std::make_shared<ClientLink>(memory, record)),
+      link_(std::make_shared<ClientLink>(memory, worker.registry.page, record)),
       ring_(link_->layout().ring),
-      tenant_(std::in_place, worker, record, link_->layout()) {
-  if (!send_message(socket_.get(), MessageKind::kAccepted, {}, memory.get()) && errno != EPIPE && errno != ECONNRESET)
+      tenant_(std::in_place, worker, record, link_->layout()),
+      supervisor_(std::move(arrival.supervisor)),
+      inherited_(std::move(arrival.files)),
+      member_(worker.neighbours.join(link_, record)) {
+  link_->layout().has_memory_limit = static_cast<bool>(record.client_policy.memory_limit);
+  if (inherited_.empty() && !send_message(socket_.get(), MessageKind::kAccepted, {}, memory.get()) && errno != EPIPE &&
+      errno != ECONNRESET)
     throw_errno("cannot share memory with the client");
+  segments_.keeps_files = backend.api.descriptor.outlives_worker && record.client_policy.copy_after != 0;
+  if (segments_.keeps_files) memory_file_ = keep_if_affordable(std::move(memory));
 }
 
 void Session::run() {
@@ -36,6 +44,9 @@ void Session::run() {
   if (api_) api_->abandon();
   tenant_->scheduler.clear();
   api_.reset();
+  suspension_.reset();
+  member_.reset();
+  memory_file_.reset();
   placement_.reset();
   tenant_.reset();
   segments_ = {};
@@ -48,8 +59,17 @@ void Session::run() {
 void Session::serve() {
   const Lifeline lifeline(link_->layout());
   try {
+    if (!inherited_.empty()) take_over();
+    // An order may have come before this session could hear of it.
+    if (Suspension::has_orders(record_)) member_->has_news = true;
+    take_news();
     while (!stopped_.load(std::memory_order_relaxed)) {
-      if (link_->take_poll_request() && api_) api_->poll();
+      if (link_->take_poll_request()) take_news();
+      if (suspension_ && !suspension_->is_awake()) {
+        const std::optional<CommandHeader> next = ring_.peek();
+        if (!next) await_commands();
+        if (!next || !suspension_->admit(*next)) continue;
+      }
       if (const auto command = ring_.pop()) {
         take(*command);
         if (api_ && api_->backlog.is_worth_a_look()) hold_back();
@@ -60,6 +80,22 @@ void Session::serve() {
   } catch (const std::exception& error) {
     drop(error.what());
   }
+}
+
+void Session::take_over() {
+  try {
+    api_session();
+    suspension_->take_over(std::move(inherited_));
+    log::info("rebuilt process {}, whose worker has died", client_);
+  } catch (const std::exception& error) {
+    throw Error(text("its worker has died, and it cannot be rebuilt: {}", error.what()));
+  }
+}
+
+void Session::take_news() {
+  if (!api_ && !member_->has_news) return;
+  api_session().poll();
+  suspension_->poll();
 }
 
 void Session::drop(const std::string& reason) {
@@ -99,8 +135,9 @@ void Session::note_wait(WaitReport report_untrusted) {
   if (kind == WaitSubject::kRoomInRing) awaited = "the worker to take its commands";
   if (kind == WaitSubject::kReply)
     awaited = op < 0 ? "the worker" : text("the answer to {}", backend_.api.name_of_command(static_cast<uint16_t>(op)));
-  record_.awaited = {};
-  awaited.copy(record_.awaited.data(), record_.awaited.size());
+  // It says itself what it waits for.
+  if (link_->layout().is_paused && record_.waiting_since != 0 && kind != WaitSubject::kNothing) return;
+  policy::set_text(record_.awaited, awaited);
   const int64_t now = policy::coarse_milliseconds();
   record_.waiting_since =
       kind == WaitSubject::kNothing ? 0 : now - std::clamp<int64_t>(report_untrusted.milliseconds, 0, now);
@@ -155,8 +192,14 @@ void Session::await_commands() {
     } else if (is_called()) {
       early_call = kUnwanted;
       early_spinner_.spin(ready);
-    } else if (!sleep_on(link_->layout().ring.has_commands, period, [&] { return ready() || is_called(); }) && api_) {
-      poll();
+    } else {
+      const Timeout longest = suspension_ ? std::min(period, suspension_->tend()) : period;
+      // What that has started may need polls.
+      if (!sleep_on(link_->layout().ring.has_commands,
+                    api_ && period == kForever ? std::min(longest, api_->poll_period()) : longest,
+                    [&] { return ready() || is_called(); }) &&
+          api_)
+        poll();
     }
   }
   early_call.store(kUnwanted, std::memory_order_relaxed);
@@ -247,6 +290,12 @@ void Session::execute(Api api, Request& request) {
 ApiSession& Session::api_session() {
   if (api_) return *api_;
   api_ = backend_.open(link_, *tenant_);
+  const auto has_loose_descriptor = [this] {
+    const std::lock_guard lock(socket_mutex_);
+    return arrived_segment_.has_value();
+  };
+  suspension_.emplace(*api_, SessionParts{supervisor_, memory_file_, ring_, segments_, has_loose_descriptor}, *member_,
+                      stopped_);
   // Only now: a driver that starts counts its cores, and later clients may have more.
   placement_ = tenant_->worker.placement.admit(record_);
   return *api_;

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "daemon/worker/backend.h"
+#include "daemon/worker/suspension.h"
 #include "protocol/ipc/control.h"
 #include "protocol/ipc/ring.h"
 
@@ -12,8 +13,15 @@ namespace calrun::worker {
 // Serves one client: carries out its commands in order, on one thread that never blocks in the driver.
 class Session {
  public:
-  // Creates the shared memory and welcomes the client with it.
-  Session(Descriptor socket, ClientRecord& record, Backend& backend, WorkerState& worker);
+  // What the supervisor sends for a client. It has files if its worker has died.
+  struct Arrival {
+    std::shared_ptr<Descriptor> supervisor;
+    Descriptor socket;
+    CopyFiles files;
+  };
+
+  // Creates the shared memory and welcomes the client with it, or goes on with what the client has.
+  Session(Arrival arrival, ClientRecord& record, Backend& backend, WorkerState& worker);
 
   int socket() const { return socket_.get(); }
   // Returns when the client has gone or has broken the protocol, having released all that it owned.
@@ -22,7 +30,9 @@ class Session {
   bool check_socket();
 
  private:
-  Session(Descriptor socket, ClientRecord& record, Backend& backend, WorkerState& worker, const Descriptor& memory);
+  Session(Descriptor memory, Arrival&& arrival, ClientRecord& record, Backend& backend, WorkerState& worker);
+  void take_over();
+  void take_news();
 
   void serve();
   void stop();
@@ -53,7 +63,13 @@ class Session {
   Spinner early_spinner_;
   Clock::time_point last_poll_;
   std::optional<Tenant> tenant_;
+  std::shared_ptr<Descriptor> supervisor_;
+  std::shared_ptr<Descriptor> memory_file_;
+  CopyFiles inherited_;
+  std::shared_ptr<Neighbours::Member> member_;
   std::unique_ptr<ApiSession> api_;
+  // It comes and goes with the API's session.
+  std::optional<Suspension> suspension_;
   std::shared_ptr<void> placement_;
   std::atomic<bool> stopped_{false};
   std::mutex socket_mutex_;

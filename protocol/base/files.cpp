@@ -1,6 +1,8 @@
 #include "protocol/base/files.h"
 
+#include <sys/resource.h>
 #include <array>
+#include <atomic>
 #include <cerrno>
 
 #include "protocol/base/descriptor.h"
@@ -21,6 +23,17 @@ std::optional<std::string> read_file(const std::string& path, size_t most_bytes)
   }
   errno = EFBIG;
   return std::nullopt;
+}
+
+std::shared_ptr<Descriptor> keep_if_affordable(Descriptor file) {
+  static std::atomic<rlim_t> kept{0};
+  rlimit limit{};
+  if (!file || getrlimit(RLIMIT_NOFILE, &limit) != 0 || kept >= limit.rlim_cur / 4) return nullptr;
+  ++kept;
+  return {new Descriptor(std::move(file)), [](const Descriptor* closed) {
+            delete closed;
+            --kept;
+          }};
 }
 
 std::string command_of(pid_t process) {

@@ -75,7 +75,11 @@ struct ApiDescriptor {
   // Whether only a driver that was started with this client's mask can show its devices.
   bool (*needs_drivers_own_mask)(const Environment&) = nullptr;
 
+  // Whether its handles are calrun's own, so that a fresh worker can rebuild a client.
+  bool outlives_worker = false;
   bool has_mps = false;
+  // Whether its driver can suspend a direct client.
+  bool has_checkpoints = false;
   // Calls that are forwarded and may still need the direct route. With any, --summary says who made none.
   Words doubtful_calls = {};
   Output output;

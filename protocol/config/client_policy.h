@@ -42,10 +42,31 @@ struct ClientPolicy {
   UseGpu use_gpu = UseGpu::kOptional;
   DeviceChoice devices = DeviceChoice::kAll;
   Route route = Route::kShared;
+  // A share of the time, or 0 for none.
+  double compute_limit = 0;
+  // In seconds of idleness. 0 is never.
+  double suspend_after = 0;
+  double copy_after = 0;
+  // For the device memory of all the service's clients.
+  Amount host_memory = {};
+  uint8_t oversubscribes = 0;
+  uint8_t has_movable_memory = 0;
+
+  bool suspends_itself() const { return suspend_after != 0 || oversubscribes != 0; }
 
   bool chooses_by_room() const { return use_gpu == UseGpu::kWait || devices == DeviceChoice::kAuto; }
   bool chooses_devices() const { return chooses_by_room() || devices == DeviceChoice::kListed; }
   bool operator==(const ClientPolicy&) const = default;
+};
+
+// What `calrun --set` has given a running workload.
+struct PolicyChange {
+  enum Field : uint8_t { kPriority = 1, kMemoryLimit = 2, kComputeLimit = 4 };
+
+  Amount memory_limit;
+  double compute_limit = 0;
+  Priority priority = Priority::kNormal;
+  uint8_t fields = 0;
 };
 
 }  // namespace calrun

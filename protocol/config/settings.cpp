@@ -45,6 +45,19 @@ constexpr auto kTable = std::to_array<Setting>({
     {"CAL_MEMORY_LIMIT", kAmount, "", "client", "Device memory for the whole workload, all its processes together",
      &Settings::memory_limit},
     {"CAL_PRIORITY", kPriority, "normal", "client", "The share of a device under contention", &Settings::priority},
+    {"CAL_COMPUTE_LIMIT", kShare, "", "client", "The most of the time in which the workload may have work on a device",
+     &Settings::compute_limit},
+    {"CAL_SUSPEND_AFTER", kDuration, "", "client",
+     "A client that is idle this long gives its device memory back until it needs it", &Settings::suspend_after},
+    {"CAL_OVERSUBSCRIBE", kBoolean, "0", "client",
+     "Clients that set this may together hold more than a device has, and take turns", &Settings::oversubscribe},
+    {"CAL_COPY_AFTER", kDuration, "1s", "client",
+     "An OpenCL client that is idle this long is copied, so that it outlives its worker", &Settings::copy_after},
+    {"CAL_HOST_MEMORY", kAmount, "75%", "client", "The most host memory for suspended and copied clients",
+     &Settings::host_memory},
+    {"CAL_MOVABLE_MEMORY", kBoolean, "1", "client",
+     "0 leaves shared CUDA and Level Zero allocations to the driver's own allocator, where they cannot be suspended",
+     &Settings::movable_memory},
     {"CAL_USE_GPU", kUseGpu, "optional", "client",
      "Fail without a GPU; offer CPUs only; use what there is; or wait until a GPU is free and has room",
      &Settings::use_gpu},
@@ -108,6 +121,16 @@ uint64_t parse_indices(std::string_view list) {
   return bits;
 }
 
+// 0 for none.
+std::optional<double> parse_share(std::string_view value) {
+  if (value.empty() || parse_boolean(value) == false) return 0;
+  // Whoever writes 30 means a percentage, and 0.3 a fraction.
+  const bool is_fraction = !value.ends_with('%') && (value.starts_with("0.") || value.starts_with('.'));
+  const auto share = parse_amount(std::string(value) + (value.ends_with('%') ? "" : "%"), true);
+  if (!share || value == "1" || value == "1.0") return std::nullopt;
+  return share->percent == 100 ? 0 : share->percent / (is_fraction ? 1 : 100);
+}
+
 // False for a bad value.
 bool assign(const Setting& setting, std::string_view value, Settings& settings) {
   switch (setting.type) {
@@ -118,6 +141,10 @@ bool assign(const Setting& setting, std::string_view value, Settings& settings) 
     case kAmount:
     case kSize:
       return value.empty() || store(setting, settings, parse_amount(value, setting.type == kAmount));
+    case kShare:
+      return store(setting, settings, parse_share(value));
+    case kDuration:
+      return store(setting, settings, value.empty() || parse_boolean(value) == false ? 0 : parse_seconds(value));
     case kVerbosity:
       return store(setting, settings, parse_choice<Verbosity>(setting.type, value));
     case kPriority:
@@ -173,6 +200,10 @@ std::string accepted_values(SettingType type) {
       return "a size with its unit (K, M, G or T), such as 512M or 4Gi, or a share such as 25%";
     case kSize:
       return "0, or a size with its unit (K, M, G or T), such as 512M or 4Gi";
+    case kShare:
+      return "a share such as 30%, or off";
+    case kDuration:
+      return "seconds, a duration such as 500ms or 10m, or off";
     case kDevices:
       return "all, auto, or indices such as 0,2";
     case kText:

@@ -28,6 +28,10 @@ struct Settings {
   std::string event_sync;
   Amount memory_limit;
   Amount memory_cache;
+  Amount host_memory;
+  double compute_limit = 0;
+  double suspend_after = 0;
+  double copy_after = 0;
   Priority priority = Priority::kNormal;
   UseGpu use_gpu = UseGpu::kOptional;
   DeviceChoice devices = DeviceChoice::kAll;
@@ -47,6 +51,8 @@ struct Settings {
   bool custom_platform_name = false;
   bool dedicated_streams = false;
   bool mps = false;
+  bool oversubscribe = false;
+  bool movable_memory = false;
 };
 
 enum class SettingType : uint8_t {
@@ -55,6 +61,8 @@ enum class SettingType : uint8_t {
   kText,
   kAmount,
   kSize,
+  kShare,
+  kDuration,
   kVerbosity,
   kPriority,
   kUseGpu,
@@ -69,8 +77,9 @@ struct Setting {
   std::string_view scope;
   std::string_view help;
   // monostate: accepted for the sake of existing scripts, and without effect.
-  std::variant<std::monostate, bool Settings::*, std::string Settings::*, Amount Settings::*, Verbosity Settings::*,
-               Priority Settings::*, UseGpu Settings::*, DeviceChoice Settings::*, Route Settings::*>
+  std::variant<std::monostate, bool Settings::*, std::string Settings::*, Amount Settings::*, double Settings::*,
+               Verbosity Settings::*, Priority Settings::*, UseGpu Settings::*, DeviceChoice Settings::*,
+               Route Settings::*>
       target;
 };
 

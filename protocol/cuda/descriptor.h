@@ -47,6 +47,7 @@ inline constexpr ApiDescriptor kDescriptor{
     .client_variables = kClientVariables,
     .needs_drivers_own_mask = names_mig_instance,
     .has_mps = true,
+    .has_checkpoints = true,
     .doubtful_calls = kDoubtfulCalls,
     .output = ApiDescriptor::Output::kBuffered,
     .advice = {"build with scripts/build, which gets the headers", "install NVIDIA's driver, or set CAL_CUDA_DRIVER",

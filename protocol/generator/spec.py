@@ -76,6 +76,7 @@ class Api:
     before_route: list[str]
     other_names: list[str]
     enqueues: list[str]
+    has_gate: bool
     structs: dict[str, list[Parameter]]
 
     def target_of(self, entry: EntryPoint) -> str:
@@ -212,4 +213,4 @@ def annotate(spec: dict[str, Any], headers: Headers) -> Api:
     others = [name for pattern in spec.get("other_names", []) for name in _alternatives(pattern) if name not in decided]
     return Api(spec["api"], spec["header"], spec.get("error_parameter", ""), spec["handles"], entry_points,
                spec["messages"], slots, variants, statuses, tables, links, spec.get("before_route", []), others,
-               spec.get("enqueues", []), headers.structs)
+               spec.get("enqueues", []), spec.get("gate", False), headers.structs)

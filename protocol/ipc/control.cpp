@@ -88,9 +88,11 @@ Hello Hello::decode(Bytes payload) {
   hello.key.group = reader.get_text();
   hello.key.traits = reader.get<ProcessTraits>();
   const ClientPolicy& client_policy = hello.client_policy = reader.get<ClientPolicy>();
-  const bool is_share = client_policy.memory_limit.percent >= 0 && client_policy.memory_limit.percent <= 100;
-  if (!is_share || client_policy.priority > Priority::kHigh || client_policy.use_gpu > UseGpu::kWait ||
-      client_policy.devices > DeviceChoice::kListed ||
+  const auto is_up_to = [](double value, double most) { return value >= 0 && value <= most; };
+  if (!is_up_to(client_policy.memory_limit.percent, 100) || !is_up_to(client_policy.host_memory.percent, 100) ||
+      !is_up_to(client_policy.compute_limit, 1) || !is_up_to(client_policy.suspend_after, 1e9) ||
+      !is_up_to(client_policy.copy_after, 1e9) || client_policy.priority > Priority::kHigh ||
+      client_policy.use_gpu > UseGpu::kWait || client_policy.devices > DeviceChoice::kListed ||
       (client_policy.route != Route::kShared && client_policy.route != Route::kDirect))
     throw ProtocolError("unknown policy");
   hello.workload = reader.get_text();
@@ -122,6 +124,13 @@ bool send_text(int socket, MessageKind kind, std::string_view text) {
   Writer payload;
   payload.put_array(text);
   return send_message(socket, kind, payload.bytes());
+}
+
+bool send_surely(int socket, MessageKind kind, Bytes payload, int attachment) {
+  for (pollfd room{socket, POLLOUT, 0}; !send_message(socket, kind, payload, attachment); poll(&room, 1, -1)) {
+    if (errno != EAGAIN) return false;
+  }
+  return true;
 }
 
 bool wait_readable(int socket, Timeout timeout) {

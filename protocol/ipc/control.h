@@ -36,21 +36,38 @@ enum class MessageKind : uint64_t {
   kStatus,    // Answered with a file that has the status as JSON text.
   kQuit,      // Whether to stop at once. Answered, and then closed when the service ends.
   kEvict,     // A client's pid. Answered when what it held is released, or else with the text of a warning.
-  kUsage,     // Text: a workload's id. Answered with the bytes that it holds.
+  kUsage,     // Text: a workload's id. Answered with the bytes that it holds, and its PolicyChange.
   kProbe,     // An API, its driver's path, whether the asker waits for room, and variables. calrun-probe answers.
   kSelfTest,  // A driver's identity, its API, and the asker's traits and variables. Answered with what failed, or an
               // empty text.
-  // To whoever asked
+  kSuspend,   // A client's pid. Answered at once, and again when it is done, with the text of a remark.
+  kResume,    // Likewise.
+  kSet,       // A pid and a PolicyChange.
+              // To whoever asked
   kAccepted,
   kRefused,  // Text: why. Also sent later, when a client loses its worker.
   // To a worker
-  kAdopt,    // The client's slot, with its socket attached.
-  kSegment,  // From a client, with a staging segment attached.
-  kWaiting,  // From a client: a WaitReport.
+  kAdopt,     // The client's slot, with its socket attached.
+  kCopyFile,  // Before kAdopt, for a client that has lost its worker. Also from a worker. A slot and a CopyFile, with
+              // the file attached.
+  kSegment,   // From a client, with a staging segment attached.
+  kWaiting,   // From a client: a WaitReport.
   // From a worker, which also sends kRefused with a slot before the text
-  kReleased,  // A slot whose session has ended.
-  // To a launcher that traces
-  kCallLog,  // With a CallLog attached.
+  kReleased,   // A slot whose session has ended.
+  kCopyState,  // A slot and a CopyState.
+               // To a launcher that traces
+  kCallLog,    // With a CallLog attached.
+};
+
+// The files of a client's copy, from which another worker can rebuild it. Any other number is a segment's.
+enum CopyFile : uint64_t { kSessionFile = UINT64_MAX - 2, kHostFile, kStateFile };
+
+enum class CopyState : uint64_t {
+  // There is none, or the client has gone on since.
+  kNone,
+  kWhole,
+  // And all kernels that were running meanwhile have ended without a fault.
+  kSound
 };
 
 struct WaitSubject {
@@ -109,6 +126,9 @@ struct VersionMismatch : Error {
 // These never block and never raise SIGPIPE. False if the peer has gone or does not read.
 bool send_message(int socket, MessageKind kind, Bytes payload = {}, int attachment = -1);
 bool send_text(int socket, MessageKind kind, std::string_view text);
+
+// Waits for room in the socket.
+bool send_surely(int socket, MessageKind kind, Bytes payload, int attachment = -1);
 
 // Whether a message or a hang-up is there to be read.
 bool wait_readable(int socket, Timeout timeout);

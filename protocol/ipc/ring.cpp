@@ -46,15 +46,27 @@ void RingProducer::copy_in(Bytes part) {
   written_ += part.size();
 }
 
+inline bool RingConsumer::look_for_commands() {
+  if (written_ != consumed_) return true;
+  let_burst_gather();
+  const uint64_t written_untrusted = ring_.written.load();  // Pairs with the store in publish().
+  if (written_untrusted == consumed_) return false;
+  consumed_ = std::max(consumed_, ring_.resumed.load(std::memory_order_relaxed));
+  if (written_untrusted - consumed_ > kRingBytes) throw ProtocolError("the ring's write position is out of range");
+  written_ = written_untrusted;
+  return true;
+}
+
+std::optional<CommandHeader> RingConsumer::peek() {
+  if (!look_for_commands()) return std::nullopt;
+  CommandHeader header{};
+  copy_out(&header, sizeof header);
+  consumed_ -= sizeof header;
+  return header;
+}
+
 std::optional<RingConsumer::Command> RingConsumer::pop() {
-  if (written_ == consumed_) {
-    let_burst_gather();
-    const uint64_t written_untrusted = ring_.written.load();  // Pairs with the store in publish().
-    if (written_untrusted == consumed_) return std::nullopt;
-    consumed_ = std::max(consumed_, ring_.resumed.load(std::memory_order_relaxed));
-    if (written_untrusted - consumed_ > kRingBytes) throw ProtocolError("the ring's write position is out of range");
-    written_ = written_untrusted;
-  }
+  if (!look_for_commands()) return std::nullopt;
   CommandHeader header{};
   copy_out(&header, sizeof header);
   if (header.size > kMaxCommandBytes) throw ProtocolError("a command is too long");

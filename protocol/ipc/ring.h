@@ -81,10 +81,17 @@ class RingConsumer {
   bool has_commands() const { return written_ != consumed_ || ring_.written.load() != consumed_; }
   // Throws ProtocolError if the ring is corrupt.
   std::optional<Command> pop();
+  // The next command's header. Nothing is consumed.
+  std::optional<CommandHeader> peek();
+
+  // Where another consumer can go on.
+  uint64_t position() const { return consumed_; }
+  void go_on_from(uint64_t position) { written_ = consumed_ = reported_ = position; }
 
  private:
   void copy_out(void* target, size_t size);
   void let_burst_gather();
+  bool look_for_commands();
 
   RingLayout& ring_;
   uint64_t written_ = 0;

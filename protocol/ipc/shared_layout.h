@@ -77,6 +77,10 @@ struct SessionLayout {
       shares_output;  // Worker: launches that may print can meet another client's, and are not to be posted.
   std::atomic<bool> shares_engines;  // Worker: other clients have queues too, which a stop in this one's can hold up.
   std::atomic<bool> has_text;        // Worker: kTakeText has something.
+  std::atomic<bool>
+      is_paused;               // Worker: it takes no commands because the client is suspended, or at its compute limit.
+  std::atomic<bool> has_copy;  // Worker: if it dies, another may take over.
+  std::atomic<bool> has_memory_limit;    // Worker: `calrun --set` can change that.
   std::atomic<uint32_t> awaited_leases;  // Worker: kernels that wait for the output router.
   std::atomic<uint64_t> numa_nodes;      // Worker: a bit for each node that is known to have a device in use.
   alignas(kCacheLine) std::array<CompletionWord, kCompletionWords> words;  // Word 0 is never used.

@@ -42,6 +42,7 @@ inline constexpr ApiDescriptor kDescriptor{
     .companions = kCompanions,
     .is_enabled = &Settings::enable_opencl,
     .driver_variables = kDriverVariables,
+    .outlives_worker = true,
     .output = ApiDescriptor::Output::kToDescriptor,
     .advice = {"", "install the loader (ocl-icd-libopencl1) and a driver",
                "install a driver (pocl-opencl-icd needs no GPU), and check /etc/OpenCL/vendors and OCL_ICD_VENDORS"},

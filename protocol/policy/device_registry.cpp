@@ -27,7 +27,7 @@ void deduct_bookings(Offer& offer, const ClientRecord& asker) {
     if (&other == &asker || account == 0 || other.booked_device != offer.device->index + 1) continue;
     ++offer.clients;
     if (offer.free_memory && counted.insert(account).second)
-      *offer.free_memory -= std::min(*offer.free_memory, unspent(page, account, other.memory_limit.get()));
+      *offer.free_memory -= std::min(*offer.free_memory, unspent(page, account, other.memory_limit()));
   }
 }
 
@@ -64,7 +64,7 @@ std::vector<Offer> book(ClientRecord& client, const std::vector<Offer>& all) {
     if (client_policy.use_gpu == UseGpu::kWait)
       keep_those_with_room(offers, client, client_policy.memory_limit.of(all.front().device->facts.total_memory));
     if (client_policy.devices == DeviceChoice::kAuto) offers = {best_of(offers)};
-    client.memory_limit.set(client_policy.memory_limit.of(offers.front().device->facts.total_memory));
+    client.memory_of_first_device.set(offers.front().device->facts.total_memory);
     client.booked_device = static_cast<uint32_t>(offers.front().device->index + 1);
     if (page.bookings.compare_exchange_strong(bookings, bookings + 1)) return offers;
   }
@@ -97,8 +97,7 @@ size_t DeviceRegistry::claim_record(const DeviceFacts& facts) {
     } else if (found != identity) {
       continue;
     }
-    record.compute_mode = {};
-    facts.compute_mode.copy(record.compute_mode.data(), record.compute_mode.size());
+    set_text(record.compute_mode, facts.compute_mode);
     return index;
   }
   // Those past the limit count as one.

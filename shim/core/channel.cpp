@@ -63,6 +63,15 @@ void Channel::send_file(int file) {
   throw_errno("cannot share memory with the service", cause);
 }
 
+// The supervisor gives a client that has a copy to a fresh worker, which mends the lifeline. Or else it says why not.
+void Channel::await_other_worker() {
+  constexpr std::chrono::seconds kPatience{60};
+  for (const Clock::time_point start = Clock::now();
+       is_lost() && layout().has_copy && Clock::now() - start < kPatience;) {
+    if (wait_readable(socket_.get(), std::chrono::milliseconds(2))) return;
+  }
+}
+
 void Channel::check_alive() {
   const std::lock_guard lock(loss_mutex_);
   if (!lost_ && socket_.get() < 0) {
@@ -74,6 +83,7 @@ void Channel::check_alive() {
   if (!lost_) {
     // After the welcome, nothing comes on the socket but the reason for a parting. A dead worker's comes a moment
     // later.
+    await_other_worker();
     const bool is_cut = is_lost();
     if (!wait_readable(socket_.get(), is_cut ? 2 * kLivenessPeriod : Timeout::zero()) && !is_cut) return;
     lost_.store(true, std::memory_order_relaxed);

@@ -55,6 +55,8 @@ class Channel {
 
   [[gnu::noinline]] void push_under_lock(CommandHeader header, Bytes address, Bytes payload);
 
+  void await_other_worker();
+
   OwnSocket socket_;
   SharedMemory memory_;
   std::mutex ring_mutex_;

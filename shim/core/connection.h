@@ -26,6 +26,7 @@ class Connection {
   Connection(const BuiltApi& api, const Settings& settings, const Environment& environment);
 
   const Settings& settings() const { return settings_; }
+  bool has_memory_limit() const { return channel_.layout().has_memory_limit.load(std::memory_order_relaxed); }
   Channel& channel() { return channel_; }
   Completions& completions() { return completions_; }
   Segments& segments() { return segments_; }

@@ -53,7 +53,8 @@ void LongWait::report_hold_up(Timeout waited) {
   constexpr std::chrono::seconds kPatience{5};
   const SessionLayout& shared = channel_.layout();
   const uint64_t consumed = shared.ring.consumed.load();
-  if (std::exchange(consumed_, consumed) != consumed || consumed == shared.ring.written.load()) last_consumed_ = waited;
+  if (std::exchange(consumed_, consumed) != consumed || consumed == shared.ring.written.load() || shared.is_paused)
+    last_consumed_ = waited;
   if (shared.awaited_leases.load() == 0) last_without_lease_ = waited;
   const char* line = waited - last_without_lease_ >= kPatience
                          ? "a kernel that may print has waited 5 s for another client's; CAL_GROUP keeps clients apart"

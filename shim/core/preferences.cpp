@@ -25,7 +25,9 @@ Hello hello_of(Api api, const Settings& settings, const Environment& environment
   return {{api, settings.group, driver_settings(environment, settings.driver_variables, descriptor_of(api)),
            ProcessTraits::own()},
           {settings.memory_limit, settings.listed_devices, rank_of(environment).value_or(-1), settings.priority,
-           settings.use_gpu, settings.devices},
+           settings.use_gpu, settings.devices, Route::kShared, settings.compute_limit, settings.suspend_after,
+           settings.copy_after, settings.host_memory, static_cast<uint8_t>(settings.oversubscribe),
+           static_cast<uint8_t>(settings.movable_memory)},
           workload_of(environment),
           settings.route == Route::kShared ? "CAL_ROUTE asks for that" : "nothing shows that sharing would fail"};
 }

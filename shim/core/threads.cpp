@@ -2,11 +2,14 @@
 
 #include <pthread.h>
 
+#include <unistd.h>
 #include <csignal>
+#include <cstdlib>
 #include <thread>
 
 #include "protocol/base/log.h"
 #include "shim/core/channel.h"
+#include "shim/core/per_process.h"
 
 namespace calrun::shim {
 namespace {
@@ -39,6 +42,14 @@ void run_and_log(const std::function<void()>& work) {
   } catch (const std::exception& error) {
     log::error("{}", error.what());
   }
+}
+
+void at_exit(std::function<void()> action) {
+  using Entry = std::pair<pid_t, std::function<void()>>;
+  const auto run = [](int /*status*/, void* given) {
+    if (const auto& [process, work] = *static_cast<Entry*>(given); process == getpid()) work();
+  };
+  on_exit(run, make_lasting<Entry>(getpid(), std::move(action)));
 }
 
 void start_thread(const char* name, std::function<void()> work) {

@@ -128,7 +128,7 @@ CUresult manual::cuMemFreeAsync(CUdeviceptr start, CUstream stream) {
   const Command command(Op::cuMemFreeAsync, start, Thread::get().resolve(stream));
   const ValidationKey key = key_of_stream(stream).add(number_of(freed->pool));
   ++client.epochs.memory;
-  const bool may_hold = client.captures == 0 && !client.connection.settings().memory_limit &&
+  const bool may_hold = client.captures == 0 && !client.connection.has_memory_limit() &&
                         freed->context == command.context && freed->stream == command.thread.resolve(stream) &&
                         client.is_validated(command, key);
   return may_hold && client.allocations.hold(*freed, command.bytes()) ? CUDA_SUCCESS : client.submit(command, key);

@@ -9,6 +9,7 @@
 #include "shim/core/adoption.h"
 #include "shim/core/per_process.h"
 #include "shim/cuda/contexts.h"
+#include "shim/cuda/route.h"
 
 namespace calrun::shim::cuda {
 namespace {
@@ -107,6 +108,7 @@ CUresult Client::start() {
     command.put_string(getenv("CUDA_DEVICE_ORDER"));
     command.put_array(std::string(value_of(current_environment(), kMpsLimitVariable)));
     command.put(static_cast<uint8_t>(log_ != nullptr));
+    command.put(static_cast<uint8_t>(may_make_ipc_handles()));
     Reply reply = exchange(command);
     start_status_ = static_cast<CUresult>(reply.status);
     if (start_status_ == CUDA_SUCCESS) {

@@ -6,6 +6,7 @@
 #include "protocol/base/log.h"
 #include "shim/core/first_time.h"
 #include "shim/core/libraries.h"
+#include "shim/core/loaded_objects.h"
 #include "shim/cuda/client.h"
 #include "shim/cuda/direct/hooks.h"
 #include "shim/cuda/route.h"
@@ -25,6 +26,9 @@ struct Variant {
 constexpr Variant kVariants[] = {
 #include "generated/cuda/variants.inc"
 };
+
+constexpr std::string_view kExportingCall = "cuIpcGetMemHandle";
+std::atomic<bool> has_looked_up_export{false};
 
 std::span<const Variant> variants_of(std::string_view base) {
   const auto* first = std::partition_point(std::begin(kVariants), std::end(kVariants),
@@ -51,6 +55,7 @@ CUresult look_up_in_headers(const char* name, void** function, int version, cuui
   for (const Variant& each : variants) {
     if (each.is_per_thread == per_thread && each.since <= static_cast<unsigned>(version)) newest = &each;
   }
+  if (std::string_view(name) == kExportingCall) has_looked_up_export = true;
   *function = newest != nullptr ? in_front(newest->symbol) : nullptr;
   set_if_given(status, *function != nullptr                     ? CU_GET_PROC_ADDRESS_SUCCESS
                        : newest == nullptr && !variants.empty() ? CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT
@@ -61,6 +66,7 @@ CUresult look_up_in_headers(const char* name, void** function, int version, cuui
 // The driver has answered with `function`. Returns what the program is to get.
 void* in_place_of(const char* name, void* function) {
   const Router& routes = router();
+  if (name == kExportingCall) has_looked_up_export = true;
   bool is_family_hooked = false;
   for (const Variant& variant : variants_of(name)) {
     const EntryPoint& entry = *routes.find(variant.symbol);
@@ -89,6 +95,13 @@ CUresult ask_driver_or_shim(CUresult (*DispatchTable::*describe)(CUresult, const
 }
 
 }  // namespace
+
+bool may_make_ipc_handles() {
+  return has_looked_up_export || std::ranges::any_of(loaded_objects(), [](const LoadedObject& object) {
+           return object.needs(library_stem(kDescriptor.library)) &&
+                  std::ranges::count(object.imports(), kExportingCall) != 0;
+         });
+}
 
 CUresult hook::look_up(Call call, const char* symbol, void** function) {
   const CUresult status = call();

@@ -36,14 +36,18 @@ void apply_limit(uint64_t& total, uint64_t& free, uint64_t& used, uint64_t* rese
   Writer request;
   request.put_array(workload_of(environment));
   uint64_t held = 0;
+  Amount allowed = settings.memory_limit;
   try {
     Descriptor socket;
-    held = Reader(request_of_service(socket, settings, environment, MessageKind::kUsage, request.bytes()).payload)
-               .get<uint64_t>();
+    const Message answer = request_of_service(socket, settings, environment, MessageKind::kUsage, request.bytes());
+    Reader usage(answer.payload);
+    held = usage.get<uint64_t>();
+    if (const auto change = usage.get<PolicyChange>(); (change.fields & PolicyChange::kMemoryLimit) != 0)
+      allowed = change.memory_limit;
   } catch (const Error& error) {
     if (is_first_time(error.what())) log::warning("NVML cannot tell what this workload holds: {}", error.what());
   }
-  const uint64_t limit = settings.memory_limit.of(total);
+  const uint64_t limit = allowed ? allowed.of(total) : total;
   if (limit >= total) return;
   total = limit;
   free = std::min(free, limit - std::min(limit, held));

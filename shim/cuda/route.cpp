@@ -13,6 +13,7 @@
 #include "shim/core/libraries.h"
 #include "shim/core/loaded_objects.h"
 #include "shim/cuda/client.h"
+#include "shim/cuda/direct/hooks.h"
 #include "shim/direct/stand_ins.h"
 
 namespace calrun::shim::cuda {
@@ -132,6 +133,16 @@ class CudaRouter : public Router {
     return Sign{text("its driver is for CUDA {}.{}, and sharing needs 12.4", workers.version / 1000,
                      workers.version % 1000 / 10)};
   }
+
+  void prepare_direct() override {
+    try {
+      const Settings settings = read_settings(current_environment());
+      Gate::is_needed = settings.oversubscribe || settings.suspend_after != 0;
+    } catch (const Error&) {
+      // It is reported when the process joins the service.
+    }
+  }
+  bool sees_every_call() const override { return Gate::is_needed; }
 
   // CUDA has no list of extensions to ask first, so a library's bindings count too.
   bool needs_direct(std::string_view function, bool /*is_program*/) const override {

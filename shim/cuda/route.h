@@ -13,4 +13,7 @@ struct EarlyAnswers {
 };
 inline constinit EarlyAnswers early_answers;
 
+// Whether the program is bound to the call for that, or has looked it up.
+bool may_make_ipc_handles();
+
 }  // namespace calrun::shim::cuda

@@ -6,6 +6,7 @@
 #include "shim/core/call_scope.h"
 #include "shim/core/first_time.h"
 #include "shim/core/runtime_options.h"
+#include "shim/core/threads.h"
 
 namespace calrun::shim {
 
@@ -49,6 +50,10 @@ Descriptor DirectClient::shake_hands(const Router& router) {
     settings = settings_for_joining(environment);
     Hello hello = hello_of(router.api.id, settings, environment);
     hello.client_policy.route = Route::kDirect;
+    if (!router.api.has_checkpoints && hello.client_policy.suspends_itself()) {
+      log::warning("--suspend-after and --oversubscribe do nothing for {} on the direct route", router.api.title);
+      hello.client_policy.oversubscribes = 0;
+    }
     hello.reason = router.sign().reason;
     hello.wants_mps = settings.mps && router.api.has_mps;
     Message welcome = join_service(socket_, settings, environment, hello);
@@ -70,6 +75,33 @@ std::vector<SharedDevice*> DirectClient::admit(const std::function<std::vector<S
       return tenant.admit(list_devices());
     } catch (const policy::Unmet& unmet) {
       report_unmet(unmet.what(), unmet.is_for_now);
+    }
+  }
+}
+
+void DirectClient::follow(Fence fence) {
+  if (!fence) return;
+  std::call_once(has_watcher_, [&] {
+    // Its fences must go before the driver does.
+    at_exit([this] { tenant.scheduler.clear(); });
+    start_thread("calrun-limit", [this] { watch_work(); });
+  });
+  tenant.scheduler.follow(std::move(fence));
+  note_work();
+  if (is_followed_.exchange(1) == 0) futex_wake_all(is_followed_);
+}
+
+void DirectClient::watch_work() {
+  using namespace std::chrono_literals;
+  for (;; futex_wait(is_followed_, 0, kForever)) {
+    for (const Clock::time_point start = Clock::now(); is_followed_ != 0;) {
+      std::this_thread::sleep_for(std::clamp<Clock::duration>((Clock::now() - start) / 32, 100us, 2ms));
+      is_followed_ = 0;
+      if (tenant.scheduler.has_finished()) {
+        note_end_of_work();
+      } else {
+        is_followed_ = 1;
+      }
     }
   }
 }

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "protocol/ipc/shared_memory.h"
+#include "protocol/policy/device_time.h"
 #include "protocol/policy/tenant.h"
 #include "shim/core/preferences.h"
 #include "shim/direct/router.h"
@@ -74,14 +75,21 @@ class DirectClient {
       fail_as_evicted();
   }
 
-  // `find_device` and `make_fence` are called only now and then, and never while the service has no other client.
-  template <class FindDevice, class MakeFence>
-  void before_launch(const FindDevice& find_device, const MakeFence& make_fence) {
-    if (page_.taken.load(std::memory_order_relaxed) > 1 && tenant.scheduler.begins_batch()) [[unlikely]] {
+  // `find_device` and `make_fence` are called only now and then, and never for a lone client without a compute limit.
+  template <class FindDevice, class MakeFence, class Result>
+  Result launch(const FindDevice& find_device, const MakeFence& make_fence, VendorCall<Result> call) {
+    const bool is_limited = record.compute_limit() != 0;
+    if ((is_limited || page_.taken.load(std::memory_order_relaxed) > 1) && tenant.scheduler.begins_batch())
+        [[unlikely]] {
       if (SharedDevice* device = find_device()) tenant.scheduler.begin_batch(device->contention, std::cref(make_fence));
     }
-    record.running.store(1, std::memory_order_relaxed);
+    note_work();
+    const Result result = call();
+    if (is_limited) [[unlikely]]
+      follow(make_fence());
+    return result;
   }
+
   // Runs a call that may wait for the device, so that the status can show it. Of several at once it shows the first.
   template <class Result>
   Result show_waiting(VendorCall<Result> call) {
@@ -91,14 +99,20 @@ class DirectClient {
     if (is_first) record.waiting_since.store(0, std::memory_order_relaxed);
     return result;
   }
+  void note_end_of_work() {
+    record.running.store(0, std::memory_order_relaxed);
+    policy::end_device_time(page_, record);
+  }
   // Only the driver knows whether other queues are still busy, so any wait counts as the end of the client's work.
   void note_wait() {
     record.waits.add_from_any_thread();
-    record.running.store(0, std::memory_order_relaxed);
+    note_end_of_work();
   }
 
   const Environment environment = current_environment();
   Settings settings;
+  // False once the service has ended.
+  bool has_service() const { return !wait_readable(socket_.get(), Timeout::zero()); }
   // If MPS was asked for, one of these is set.
   std::string mps_directory;
   std::string mps_problem;
@@ -106,11 +120,21 @@ class DirectClient {
  private:
   Descriptor shake_hands(const Router& router);
   [[noreturn]] void fail_as_evicted() const;
+  void note_work() {
+    record.running.store(1, std::memory_order_relaxed);
+    policy::begin_device_time(record);
+  }
+
+  // A workload must not pay for the time after its work has ended, so under a limit a thread watches for that.
+  void follow(Fence fence);
+  void watch_work();
 
   const int32_t lost_;
   // The service learns from its closing that the process has ended or run another program.
   Descriptor socket_;
   uint32_t slot_ = 0;
+  std::once_flag has_watcher_;
+  std::atomic<uint32_t> is_followed_{0};
   SharedMemory memory_;
   policy::Page& page_;
 

@@ -101,7 +101,8 @@ void Router::commit(const std::optional<Sign>& sign) {
     prepare_shared();
   }
   for (const EntryPoint& entry : entry_points()) {
-    const bool is_wrapped = entry.is_hooked || CallScope::is_recording() || vendors(entry) == nullptr;
+    const bool is_wrapped =
+        entry.is_hooked || sees_every_call() || CallScope::is_recording() || vendors(entry) == nullptr;
     void* function = !sign ? shared_function(entry) : is_wrapped ? entry.direct : vendors(entry);
     std::atomic_ref(slot(tables_.routed, entry)).store(function, std::memory_order_release);
   }

@@ -80,6 +80,8 @@ class Router {
   // Before any call goes that way.
   virtual void prepare_direct() {}
   virtual void prepare_shared() {}
+  // Whether no direct call may go straight to the vendor's function.
+  virtual bool sees_every_call() const { return false; }
   virtual void* shared_function(const EntryPoint& entry) { return slot(tables_.shared, entry); }
   // Whether an object that is bound to this function will need what the shared route lacks. Most libraries wrap the
   // whole of an API, and ask what a device has, so by default only the program's own bindings count.

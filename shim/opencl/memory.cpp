@@ -36,7 +36,7 @@ Ref<_cl_mem> create_in_worker(const Recipe& recipe, cl_mem_flags flags, const Bl
   // Without a limit, a small buffer fails only where the whole device is full, which drivers may also tell at its use.
   const bool is_plain = !recipe.image && !recipe.properties && host.segment == 0 && address == nullptr;
   Client& client = call.client();
-  if (is_plain && recipe.size <= kLargestSmall && client.memory_limit() == UINT64_MAX) {
+  if (is_plain && recipe.size <= kLargestSmall && !client.connection.has_memory_limit()) {
     require_success(client.post_if_validated(
         call.command(),
         ValidationKey().add(recipe.context->id.bits(), flags).add(static_cast<uint64_t>(Op::kCreateBuffer))));

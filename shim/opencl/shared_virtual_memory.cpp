@@ -28,7 +28,7 @@ void* SharedVirtualMemory::allocate(cl_context context, size_t size) {
   block.show_to_application();
   Client& client = *context->owner;
   const auto address = reinterpret_cast<uintptr_t>(block.data());
-  if (client.memory_limit() == UINT64_MAX) {
+  if (!client.connection.has_memory_limit()) {
     client.post(Op::kCountSvm, address, context->id, size);
   } else {
     client.call(Op::kCountSvm, address, context->id, size);

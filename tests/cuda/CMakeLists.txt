@@ -19,10 +19,11 @@ set(drivers ${PROJECT_BINARY_DIR}/tests/drivers)
 add_test(NAME cuda.bare COMMAND cuda-api-tests --gtest_filter=-*Forwarded*)
 add_test(NAME cuda.forwarded COMMAND calrun --route shared $<TARGET_FILE:cuda-api-tests>)
 add_test(NAME cuda.every-call-waits COMMAND calrun --route shared env CAL_ASYNC_CALLS=0 $<TARGET_FILE:cuda-api-tests>)
+add_test(NAME cuda.suspending COMMAND calrun --route shared --suspend-after 1ms --compute-limit 99% $<TARGET_FILE:cuda-api-tests>)
 add_test(NAME cuda.direct COMMAND calrun --route direct --memory-limit 100% $<TARGET_FILE:cuda-api-tests>
          --gtest_filter=-*Forwarded*)
 set_tests_properties(cuda.bare PROPERTIES TIMEOUT 300 ENVIRONMENT LD_LIBRARY_PATH=${drivers}/bare)
-set_tests_properties(cuda.forwarded cuda.every-call-waits cuda.direct PROPERTIES
+set_tests_properties(cuda.forwarded cuda.every-call-waits cuda.suspending cuda.direct PROPERTIES
   TIMEOUT 300 ENVIRONMENT CAL_CUDA_DRIVER=${drivers}/libcuda_test.so)
 
 target_sources(unit-tests PRIVATE ../unit/cuda_test.cpp)

@@ -33,13 +33,14 @@ add_test(NAME level-zero.forwarded COMMAND calrun --route shared ${ze_tests})
 add_test(NAME level-zero.through-loader COMMAND calrun --route shared env -u LD_PRELOAD ${ze_tests})
 add_test(NAME level-zero.preloaded COMMAND calrun --route shared env -u ZE_ENABLE_ALT_DRIVERS ${ze_tests})
 add_test(NAME level-zero.every-call-waits COMMAND calrun --route shared env CAL_ASYNC_CALLS=0 ${ze_tests})
+add_test(NAME level-zero.suspending COMMAND calrun --route shared --suspend-after 1ms --compute-limit 99% ${ze_tests})
 add_test(NAME level-zero.direct COMMAND calrun --route direct ${ze_tests} --gtest_filter=-*Forwarded*)
 # Here shared memory migrates, and queues take turns on one engine.
 add_test(NAME level-zero.max.bare
          COMMAND env CAL_TEST_ZE_IDENTITY=max ZE_ENABLE_ALT_DRIVERS=${ze_test_driver} ${ze_tests} --gtest_filter=-*Forwarded*)
 add_test(NAME level-zero.max.forwarded COMMAND env CAL_TEST_ZE_IDENTITY=max $<TARGET_FILE:calrun> --route shared ${ze_tests})
 set_tests_properties(level-zero.max.bare level-zero.max.forwarded level-zero.direct level-zero.forwarded level-zero.through-loader level-zero.preloaded
-  level-zero.every-call-waits PROPERTIES TIMEOUT 300 ENVIRONMENT "CAL_L0_DRIVER=${ze_test_driver};${ze_test_environment}")
+  level-zero.every-call-waits level-zero.suspending PROPERTIES TIMEOUT 300 ENVIRONMENT "CAL_L0_DRIVER=${ze_test_driver};${ze_test_environment}")
 
 add_executable(ze-bench-client ../bench/ze_client.cpp)
 add_executable(ze-bench-patterns ../bench/ze_patterns.cpp)

@@ -33,6 +33,7 @@ add_test(NAME api.preloaded COMMAND calrun --route shared ${api_tests})
 add_test(NAME api.direct COMMAND calrun --route direct --memory-limit 100% ${api_tests} --gtest_filter=-*Forwarded*)
 add_test(NAME api.through-loader COMMAND calrun env -u LD_PRELOAD ${api_tests})
 add_test(NAME api.every-call-waits COMMAND calrun --route shared env CAL_ASYNC_CALLS=0 ${api_tests})
+add_test(NAME api.suspending COMMAND calrun --route shared --suspend-after 1ms --compute-limit 99% env CAL_COPY_AFTER=1ms ${api_tests})
 # Freed memory is overwritten, so that the worker's use of it shows.
 add_test(NAME api.sub-devices COMMAND env MALLOC_PERTURB_=165 $<TARGET_FILE:calrun> --route shared ${api_tests}
          --gtest_filter=Forwarded*SubDevice* --gtest_repeat=60 --gtest_break_on_failure)

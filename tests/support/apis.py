@@ -36,6 +36,8 @@ CUDA = Api("cuda", "cuda_console.py", "error 46", "error 2", {"CAL_CUDA_DRIVER":
            {"LD_LIBRARY_PATH": DRIVERS / "bare"})
 LEVEL_ZERO = Api("l0", "level_zero_console.py", "error 0x70000001", "error 0x70000003",
                  {"CAL_L0_DRIVER": DRIVERS / "libze_test.so"}, {"ZE_ENABLE_ALT_DRIVERS": DRIVERS / "libze_test.so"})
+# PoCL, with buffers that are the driver's own, as on a card of 256 MiB.
+SMALL_GPU = {"OPENCL_LAYERS": BUILD / "tests/libdiscrete_layer.so", "CAL_TEST_GPU_MEGABYTES": 256}
 
 
 def on(*apis):

@@ -2,8 +2,10 @@
 
 import ctypes
 import os
+import random
 import sys
 import threading
+import time
 
 
 class Failed(Exception):
@@ -34,13 +36,27 @@ def in_background(action):
     threading.Thread(target=action, daemon=True).start()
 
 
+def pattern(seed, size):
+    """Bytes that differ from page to page, and with the seed."""
+    return (random.Random(seed).randbytes(4099) * (size // 4099 + 1))[:size]
+
+
+def repeat(seconds, action):
+    """How often it ran."""
+    count, end = 0, time.monotonic() + seconds
+    while time.monotonic() < end:
+        action()
+        count += 1
+    return count
+
+
 def set_options(text):
     return ctypes.CDLL(None).calrun_set_runtime_options(text.encode())
 
 
 def serve(names):
     names |= {"os": os, "outcome_of": outcome_of, "in_child": in_child, "in_background": in_background,
-              "set_options": set_options, "threading": threading}
+              "set_options": set_options, "threading": threading, "pattern": pattern, "repeat": repeat}
     with open(int(os.environ["ANSWERS"]), "w", buffering=1) as answers:
         for line in sys.stdin:
             try:

@@ -98,7 +98,7 @@ class EchoSession : public worker::ApiSession {
 
  private:
   void unblock() override { device_.is_running = true; }
-  bool reclaim_memory_after(int32_t /*status*/) override { return false; }
+  bool is_want_of_memory(int32_t /*status*/) const override { return false; }
 
   worker::OutputRouter::Lease lease_;
   EchoDevice& device_;
@@ -266,7 +266,7 @@ TEST(FaultAttribution, NamesThoseWithUnfinishedKernelsAtTheFirstFault) {
     page->clients.at(slot_index).account = 1;
     // The last is another worker's.
     page->clients.at(slot_index).worker = slot_index < 3 ? 7 : 8;
-    queues.emplace_back(std::make_shared<worker::ClientLink>(create_sealed_file("test", sizeof(SessionLayout)),
+    queues.emplace_back(std::make_shared<worker::ClientLink>(create_sealed_file("test", sizeof(SessionLayout)), *page,
                                                              page->clients.at(slot_index)));
     queues.back().launch(5);
   }

@@ -89,9 +89,10 @@ struct Polling : ::testing::Test {
   }
   bool is_done(uint32_t word) const { return link->layout().words[word].state == CompletionWord::kDone; }
 
-  std::unique_ptr<ClientRecord> record = std::make_unique<ClientRecord>();
+  std::unique_ptr<policy::Page> page = std::make_unique<policy::Page>();
+  ClientRecord* record = page->clients.data();
   std::shared_ptr<ClientLink> link =
-      std::make_shared<ClientLink>(create_sealed_file("test", sizeof(SessionLayout)), *record);
+      std::make_shared<ClientLink>(create_sealed_file("test", sizeof(SessionLayout)), *page, *record);
   Poller poller{link};
   std::set<uint64_t> finished;
   std::vector<uint64_t> ended;
@@ -150,8 +151,8 @@ TEST(BuildCache, OneBuildHoldsUpNoOther) {
 
 TEST(ClientLink, CallsTheSessionEarlyOnlyIfThatIsWantedAndTheClientSleeps) {
   using enum ClientLink::EarlyCall;
-  ClientRecord record{};
-  ClientLink link(create_sealed_file("test", sizeof(SessionLayout)), record);
+  const auto page = std::make_unique<policy::Page>();
+  ClientLink link(create_sealed_file("test", sizeof(SessionLayout)), *page, page->clients.front());
   std::atomic<uint32_t>& session_sleeps = link.layout().ring.has_commands.sleeping;
   const auto after_signalling = [&](ClientLink::EarlyCall asked, CompletionWord::State client) {
     session_sleeps = 1;

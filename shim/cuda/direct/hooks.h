@@ -6,6 +6,29 @@
 #include "shim/cuda/entry.h"
 #include "shim/direct/client.h"
 
+namespace calrun::shim::cuda {
+
+// One lives for the whole of each direct call. In a process that suspends itself, it resumes that first.
+class Gate {
+ public:
+  Gate() : has_entered_(is_needed.load(std::memory_order_relaxed) && enter()) {}
+  Gate(const Gate&) = delete;
+  Gate& operator=(const Gate&) = delete;
+  ~Gate() {
+    if (has_entered_) leave();
+  }
+
+  static inline std::atomic<bool> is_needed{false};
+
+ private:
+  static bool enter();
+  static void leave();
+
+  const bool has_entered_;
+};
+
+}  // namespace calrun::shim::cuda
+
 namespace calrun::shim::cuda::hook {
 
 using Call = VendorCall<CUresult>;
@@ -29,6 +52,8 @@ CUresult report_memory(Call call, size_t* free, size_t* total);
 CUresult allocate(Call call, CUdeviceptr* start, size_t size);
 CUresult allocate_rows(Call call, CUdeviceptr* start, const size_t* pitch, size_t width, size_t height);
 CUresult free(Call call, CUdeviceptr start);
+CUresult allocate_managed(Call call, CUdeviceptr* start, size_t size);
+CUresult share(Call call);
 CUresult create_array(Call call, CUarray* array, const CUDA_ARRAY_DESCRIPTOR* description);
 CUresult create_array(Call call, CUarray* array, const CUDA_ARRAY3D_DESCRIPTOR* description);
 CUresult create_array(Call call, CUmipmappedArray* array, const CUDA_ARRAY3D_DESCRIPTOR* description);

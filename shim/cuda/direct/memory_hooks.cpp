@@ -13,10 +13,12 @@ CUresult create_charged(hook::Call call, Charges DirectProcess::*kind, const Han
   DirectProcess* process = DirectProcess::if_allowed();
   SharedDevice* device = process != nullptr && made != nullptr ? process->device(current_device()) : nullptr;
   if (device == nullptr) return call();
-  Charge charge = process->pools.charge(*device, bytes);
-  const CUresult status = call();
-  if (status == CUDA_SUCCESS) (process->*kind).add(number_of(*made), std::move(charge), ask(vendor.cuCtxGetCurrent));
-  return status;
+  return process->checkpoints->allocate(*device, bytes, [&] {
+    Charge charge = process->pools.charge(*device, bytes);
+    const CUresult status = call();
+    if (status == CUDA_SUCCESS) (process->*kind).add(number_of(*made), std::move(charge), ask(vendor.cuCtxGetCurrent));
+    return status;
+  });
 }
 
 CUdevice device_at(const CUmemLocation& location) {
@@ -66,6 +68,19 @@ CUresult hook::allocate(Call call, CUdeviceptr* start, size_t size) {
   return create_charged(call, &DirectProcess::allocations, start, size);
 }
 
+CUresult hook::allocate_managed(Call call, CUdeviceptr* start, size_t size) {
+  if (DirectProcess* process = DirectProcess::if_started())
+    process->obstacle_to_checkpoint = "it has used managed memory, which the driver's checkpoints leave out";
+  return allocate(call, start, size);
+}
+
+CUresult hook::share(Call call) {
+  if (DirectProcess* process = DirectProcess::if_started())
+    process->obstacle_to_checkpoint =
+        "it has made or opened an IPC handle, so it may share memory with another process";
+  return call();
+}
+
 // Only the driver knows the pitch, so the padding is charged afterwards.
 CUresult hook::allocate_rows(Call call, CUdeviceptr* start, const size_t* pitch, size_t width, size_t height) {
   const CUresult status = allocate(call, start, width * height);
@@ -110,8 +125,10 @@ CUresult hook::create_physical(Call call, CUmemGenericAllocationHandle* handle, 
   DirectProcess* process = DirectProcess::if_allowed();
   SharedDevice* device = process != nullptr && place != nullptr ? process->device(device_at(place->location)) : nullptr;
   if (device == nullptr) return call();
-  const Charge charge = process->pools.charge(*device, size);
-  return with_virtual_memory(call, [&](DirectProcess& own) { own.references.emplace(*handle, charge); });
+  return process->checkpoints->allocate(*device, size, [&] {
+    const Charge charge = process->pools.charge(*device, size);
+    return with_virtual_memory(call, [&](DirectProcess& own) { own.references.emplace(*handle, charge); });
+  });
 }
 
 CUresult hook::retain_physical(Call call, CUmemGenericAllocationHandle* handle, void* address) {
@@ -164,7 +181,11 @@ CUresult hook::allocate_in_stream(Call call, CUdeviceptr* start, size_t size, CU
   const bool is_captured = process->captures != 0 && may_be_capturing(stream);
   if (!is_captured && vendor.cuStreamGetDevice != nullptr) vendor.cuStreamGetDevice(stream, &device);
   if (!is_captured && pool == nullptr && vendor.cuDeviceGetMemPool(&pool, device) != CUDA_SUCCESS) return call();
-  return process->pools.allocate(call, start, size, device, is_captured ? nullptr : pool, stream);
+  const auto from_pool = [&] {
+    return process->pools.allocate(call, start, size, device, is_captured ? nullptr : pool, stream);
+  };
+  return process->device(device) != nullptr ? process->checkpoints->allocate(*process->device(device), 0, from_pool)
+                                            : from_pool();
 }
 
 CUresult hook::add_node(Call call, CUDA_MEM_ALLOC_NODE_PARAMS* allocation) {

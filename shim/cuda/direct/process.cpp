@@ -13,6 +13,8 @@ namespace {
 constexpr const char* kMaskVariable = "CUDA_VISIBLE_DEVICES";
 
 thread_local bool is_starting_driver = false;
+// The driver itself may call from within a call.
+thread_local bool is_past_gate = false;
 
 // The probe and the driver know a device by the same key.
 const void* key_of(const policy::DeviceFacts& facts) {
@@ -135,8 +137,21 @@ CUresult DirectProcess::start(VendorCall<CUresult> start_driver) {
     return CUDA_ERROR_INVALID_VALUE;
   }
   check_mps();
+  checkpoints = std::make_unique<Checkpoints>(*this);
   is_started_ = true;
   return CUDA_SUCCESS;
+}
+
+bool Gate::enter() {
+  DirectProcess* process = DirectProcess::if_running();
+  if (process == nullptr || is_past_gate) return false;
+  process->checkpoints->enter();
+  return is_past_gate = true;
+}
+
+void Gate::leave() {
+  is_past_gate = false;
+  if (DirectProcess* process = DirectProcess::if_running()) process->checkpoints->leave();
 }
 
 // Under WSL, and under a profiler, the driver calls this by name as it starts.

@@ -3,6 +3,7 @@
 #include "generated/cuda/routes.h"
 #include "protocol/cuda/pool_charges.h"
 #include "shim/core/per_process.h"
+#include "shim/cuda/direct/checkpoints.h"
 #include "shim/direct/client.h"
 
 namespace calrun::shim::cuda {
@@ -12,8 +13,8 @@ class DirectProcess : public DirectClient {
  public:
   // Null until the driver has started. A call is then the driver's alone to refuse.
   static DirectProcess* if_started() {
-    DirectProcess* process = PerProcess<DirectProcess>::find();
-    return process != nullptr && process->is_started_.load(std::memory_order_acquire) ? process : adopt();
+    DirectProcess* process = if_running();
+    return process != nullptr ? process : adopt();
   }
   // Likewise, and throws after an eviction.
   static DirectProcess* if_allowed() {
@@ -23,6 +24,12 @@ class DirectProcess : public DirectClient {
   }
 
   DirectProcess() : DirectClient(router()) {}
+  // Null unless the driver has started through calrun.
+  static DirectProcess* if_running() {
+    DirectProcess* process = PerProcess<DirectProcess>::find();
+    return process != nullptr && process->is_started_.load(std::memory_order_acquire) ? process : nullptr;
+  }
+
   // For cuInit.
   CUresult start(VendorCall<CUresult> start_driver);
 
@@ -37,6 +44,10 @@ class DirectProcess : public DirectClient {
   Charges arrays;
   PoolCharges pools{PoolCalls(vendor), tenant, [this](CUdevice ordinal) { return device(ordinal); }};
   std::atomic<int> captures{0};
+  // Why the driver cannot suspend it, or null.
+  std::atomic<const char*> obstacle_to_checkpoint{nullptr};
+  // From when the driver has started.
+  std::unique_ptr<Checkpoints> checkpoints;
 
   // The rest is under this.
   std::mutex mutex;

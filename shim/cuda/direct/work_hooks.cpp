@@ -36,9 +36,8 @@ CUresult hook::launch(Call call, CUstream stream) {
   // A captured launch only adds a node.
   if (process->captures.load(std::memory_order_relaxed) != 0 && may_be_capturing(spelled_out(stream))) return call();
   process->record.launches.add_from_any_thread();
-  process->before_launch([&] { return process->device(current_device()); },
-                         [&] { return fence_in(spelled_out(stream)); });
-  return call();
+  return process->launch([&] { return process->device(current_device()); },
+                         [&] { return fence_in(spelled_out(stream)); }, call);
 }
 
 CUresult hook::wait(Call call) {

@@ -95,7 +95,7 @@ ze_result_t hook::launch(Call call, ze_command_list_handle_t list, ze_kernel_han
   Lane* lane = process.find_lane(list);
   count_work(process, lane, 1, 0);
   if (lane != nullptr && lane->context != nullptr)
-    process.before_launch([&] { return lane->device; }, [&] { return fence_in(list, *lane); });
+    return process.launch([&] { return lane->device; }, [&] { return fence_in(list, *lane); }, call);
   return call();
 }
 
@@ -113,10 +113,10 @@ ze_result_t hook::execute(Call call, ze_command_queue_handle_t queue, uint32_t c
     return lane != nullptr ? lane->device : nullptr;
   };
   // It also waits for what is submitted later, which costs some overlap but no command of ours.
-  process.before_launch(find_device, [&]() -> Fence {
+  const auto make_fence = [&]() -> Fence {
     return [queue] { return vendor.zeCommandQueueSynchronize(queue, 0) != ZE_RESULT_NOT_READY; };
-  });
-  check(call());
+  };
+  check(process.launch(find_device, make_fence, call));
   for (ze_command_list_handle_t list : std::span(lists, count)) {
     if (const Lane* lane = process.find_lane(list)) count_work(process, nullptr, lane->launches, lane->bytes);
   }

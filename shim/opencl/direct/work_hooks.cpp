@@ -35,10 +35,9 @@ cl_int hook::launch(Call call, cl_command_queue queue, cl_kernel kernel) {
   if (kernel != nullptr)
     CallScope::note_kernel([&] { return info_string(vendor.clGetKernelInfo, kernel, CL_KERNEL_FUNCTION_NAME); });
   process.record.launches.add_from_any_thread();
-  process.before_launch(
+  return process.launch(
       [&] { return &process.device(info<cl_device_id>(vendor.clGetCommandQueueInfo, queue, CL_QUEUE_DEVICE)); },
-      [&] { return fence_in(queue); });
-  return call();
+      [&] { return fence_in(queue); }, call);
 }
 
 cl_int hook::wait(Call call) {

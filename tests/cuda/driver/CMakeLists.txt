@@ -14,7 +14,7 @@ set(sources
   managed_memory.cpp pools.cpp virtual_memory.cpp copies.cpp memsets.cpp arrays.cpp
   images.cpp cubins.cpp ptx.cpp linking.cpp modules.cpp functions.cpp launches.cpp
   capture.cpp graphs.cpp graph_operations.cpp graph_nodes.cpp graph_executables.cpp graph_references.cpp
-  textures.cpp tensor_maps.cpp twin_runtime.cpp)
+  textures.cpp tensor_maps.cpp twin_runtime.cpp checkpoints.cpp)
 
 set(header ${CMAKE_CURRENT_BINARY_DIR}/api.i)
 set(entry_points ${CMAKE_CURRENT_BINARY_DIR}/entry_points.cpp)

@@ -61,8 +61,8 @@ Handle ipc_handle_for(const Object& object) {
 }  // namespace
 
 void cuMemGetInfo_v2(size_t* free_bytes, size_t* total_bytes) {
-  set_optional(free_bytes, kDeviceMemory - current_context().device.used_memory);
-  set_optional(total_bytes, kDeviceMemory);
+  set_optional(free_bytes, device_memory() - current_context().device.used_memory);
+  set_optional(total_bytes, device_memory());
 }
 
 void cuMemAlloc_v2(CUdeviceptr* address, size_t size) {
@@ -72,7 +72,7 @@ void cuMemAlloc_v2(CUdeviceptr* address, size_t size) {
 
 void cuMemAllocPitch_v2(CUdeviceptr* address, size_t* pitch, size_t width, size_t height, unsigned element_bytes) {
   require(pitch && (element_bytes == 4 || element_bytes == 8 || element_bytes == 16));
-  require(width <= kDeviceMemory && height <= kDeviceMemory, CUDA_ERROR_OUT_OF_MEMORY);
+  require(width <= device_memory() && height <= device_memory(), CUDA_ERROR_OUT_OF_MEMORY);
   test_driver::cuMemAlloc_v2(address, round_up(width, kTextureAlignment) * height);
   *pitch = round_up(width, kTextureAlignment);
 }

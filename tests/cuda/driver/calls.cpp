@@ -107,6 +107,7 @@ Call::Call(const CallSite& site) {
   if (site.needs_init) {
     require(process().initialised, CUDA_ERROR_NOT_INITIALIZED);
     require(!this_thread().in_callback, CUDA_ERROR_NOT_PERMITTED);
+    if (!std::string_view(site.name).starts_with("cuCheckpoint")) await_unlock();
   }
   this_thread().per_thread_default_stream = site.per_thread_default_stream;
   lock.release();

@@ -37,6 +37,9 @@ struct Symbol {
 };
 
 std::span<const Symbol> symbols();
+// In checkpoints.cpp.
+void await_unlock();
+
 // Null for an unknown code.
 const char* error_name(int code);
 

@@ -120,6 +120,12 @@ Context& new_context(Device& device) {
   return *all_contexts.back();
 }
 
+bool has_unfinished_work() {
+  return std::ranges::any_of(all_contexts, [](const auto& context) {
+    return context->active && !std::ranges::all_of(context->tails(), reached);
+  });
+}
+
 Context& current_context() { return active_context(nullptr).checked(); }
 Context& usable_context(CUcontext handle) { return lookup<Context>(handle)->checked(); }
 Context& given_or_current_context(CUcontext handle) { return active_context(handle).checked(); }
@@ -249,7 +255,7 @@ void cuCtxSetLimit(CUlimit limit, size_t value) {
   require(!context.state.frozen_limits.contains(limit));
   require(limit != CU_LIMIT_STACK_SIZE || value <= 512 << 10);
   require(limit != CU_LIMIT_MAX_L2_FETCH_GRANULARITY || value <= 128);
-  require(value <= kDeviceMemory, CUDA_ERROR_OUT_OF_MEMORY);
+  require(value <= device_memory(), CUDA_ERROR_OUT_OF_MEMORY);
   if (limit == CU_LIMIT_STACK_SIZE) {
     context.synchronize();
     value = round_up(value, 16);

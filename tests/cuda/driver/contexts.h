@@ -7,7 +7,11 @@
 
 namespace calrun::test_driver {
 
-constexpr size_t kDeviceMemory = size_t{1} << 30;
+inline size_t device_memory() {
+  static const size_t megabytes = std::strtoul(setting("CAL_TEST_CUDA_MEGABYTES").c_str(), nullptr, 10);
+  return (megabytes != 0 ? megabytes : 1024) << 20;
+}
+
 constexpr int kMultiprocessors = 8;
 constexpr int kMaxThreadsPerBlock = 1024;
 constexpr int kMaxThreadsPerMultiprocessor = 2048;
@@ -82,6 +86,8 @@ struct Context : ObjectWith<CUcontext, CUDA_ERROR_INVALID_CONTEXT> {
 };
 
 Context& new_context(Device& device);
+// In any context.
+bool has_unfinished_work();
 // These three give an active context without a fault, or throw.
 Context& current_context();
 Context& usable_context(CUcontext handle);

@@ -161,7 +161,7 @@ void cuDeviceGetName(char* name, int size, CUdevice device) {
 
 void cuDeviceTotalMem_v2(size_t* bytes, CUdevice device) {
   device_at(device);
-  required(bytes) = kDeviceMemory;
+  required(bytes) = device_memory();
 }
 
 void cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {

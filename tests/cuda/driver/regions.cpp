@@ -29,7 +29,7 @@ std::shared_ptr<std::byte> new_backing(size_t size) {
 
 void Charge::resize(size_t size) {
   const size_t used_by_others = device_.used_memory - size_;
-  require(size <= kDeviceMemory - used_by_others, CUDA_ERROR_OUT_OF_MEMORY);
+  require(size <= device_memory() - used_by_others, CUDA_ERROR_OUT_OF_MEMORY);
   device_.used_memory = used_by_others + size;
   size_ = size;
 }
@@ -81,10 +81,10 @@ std::shared_ptr<Region> new_region(Region::Kind kind, size_t size, Device& devic
   region->device = &device;
   if (kind == Region::Kind::kMapped || kind == Region::Kind::kRegistered) return region;
   if (kind == Region::Kind::kPinned || kind == Region::Kind::kManaged) {
-    require(size <= 64 * kDeviceMemory, CUDA_ERROR_OUT_OF_MEMORY);
+    require(size <= 64 * device_memory(), CUDA_ERROR_OUT_OF_MEMORY);
     region->backing = region->addresses = map_pages(size, PROT_READ | PROT_WRITE);
   } else {
-    require(size <= kDeviceMemory, CUDA_ERROR_OUT_OF_MEMORY);
+    require(size <= device_memory(), CUDA_ERROR_OUT_OF_MEMORY);
     if (kind != Region::Kind::kPooled) region->charge.emplace(device).resize(round_up(size, kTextureAlignment));
     region->addresses = map_pages(size, PROT_NONE);
     region->backing = new_backing(size);

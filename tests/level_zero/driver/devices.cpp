@@ -118,7 +118,7 @@ ze_pci_address_ext_t Device::pci_address() const { return {0, 0x10 + 2 * (driver
 
 Charge::Charge(const Device& device, size_t size) : device_(device), share_(size / device.tiles.size()) {
   for (const uint32_t tile : device.tiles) {
-    require(fits(bytes_used(device, tile), share_, kTileMemory), ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY);
+    require(fits(bytes_used(device, tile), share_, tile_memory()), ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY);
   }
   for (const uint32_t tile : device.tiles) bytes_used(device, tile) += share_;
 }

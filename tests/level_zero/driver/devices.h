@@ -6,7 +6,11 @@
 
 namespace calrun::ze_test {
 
-constexpr size_t kTileMemory = size_t{2} << 30;
+inline size_t tile_memory() {
+  static const size_t megabytes = std::strtoul(setting("CAL_TEST_ZE_MEGABYTES").c_str(), nullptr, 10);
+  return (megabytes != 0 ? megabytes : 2048) << 20;
+}
+
 constexpr size_t kLargestAllocation = size_t{1} << 30;
 constexpr uint32_t kLargestGroup = 256;
 constexpr uint32_t kLocalMemory = 64 << 10;
@@ -26,7 +30,7 @@ struct Device : ObjectWith<ze_device_handle_t> {
   const Device* parent = nullptr;
   std::vector<const Device*> children;
 
-  size_t memory() const { return tiles.size() * kTileMemory; }
+  size_t memory() const { return tiles.size() * tile_memory(); }
   size_t memory_used() const;
   ze_pci_address_ext_t pci_address() const;
 };

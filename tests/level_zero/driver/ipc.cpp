@@ -39,7 +39,8 @@ void* map_file(int file, size_t size, void* at = nullptr) {
 }  // namespace
 
 int file_of(Allocation& allocation) {
-  require(allocation.type == ZE_MEMORY_TYPE_DEVICE && allocation.origin == Origin::kAllocated);
+  require(allocation.type == ZE_MEMORY_TYPE_DEVICE &&
+          (allocation.origin == Origin::kAllocated || allocation.mapped.size() * kDevicePage == allocation.size));
   wait_until(allocation.context->progress, kForever, [&] { return allocation.file >= 0 || allocation.users == 0; });
   if (allocation.file >= 0) return allocation.file;
   const Window window({{allocation.weak_from_this()}});

@@ -88,14 +88,14 @@ void zesDeviceEnumMemoryModules(zes_device_handle_t handle, uint32_t* count, zes
 void zesMemoryGetProperties(zes_mem_handle_t handle, zes_mem_properties_t* out) {
   located(handle, out).type = ZES_MEM_TYPE_DDR;
   out->location = ZES_MEM_LOC_DEVICE;
-  out->physicalSize = kTileMemory;
+  out->physicalSize = tile_memory();
   out->busWidth = 64;
   out->numChannels = 1;
 }
 
 void zesMemoryGetState(zes_mem_handle_t handle, zes_mem_state_t* out) {
-  out->free = kTileMemory - component_of(handle).tile->memory_used();
-  out->size = kTileMemory;
+  out->free = tile_memory() - component_of(handle).tile->memory_used();
+  out->size = tile_memory();
   out->health = ZES_MEM_HEALTH_OK;
 }
 

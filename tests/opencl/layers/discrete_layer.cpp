@@ -1,5 +1,6 @@
 // Makes a CPU's SVM and USM look like a card's: nothing is fine-grained, so a client reaches none of the driver's
 // pages. Host USM takes the caller's, as on Intel's GPU driver, unless CAL_TEST_OWN_HOST_PAGES is set.
+// With CAL_TEST_GPU_MEGABYTES, the device says that it is a GPU of that size.
 
 #include <mutex>
 #include <set>
@@ -43,6 +44,11 @@ void install_layer(cl_icd_dispatch& own) {
   own.clGetDeviceInfo = [](cl_device_id device, cl_device_info query, size_t room, void* value, size_t* size) {
     const cl_int status = below->clGetDeviceInfo(device, query, room, value, size);
     if (status != CL_SUCCESS || value == nullptr) return status;
+    if (const char* megabytes = getenv("CAL_TEST_GPU_MEGABYTES")) {
+      if (query == CL_DEVICE_TYPE) *static_cast<cl_device_type*>(value) = CL_DEVICE_TYPE_GPU;
+      if (query == CL_DEVICE_GLOBAL_MEM_SIZE)
+        *static_cast<cl_ulong*>(value) = std::strtoul(megabytes, nullptr, 10) << 20;
+    }
     if (query == CL_DEVICE_HOST_UNIFIED_MEMORY) *static_cast<cl_bool*>(value) = CL_FALSE;
     if (query == CL_DEVICE_SVM_CAPABILITIES) *static_cast<cl_bitfield*>(value) &= CL_DEVICE_SVM_COARSE_GRAIN_BUFFER;
     return status;

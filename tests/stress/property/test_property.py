@@ -6,12 +6,15 @@ PROPERTY_SEEDS=FIRST-LAST picks other seeds. `property-API SEED [STEPS]` prints 
 import os
 import random
 import re
+import signal
+import time
 from itertools import zip_longest
 
 import pytest
 
+from support.apis import SMALL_GPU
 from support.cuda import needs_cuda, started
-from support.harness import BUILD, eventually
+from support.harness import BUILD, PATIENCE, eventually, joined
 
 DRIVERS = BUILD / "tests/drivers"
 # The variables of a bare run, and of a forwarded one.
@@ -39,8 +42,11 @@ def bare(shell, api, seed):
 
 
 def compare(shell, api, seed, env):
-    expected = bare(shell, api, seed).splitlines()
-    forwarded = shell.output("calrun", f"property-{api}", str(seed), env=ENVIRONMENTS[api][1] | env).splitlines()
+    require_same(shell, api, seed, shell.output("calrun", f"property-{api}", str(seed), env=ENVIRONMENTS[api][1] | env))
+
+
+def require_same(shell, api, seed, transcript):
+    expected, forwarded = bare(shell, api, seed).splitlines(), transcript.splitlines()
     for index, (left, right) in enumerate(zip_longest(expected, forwarded)):
         if left != right:
             before = "".join(f"           {line}\n" for line in expected[max(index - 5, 0):index])
@@ -55,6 +61,46 @@ def test_a_sequence_has_the_same_transcript_forwarded(shell, api, seed):
 
 def test_a_sequence_has_the_same_transcript_when_every_call_waits(shell, api):
     compare(shell, api, SEEDS[0], {"CAL_ASYNC_CALLS": 0})
+
+
+def disturbed(shell, api, seed, env, disturb):
+    """Calls `disturb` with the client at random points of its sequence, and counts the times that it says yes."""
+    draw, count, transcript = random.Random(seed), 0, shell.directory / "transcript"
+    with transcript.open("w") as output:
+        client = shell.start(*joined(f"property-{api}", str(seed)), env=ENVIRONMENTS[api][1] | env, stdout=output)
+    deadline = time.monotonic() + 4 * PATIENCE
+    while time.sleep(draw.uniform(0, 0.06)) or client.poll() is None:
+        assert time.monotonic() < deadline, "it hangs"
+        count += disturb(client.pid)
+    assert client.returncode == 0
+    require_same(shell, api, seed, transcript.read_text())
+    return count
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_suspensions_at_random_points_change_nothing(shell, service, api, seed):
+    def suspend_and_resume(pid):
+        return [shell.run("calrun", order, str(pid)).returncode for order in ("--suspend", "--resume")] == [0, 0]
+
+    env = {"CAL_SUSPEND_AFTER": "1h"} | (SMALL_GPU | {"CAL_TEST_GPU_MEGABYTES": 4096} if api == "opencl" else {})
+    assert disturbed(shell, api, seed, env, suspend_and_resume) > 0
+
+
+def test_neither_do_deaths_of_the_worker_wherever_a_stopped_client_has_a_copy(shell, service):
+    def kill_worker(pid):
+        os.kill(pid, signal.SIGSTOP)
+        time.sleep(0.1)
+        copied = [worker["pid"] for worker in shell.status()["workers"] for client in worker["clients"]
+                  if client["survives_worker"]]
+        for worker in copied:
+            os.kill(worker, signal.SIGKILL)
+            eventually(lambda: worker not in [each["pid"] for each in shell.status()["workers"]])
+        os.kill(pid, signal.SIGCONT)
+        return len(copied)
+
+    env = {"CAL_COPY_AFTER": "1ms"} | SMALL_GPU | {"CAL_TEST_GPU_MEGABYTES": 4096}
+    print(deaths := sum(disturbed(shell, "opencl", seed, env, kill_worker) for seed in SEEDS))
+    assert deaths > 0
 
 
 def test_sequences_differ_by_seed_and_hold_successes_errors_and_data(shell, api):

@@ -1,0 +1,70 @@
+#include "daemon/worker/host_copy.h"
+
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#include "daemon/worker/blocking_calls.h"
+
+namespace calrun::worker {
+namespace {
+
+size_t in_whole_pages(size_t size) {
+  const auto page = static_cast<size_t>(getpagesize());
+  return (size + page - 1) / page * page;
+}
+
+}  // namespace
+
+HostCopy::~Copy() {
+  auto give_back = [file = std::move(file_), counted = std::move(counted_), start = offset,
+                    bytes = in_whole_pages(size)] {
+    fallocate(file->get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(start),
+              static_cast<off_t>(bytes));
+  };
+  // That takes a tenth of a second for each GiB.
+  try {
+    size < size_t{8} << 20 ? give_back() : run_in_background(give_back);
+  } catch (const std::exception&) {
+    give_back();
+  }
+}
+
+void HostCopy::open(Access access, size_t start, size_t bytes,
+                    const std::function<void(std::span<std::byte>)>& use) const {
+  // A page that a fault cannot get would end the worker.
+  if (access == kWrite &&
+      fallocate(file_->get(), 0, static_cast<off_t>(offset + start), static_cast<off_t>(bytes)) != 0)
+    throw_errno("cannot get host memory");
+  void* pages = mmap(nullptr, bytes, PROT_READ | (access == kWrite ? PROT_WRITE : 0), MAP_SHARED | MAP_POPULATE,
+                     file_->get(), static_cast<off_t>(offset + start));
+  if (pages == MAP_FAILED) throw_errno("cannot map host memory");
+  const std::shared_ptr<void> mapping(pages, [bytes](void* mapped) { munmap(mapped, bytes); });
+  use({static_cast<std::byte*>(pages), bytes});
+}
+
+std::shared_ptr<HostCopy> HostFile::add(size_t size) {
+  if (!file_) {
+    Descriptor made(memfd_create("calrun-copy", MFD_CLOEXEC));
+    if (!made) throw_errno("cannot get host memory");
+    file_ = std::make_shared<Descriptor>(std::move(made));
+  }
+  const uint64_t end = end_ + in_whole_pages(size);
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && end > limit.rlim_cur)
+    throw Error("its memory is past the limit on file sizes (ulimit -f)");
+  if (ftruncate(file_->get(), static_cast<off_t>(end)) != 0) throw_errno("cannot get host memory");
+  return std::make_shared<Copy>(file_, std::exchange(end_, end), size, tenant_.count_on_host(in_whole_pages(size)));
+}
+
+void HostFile::take_over(Descriptor file) {
+  end_ = static_cast<uint64_t>(lseek(file.get(), 0, SEEK_END));
+  file_ = std::make_shared<Descriptor>(std::move(file));
+}
+
+std::shared_ptr<HostCopy> HostFile::find(uint64_t offset, size_t size) {
+  if (offset > end_ || size > end_ - offset) throw Error("its copy is cut short");
+  auto copy = std::make_shared<Copy>(file_, offset, size, tenant_.count_on_host(in_whole_pages(size)));
+  copy->is_current = true;
+  return copy;
+}
+
+}  // namespace calrun::worker
