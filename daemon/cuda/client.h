@@ -30,6 +30,7 @@ class Client final : public ApiSession {
   bool is_want_of_memory(int32_t status) const override { return status == CUDA_ERROR_OUT_OF_MEMORY; }
   // In movable_allocation.cpp.
   bool needs_device(uint16_t op) const override;
+  bool awaits_client() const override;
   void watch_work(const std::shared_ptr<WorkWatch>& watch) override;
   Holdings holdings() override;
 

@@ -83,8 +83,7 @@ CUresult free_charged(Client& client, CUdeviceptr start, const PoolCharges::Call
 void translate_attribute(Client& client, const Range& range, CUpointer_attribute attribute, AttributeValue& value) {
   // The driver knows a movable allocation as a mapping.
   if (const MovableAllocation* movable = movable_of(&range)) {
-    if (attribute == CU_POINTER_ATTRIBUTE_CONTEXT)
-      value[0] = number_of(static_cast<Device*>(range.place)->hold_context().get());
+    if (attribute == CU_POINTER_ATTRIBUTE_CONTEXT) value[0] = number_of(movable->context());
     if (attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE) value[0] = range.size;
     if (attribute == CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE) value[0] = 1;
     if (attribute == CU_POINTER_ATTRIBUTE_BUFFER_ID) value[0] = movable->id | uint64_t{1} << (kBitsOfDriversIds - 1);

@@ -120,6 +120,9 @@ bool Client::needs_device(uint16_t op) const {
   }
 }
 
+// Nothing shows when a stream that is being captured has finished its earlier work.
+bool Client::awaits_client() const { return !contexts_.empty() && contexts_.front()->has_any_capture(); }
+
 void Client::watch_work(const std::shared_ptr<WorkWatch>& watch) {
   for (const auto& context : contexts_) {
     const Current current(context->real.get());

@@ -18,6 +18,8 @@ class MovableAllocation final : public MovableMemory {
   void read(size_t offset, std::span<std::byte> target) const override;
   void write(size_t offset, Bytes source) const override;
 
+  CUcontext context() const { return context_.get(); }
+
   // Peer access does not apply to it, so each device that may use it is named. Any thread may do that.
   void open_to(const Device& peer);
   void open_to_devices_of(const Client& client);

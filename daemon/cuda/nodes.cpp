@@ -23,6 +23,8 @@ class Node {
         break;
       case CU_GRAPH_NODE_TYPE_MEMSET:
         to_driver<Address>(client, params.memset.dst);
+        check_rows(client, params.memset.dst, params.memset.elementSize, params.memset.width, params.memset.height,
+                   params.memset.pitch);
         translate_in(client, params.memset.ctx);
         break;
       case CU_GRAPH_NODE_TYPE_HOST:

@@ -30,7 +30,9 @@ std::shared_ptr<Range> open_memory(Client& client, const CUipcMemHandle& handle,
     require(flags <= CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
     if (shared.device != &context.device) check(reach_peer(context, shared.device->hold_context().get()));
     if (is_movable) static_cast<MovableAllocation*>(static_cast<MovableMemory*>(hold.get()))->open_to(context.device);
-    return std::make_shared<Range>(Range::kOpened, shared.start, shared.size, hold);
+    auto opened = std::make_shared<Range>(Range::kOpened, shared.start, shared.size, hold);
+    opened->is_movable = is_movable;
+    return opened;
   }
   if (is_movable && std::bit_cast<MovableHandle>(handle).worker != getpid())
     throw Explained(CUDA_ERROR_NOT_SUPPORTED,

@@ -1,5 +1,6 @@
 #include "daemon/cuda/translation.h"
 #include "daemon/cuda/libraries.h"
+#include "generated/cuda/handlers.h"
 
 namespace calrun::worker::cuda {
 namespace {
@@ -45,6 +46,29 @@ ObjectKey key_of_function(Client& client, CUfunction function_untrusted) {
   return client.objects.find(key) != nullptr ? key : ObjectKey{kKindOf<CUkernel>, key.value};
 }
 
+void check_rows(Client& client, CUdeviceptr start, size_t unit, size_t width, size_t height, size_t pitch) {
+  const Range* range = client.objects.range_at(start);
+  if (range == nullptr || !range->is_movable || width == 0 || height == 0) return;
+  size_t end = 0;
+  advance(end, width, unit);
+  advance(end, height - 1, pitch);
+  client.objects.check_range(start, end);
+}
+
+void before::cuMemsetD8Async(Client& client, CUdeviceptr start, size_t count) { check_rows(client, start, 1, count); }
+void before::cuMemsetD16Async(Client& client, CUdeviceptr start, size_t count) { check_rows(client, start, 2, count); }
+void before::cuMemsetD32Async(Client& client, CUdeviceptr start, size_t count) { check_rows(client, start, 4, count); }
+
+void before::cuMemsetD2D8Async(Client& client, CUdeviceptr start, size_t width, size_t height, size_t pitch) {
+  check_rows(client, start, 1, width, height, pitch);
+}
+void before::cuMemsetD2D16Async(Client& client, CUdeviceptr start, size_t width, size_t height, size_t pitch) {
+  check_rows(client, start, 2, width, height, pitch);
+}
+void before::cuMemsetD2D32Async(Client& client, CUdeviceptr start, size_t width, size_t height, size_t pitch) {
+  check_rows(client, start, 4, width, height, pitch);
+}
+
 void translate_in(Client& client, CUcontext& context) {
   if (context != nullptr) context = client.context(context).real.get();
 }
@@ -82,6 +106,10 @@ void translate_in(Client& client, CUDA_RESOURCE_DESC& resource) {
   } else {
     // Pitched memory has its address in the same place.
     to_driver<Address>(client, resource.res.linear.devPtr);
+    const auto& rows = resource.res.pitch2D;
+    const bool is_linear = resource.resType == CU_RESOURCE_TYPE_LINEAR;
+    check_rows(client, rows.devPtr, 1, is_linear ? resource.res.linear.sizeInBytes : rows.width,
+               is_linear ? 1 : rows.height, rows.pitchInBytes);
   }
 }
 

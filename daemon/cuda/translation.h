@@ -23,6 +23,9 @@ ObjectKey key_for(const Client& client, Raw<Kind> handle) {
 ObjectKey key_of_function(Client& client, CUfunction function_untrusted);
 
 // The overloads for types that need it. Null handles and addresses go through, for the driver to judge.
+// The driver would let rows of `width` units run into the padding of movable memory.
+void check_rows(Client& client, CUdeviceptr start, size_t unit, size_t width, size_t height = 1, size_t pitch = 0);
+
 void translate_in(Client& client, CUcontext& context);
 void translate_in(Client& client, CUstream& stream);
 void translate_in(Client& client, CUfunction& function);

@@ -116,7 +116,8 @@ bool Suspension::pause(Timeout time) {
 }
 
 void Suspension::await_work(Timeout patience) {
-  if (api_.awaits_client()) throw Refusal("its work waits for a user event, a transfer or a callback of its own", true);
+  if (api_.awaits_client())
+    throw Refusal("it has a user event that is not set, or is in the middle of a transfer or a capture", true);
   const Clock::time_point start = Clock::now();
   const auto await = [&](const auto& is_met) {
     for (bool goes_on = true; !is_met();

@@ -52,19 +52,23 @@ void Suspension::obey() {
 
 void Suspension::obey_supervisor() {
   const uint32_t order = own_.orders;
-  if (!order_seen_) order_seen_ = Clock::now();
-  const auto left = std::chrono::duration_cast<Timeout>(*order_seen_ + kPatienceOfOrder - Clock::now());
+  const Clock::time_point start = Clock::now();
+  if (is_held() && start < next_try_) return;
+  const Clock::time_point seen = order_seen_.emplace(order_seen_.value_or(start));
   std::string answer;
   try {
     if (is_held()) {
-      // The work may be waiting for a later call, so that is let through now and then.
-      suspend(std::clamp<Timeout>(kPatienceOfOrder - left, 1s, std::max<Timeout>(left, 1s)));
+      suspend(std::chrono::ceil<Timeout>(
+          std::max<Clock::duration>(100ms, std::min(start - seen, seen + kPatienceOfOrder - start))));
       answer = what_stays_;
     } else if (is_suspended() && !is_waiting_ && !wait_for_room({}, false)) {
       answer = "the device has no room for it now, so it resumes at its next call, once there is some";
     }
   } catch (const Refusal& refusal) {
-    if (refusal.is_for_now && Clock::now() < *order_seen_ + kPatienceOfOrder) return;
+    // The work may be waiting for a later call, so calls are let through now and then.
+    const Clock::time_point now = Clock::now();
+    next_try_ = now + (now - start) / 8;
+    if (refusal.is_for_now && now < seen + kPatienceOfOrder) return;
     answer = refusal.what();
     own_.is_held = false;
   }
@@ -83,8 +87,8 @@ void Suspension::yield() {
     const bool is_for_now = refusal.is_for_now && !is_waiting_ && own_.idle_since == 0;
     if (!is_for_now) own_.refuses_until = microseconds_now() + kRefusalLasts;
     patience_ = std::min<Timeout>(2 * patience_, kPatienceOfOrder);
-    // So that the calls which its work may be waiting for come through.
-    own_.slice_start = microseconds_now() - move_start_ > 10'000 ? microseconds_now() : own_.slice_start.load();
+    // After a wait in vain, the calls that its work may be waiting for are to come through.
+    if (const int64_t now = microseconds_now(); now - move_start_ > 10'000) own_.slice_start = now;
   }
   own_.is_asked_to_yield = false;
 }

@@ -76,6 +76,7 @@ class Suspension {
 
   std::string what_stays_;
   std::optional<Clock::time_point> order_seen_;
+  Clock::time_point next_try_;
   Timeout patience_ = std::chrono::milliseconds(500);
   int64_t time_to_move_out_ = 0;
   bool is_waiting_ = false;

@@ -168,7 +168,8 @@ def test_a_movable_allocation_answers_as_the_drivers_own_does(api, shell, servic
     questions = (f"(memory := on_device({SIZE})) and [get('PointerGetAttribute', name, memory + 9) for name in (2, 10, 12)] "
                  "+ [get('PointerGetAttribute', 1, memory) == get('CtxGetCurrent'), "
                  "get('PointerGetAttribute', 11, memory + 9) - memory, "
-                 "cu('MemGetAddressRange_v2', 0, byref(size := c_size_t()), memory + 9) or size.value]")
+                 "cu('MemGetAddressRange_v2', 0, byref(size := c_size_t()), memory + 9) or size.value] + "
+                 f"[outcome_of(lambda: cu('MemsetD16_v2', memory + {SIZE} - 4, 0, count)) for count in (2, 3)]")
     assert api.started(shell)(questions) == api.started(shell, bare=True)(questions)
 
 

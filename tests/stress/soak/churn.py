@@ -1,4 +1,4 @@
-"""Keeps a number of clients running, and stops, kills and replaces them at random."""
+"""Keeps a number of clients running, and stops, suspends, kills and replaces them at random."""
 
 import os
 import random
@@ -18,7 +18,7 @@ from .service import PATIENCE, Failure, program, started
 STARTING, RUNNING, STOPPED, EXITED = "killed starting", "killed running", "killed stopped", "exited"
 KILLS = STARTING, RUNNING, STOPPED
 FATES = {STARTING: 3, RUNNING: 4, STOPPED: 2, EXITED: 1}
-STOPS, ROUNDS = "stops", "checked rounds"
+STOPS, SUSPENSIONS, ROUNDS = "stops", "suspensions", "checked rounds"
 ENDLESS = 2**63
 
 
@@ -112,7 +112,8 @@ class Churn:
     @contextmanager
     def _client(self, api: str, seed: int, rounds: int) -> Iterator[Client]:
         command = [str(program(self._build, api, "soak-client")), str(seed), str(rounds)]
-        with started(command, self._environment, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
+        environment = self._environment | ({"CAL_SUSPEND_AFTER": "1ms", "CAL_COPY_AFTER": "1ms"} if seed % 4 == 0 else {})
+        with started(command, environment, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
                      stderr=subprocess.STDOUT) as process:
             client = Client(process, " ".join(command), self._abandoned)
             try:
@@ -143,12 +144,19 @@ class Churn:
             self._count(api, STOPS)
             self._pause(chance.uniform(0, self._life / 2))
 
+        def order(flag: str) -> bool:
+            return subprocess.run([self._build / "bin/calrun", flag, str(client.process.pid)], env=self._environment,
+                                  capture_output=True, timeout=PATIENCE, check=False).returncode == 0
+
         death = min(time.monotonic() + chance.uniform(0, 2 * self._life), self._end)
         while True:
             self._pause(chance.uniform(0, self._life / 2))
             if chance.random() < 0.25:
                 stop()
                 client.process.send_signal(signal.SIGCONT)
+            if client.rounds and chance.random() < 0.1:
+                self._count(api, SUSPENSIONS, order("--suspend"))
+                order("--resume")
             # Only a client that has just made progress is killed, or the kills would hide hangs.
             client.await_new_round()
             if time.monotonic() > death:
@@ -156,3 +164,5 @@ class Churn:
         self._pause(chance.uniform(0, 0.05))
         if fate == STOPPED:
             stop()
+        elif chance.random() < 0.1:
+            self._count(api, SUSPENSIONS, order("--suspend"))

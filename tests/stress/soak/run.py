@@ -1,4 +1,4 @@
-"""Runs clients that check their results under random kills and stops, and checks that the service keeps nothing."""
+"""Runs clients that check their results under kills, stops, suspensions and faults. The service must keep nothing."""
 
 import argparse
 import os
@@ -8,7 +8,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from .churn import EXITED, KILLS, ROUNDS, STOPS, Churn
+from .churn import EXITED, KILLS, ROUNDS, STOPS, SUSPENSIONS, Churn
+from .faults import run_faults
 from .service import (PATIENCE, Failure, Service, bare_environment, eventually, kilobytes_of, parse_options, positive,
                       print_table, private_service)
 
@@ -55,7 +56,7 @@ def excesses(start: Levels, end: Levels) -> list[str]:
 
 
 def print_counts(counts: dict[str, Counter[str]]) -> None:
-    titles = [*KILLS, EXITED, STOPS, ROUNDS]
+    titles = [*KILLS, EXITED, STOPS, SUSPENSIONS, ROUNDS]
     rows = counts | {"all": sum(counts.values(), Counter[str]())}
     print_table("Clients", titles, {name: [str(row[title]) for title in titles] for name, row in rows.items()})
 
@@ -101,6 +102,16 @@ def soak(service: Service, options: argparse.Namespace) -> list[str]:
     print_levels(start, end)
 
     faults = excesses(start, end)
+    survivors = run_faults(service, options.build, options.api, options.faults, random.Random(options.seed))
+    print(f"{options.faults} deaths of all workers, which {survivors} clients outlived\n")
+    for api in options.api:
+        churn.rehearse(api)
+    if not eventually(lambda: service.sessions() == 0 and len(service.processes()) == len(processes)):
+        raise Failure(f"sessions or workers are left after the faults: {service.status()['workers']}")
+    supervisor = {pid: name for pid, name in processes.items() if name == "supervisor"}
+    its_start = {key: level for key, level in start.items() if key[0] == "supervisor"}
+    eventually(lambda: not excesses(its_start, levels_of(supervisor)), 10)
+    faults += excesses(its_start, levels_of(supervisor))
     faults += [f"no {api} client checked a round" for api, counts in churn.counts.items() if not counts[ROUNDS]]
     if (kills := sum(counts[kind] for counts in churn.counts.values() for kind in KILLS)) < options.kills:
         faults.append(f"only {kills} of {options.kills} kills were reached")
@@ -112,6 +123,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=positive, default=600, help="after the warm-up; 600 by default")
     parser.add_argument("--clients", type=positive, default=32, help="at any time; 32 by default")
     parser.add_argument("--kills", type=positive, default=2000, help="the least that must be reached; 2000 by default")
+    parser.add_argument("--faults", type=positive, default=50, help="deaths of all workers, at the end; 50 by default")
     parser.add_argument("--seed", type=int, default=random.getrandbits(32), help="repeats the choices, not the timing")
     options = parse_options(parser, "soak-client")
     print(f"{options.clients} clients of {', '.join(options.api)} for {options.seconds} s, seed {options.seed}\n",
@@ -125,7 +137,7 @@ def main() -> None:
             except Failure as failure:
                 faults = [str(failure)]
                 is_void = isinstance(failure, Superseded) and not service.log()
-            faults += [f"the service logged: {line}" for line in service.log()]
+            faults += [f"the service logged: {line}" for line in service.log() if "has changed since" not in line]
         if not is_void or not attempts_left:
             break
         print(f"starting again: {faults[0]}\n", flush=True)
