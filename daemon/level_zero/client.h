@@ -138,7 +138,8 @@ class Client final : public ApiSession {
 
  private:
   void unblock() override;
-  void reclaim_memory() override { reclaim_memory_of(driver_state.reaper); }
+  // The reaper may just have finished.
+  bool reclaim_memory(bool is_first) override { return reclaim_memory_of(driver_state.reaper) || is_first; }
   std::string describe_fault(int32_t /*status*/) override {
     return text("the device of worker {} has been lost", getpid());
   }

@@ -24,19 +24,24 @@ struct RecordedStep {
 // The client's pages that an object has as its storage. They outlive the worker, but its kernels can write to them.
 struct SharedPages {
   BlockRef place;
-  Block block;
+  std::shared_ptr<Descriptor> file;
   // Unless the driver is known to use them in place.
   Holding::Read read;
 };
 
-uint64_t digest_of(Bytes pages, const Holding::Read& read, const std::atomic<bool>& is_cancelled) {
+// By the file: to look at pages that nobody has touched would make them take memory.
+uint64_t digest_of(const SharedPages& pages, const std::atomic<bool>& is_cancelled) {
   uint64_t digest = 0;
+  std::vector<std::byte> part;
   std::vector<std::byte> drivers;
-  for (size_t start = 0; start < pages.size() && !is_cancelled; start += kBytesInDigestedPart) {
-    const Bytes part = pages.subspan(start, std::min(kBytesInDigestedPart, pages.size() - start));
-    if (read) {
+  for (size_t start = 0; start < pages.place.size && !is_cancelled; start += part.size()) {
+    part.resize(std::min(kBytesInDigestedPart, pages.place.size - start));
+    if (!pages.file || pread(pages.file->get(), part.data(), part.size(),
+                             static_cast<off_t>(pages.place.offset + start)) != std::ssize(part))
+      throw Error("memory that it shares with kernels cannot be read");
+    if (pages.read) {
       drivers.resize(part.size());
-      read(start, drivers);
+      pages.read(start, drivers);
       if (std::memcmp(drivers.data(), part.data(), part.size()) != 0)
         throw Error("it has a buffer on its own memory, and the device's contents differ");
     }
@@ -221,7 +226,8 @@ ApiSession::Description Client::describe(const Segments& segments) {
       place.size = memory->size;
       const bool is_in_place =
           memory->device->facts.kind == policy::DeviceFacts::kCpu && place.offset % getpagesize() == 0;
-      pages.push_back({place, segments.resolve(place), is_in_place ? nullptr : reader_of_buffer(*this, *memory)});
+      pages.push_back(
+          {place, segments.kept_files().at(place.segment), is_in_place ? nullptr : reader_of_buffer(*this, *memory)});
     }
   }
 
@@ -229,7 +235,7 @@ ApiSession::Description Client::describe(const Segments& segments) {
     put(out, devices, pages.size());
     for (const SharedPages& each : pages) {
       out.put(each.place);
-      out.put(digest_of(each.block.bytes, each.read, is_cancelled));
+      out.put(digest_of(each, is_cancelled));
     }
     // One command may have made several objects.
     std::set<const void*> seen;
@@ -249,8 +255,9 @@ void Client::rebuild(Reader& description, Segments& segments, HostFile& copies) 
   segments_ = &segments;
   tenant.keep_to(description.get<uint64_t>());
   for (auto left = description.get<size_t>(); left != 0; --left) {
-    const Block pages = segments.resolve(description.get<BlockRef>());
-    if (digest_of(pages.bytes, nullptr, std::atomic(false)) != description.get<uint64_t>())
+    const auto place = description.get<BlockRef>();
+    if (digest_of({place, segments.kept_files().at(place.segment), nullptr}, std::atomic(false)) !=
+        description.get<uint64_t>())
       throw Error("memory that it shares with kernels has changed since it was copied");
   }
   std::vector<std::shared_ptr<HostCopy>> contents;

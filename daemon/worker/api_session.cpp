@@ -84,10 +84,12 @@ void ApiSession::await_room(SharedDevice& device, uint64_t bytes) {
   });
 }
 
-void ApiSession::reclaim_memory_of(Reaper& reaper) {
-  tenant.worker.cache.release_all();
+bool ApiSession::reclaim_memory_of(Reaper& reaper) {
+  const bool had_any = tenant.worker.cache.release_all() || !reaper.drain({});
   // The reaper may be waiting for a later command of this client's.
-  if (!reaper.drain(5ms) && !Request::current->is_posted()) blocking([&] { return reaper.drain(1min); });
+  if (!reaper.drain(5ms) && Request::current != nullptr && !Request::current->is_posted())
+    return blocking([&] { return reaper.drain(1min); });
+  return had_any;
 }
 
 Tenant::Charge ApiSession::until_returned(Tenant::Charge charge) {

@@ -33,6 +33,8 @@ class ApiSession {
   // How soon to call poll() if the ring stays idle. It may be kForever.
   virtual Timeout poll_period() { return poller->period(); }
   virtual bool is_want_of_memory(int32_t status) const = 0;
+  // Gives the driver what the cache holds, and the reaper if there is one. False if there was nothing.
+  virtual bool reclaim_memory(bool /*is_first*/) { return tenant.worker.cache.release_all(); }
   // For between commands.
   virtual void poll();
   void abandon();
@@ -74,12 +76,12 @@ class ApiSession {
   template <class Attempt>
   auto with_all_memory(const Attempt& attempt) {
     auto status = attempt();
-    if (status == 0 || !is_want_of_memory(status)) [[likely]]
-      return status;
-    reclaim_memory();
-    do {
-      status = attempt();
-    } while (is_want_of_memory(status) && tenant.suspension->make_more_room(has_stable_handles()));
+    // Neighbours may take what comes back.
+    constexpr int kMostReclaims = 8;
+    for (int reclaims = 0; status != 0 && is_want_of_memory(status); status = attempt()) {
+      const bool may_have_more = reclaims++ < kMostReclaims && reclaim_memory(reclaims == 1);
+      if (!may_have_more && !tenant.suspension->make_more_room(has_stable_handles())) break;
+    }
     return status;
   }
   // Under a limit, waits for what the client has freed and the device still holds. Call it before anything has changed.
@@ -116,9 +118,7 @@ class ApiSession {
   // Lets go of whatever in the driver waits for the client, which has gone. It is called again and again.
   virtual void unblock() = 0;
 
-  // Gives the driver what the cache holds, and the reaper if there is one.
-  virtual void reclaim_memory() { tenant.worker.cache.release_all(); }
-  void reclaim_memory_of(Reaper& reaper);
+  bool reclaim_memory_of(Reaper& reaper);
   // Whether the driver's handles that a command has decoded stay good if the client is suspended meanwhile.
   virtual bool has_stable_handles() const { return true; }
   // Sees to it that freed memory comes back. False if that may take a later command of the client's.

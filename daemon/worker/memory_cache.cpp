@@ -64,6 +64,14 @@ void MemoryCache::hand_over(const void* owner) {
   }
 }
 
+void MemoryCache::release_those_of(const void* owner) {
+  Entries going;
+  const std::lock_guard lock(mutex_);
+  for (auto next = entries_.begin(); next != entries_.end();) {
+    if (const auto entry = next++; entry->owner == owner) move_out(entry, going);
+  }
+}
+
 bool MemoryCache::release_all() {
   Entries going;
   std::unique_lock lock(mutex_);

@@ -52,6 +52,7 @@ class MemoryCache {
   void keep(const Class& kind, Piece piece, const void* owner);
   std::optional<Piece> take(const Class& kind, const void* taker);
   void hand_over(const void* owner);
+  void release_those_of(const void* owner);
   // For an allocation that has failed. False if there was nothing.
   bool release_all();
 

@@ -10,6 +10,12 @@ namespace {
 // A copy takes at most one part in this many of its client's time.
 constexpr int kPartsOfTime = 10;
 
+// What the worker has left in the session's memory for the client to take, which then clears it.
+using Untaken = std::array<uint64_t, 3>;
+Untaken untaken_in(const SessionLayout& layout) {
+  return {layout.host_copies.top, layout.callbacks.top, std::bit_cast<uint64_t>(layout.deferred.load())};
+}
+
 }  // namespace
 
 // One copy. The session's thread cancels it, and others bring it on.
@@ -92,6 +98,7 @@ Timeout Survival::start_copy() {
       saving->run(&attempt->is_cancelled);
       Writer description;
       description.put(position);
+      description.put(untaken_in(attempt->link->layout()));
       describe(description, attempt->is_cancelled);
       files[kStateFile] = std::make_shared<Descriptor>(create_sealed_file("calrun-state", description.bytes().size()));
       std::ranges::copy(description.bytes(), SharedMemory(*files[kStateFile]).bytes().begin());
@@ -142,6 +149,11 @@ void Survival::rebuild(CopyFiles files) {
   }
   Reader description(bytes);
   parts_.ring.go_on_from(description.get<uint64_t>());
+  SessionLayout& layout = api_.link->layout();
+  if (!std::ranges::equal(untaken_in(layout), description.get<Untaken>(),
+                          [](uint64_t now, uint64_t then) { return now == 0 || now == then; }))
+    throw Error("memory that it shares with the worker has changed since it was copied");
+  layout.is_paused = layout.has_text = layout.shares_output = false;
   try {
     const BlockingCalls::InPlace in_place;
     api_.rebuild(description, parts_.segments, copies_);

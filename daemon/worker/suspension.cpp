@@ -155,7 +155,7 @@ std::string Suspension::move_out(Timeout patience) {
   } catch (const Error& error) {
     throw Refusal(error.what());
   }
-  api_.tenant.worker.cache.release_all();
+  api_.tenant.worker.cache.release_those_of(&api_.tenant);
   for (Holding& holding : holdings.movable) {
     holding.read = nullptr;
     if (holding.release) holding.release();
@@ -173,24 +173,29 @@ std::string Suspension::move_out(Timeout patience) {
 
 bool Suspension::move_in() {
   const BlockingCalls::InPlace in_place;
+  return restore_holdings() || (api_.reclaim_memory(false) && restore_holdings());
+}
+
+bool Suspension::restore_holdings() {
   const Holdings holdings = api_.holdings();
   std::vector<const Holding*> restored;
   try {
-    api_.tenant.worker.cache.release_all();
     for (const Holding& holding : holdings.movable) {
       if (!holding.object->suspended) continue;
       restored.push_back(&holding);
       if (holding.restore) holding.restore();
     }
     write_back(restored);
-  } catch (const Failure& failure) {
-    api_.note(failure.status);
-    if (!api_.is_want_of_memory(failure.status))
-      throw Error(text("its memory cannot return to the device: error {}", describe_status(failure.status)));
+  } catch (const std::exception& error) {
     for (const Holding* holding : restored) {
       if (holding->release) holding->release();
     }
-    return false;
+    const auto* failure = dynamic_cast<const Failure*>(&error);
+    if (failure != nullptr) api_.note(failure->status);
+    if (failure != nullptr && api_.is_want_of_memory(failure->status)) return false;
+    // Nothing that it could do next would be right, and this drops it also from within a command.
+    throw ProtocolError(text("its memory cannot return to the device: {}",
+                             failure != nullptr ? "error " + describe_status(failure->status) : error.what()));
   }
   api_.note_restored();
   // Copies are kept for a client that will need them again, while the host has plenty of room.

@@ -29,6 +29,7 @@ class Suspension final : public policy::Suspension {
   bool pause(Timeout time) override;
   void remark(const std::string& line) override { api_.link->remark(line); }
 
+  bool restore_holdings();
   void take_news();
   void answer_audits();
   std::weak_ptr<WorkWatch> watch_work();

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from support.apis import OPENCL, SMALL_GPU, holdings_of, status_of
+from support.apis import OPENCL, SMALL_GPU, holdings_of, resident_megabytes, status_of
 from support.harness import SOURCE, eventually, joined, read_line
 from support.opencl_drivers import intel, rusticl, using
 
@@ -54,7 +54,8 @@ def test_objects_of_every_kind_come_through_deaths_and_suspensions(driver, env, 
 
     def kill():
         eventually(lambda: service.worker()["clients"][0]["survives_worker"])
-        end_worker(service)
+        # The second may come in the middle of the rebuilding.
+        end_worker(service, signal.SIGKILL)
 
     def suspend():
         shell.output("calrun", "--suspend", str(client.pid))
@@ -119,6 +120,12 @@ def test_what_cannot_be_copied_gets_the_error(env, action, shell, service):
     time.sleep(0.5)
     end_worker(service)
     assert client(HAS_ITS_DATA) == OPENCL.lost
+
+
+def test_a_copy_does_not_make_untouched_memory_real(shell, service):
+    client = holding_data(shell).do("on_device(256 << 20)")
+    await_copy(shell, client)
+    assert resident_megabytes(service.worker()["pid"]) < 256
 
 
 def test_a_copy_goes_with_its_client(shell, service):

@@ -38,6 +38,8 @@ LEVEL_ZERO = Api("l0", "level_zero_console.py", "error 0x70000001", "error 0x700
                  {"CAL_L0_DRIVER": DRIVERS / "libze_test.so"}, {"ZE_ENABLE_ALT_DRIVERS": DRIVERS / "libze_test.so"})
 # PoCL, with buffers that are the driver's own, as on a card of 256 MiB.
 SMALL_GPU = {"OPENCL_LAYERS": BUILD / "tests/libdiscrete_layer.so", "CAL_TEST_GPU_MEGABYTES": 256}
+SMALL_DEVICES = {OPENCL.name: SMALL_GPU, CUDA.name: {"CAL_TEST_CUDA_MEGABYTES": 256},
+                 LEVEL_ZERO.name: {"CAL_TEST_ZE_MEGABYTES": 256, "CAL_TEST_ZE_TILES": 1}}
 
 
 def on(*apis):

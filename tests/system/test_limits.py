@@ -101,7 +101,7 @@ def hello(shell):
     """Returns a function that makes a client's request for a group."""
     version = re.search(r"protocol (.*)\)", shell.output("calrun", "-v"))[1].encode()
     shared = 1
-    return lambda group: struct.pack("8s56sQQQ8s47xB3Q", b"CALRUN", version, 0, 1, 8, group, shared, 0, 0, 0)
+    return lambda group: struct.pack("8s56sQQQ8s47xB48x3Q", b"CALRUN", version, 0, 1, 8, group, shared, 0, 0, 0)
 
 
 def test_the_end_of_a_client_is_not_taken_for_that_of_a_newcomer(shell, service):

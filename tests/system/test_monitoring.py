@@ -40,7 +40,7 @@ def test_the_status_says_who_uses_the_device_and_how_much(shell, service, api, r
     assert [status_of(shell, idle)[field] for field in ("rank", "memory", "launches")] == [None, 0, 0]
     held = sum(worker["devices"][0]["memory_held"] for worker in shell.status()["workers"])
     assert (held, after["route"]) == (after["memory"], route)
-    assert re.search(rf"{busy.process.pid} +3 +high +0 +4.9 KiB +25 .* {route} .*{api.program}",
+    assert re.search(rf"{busy.process.pid} +3 +high +0 +4.9 KiB +- +[0-9.]+ s +25 .* {route} .*{api.program}",
                      shell.output("calrun", "--status"))
 
 

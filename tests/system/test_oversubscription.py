@@ -2,16 +2,14 @@
 
 import pytest
 
-from support.apis import CUDA, LEVEL_ZERO, OPENCL, SMALL_GPU, on, on_every_api, status_of
+from support.apis import CUDA, OPENCL, SMALL_DEVICES, on, on_every_api, status_of
 from support.harness import eventually
 
-SMALL = {OPENCL.name: SMALL_GPU, CUDA.name: {"CAL_TEST_CUDA_MEGABYTES": 256},
-         LEVEL_ZERO.name: {"CAL_TEST_ZE_MEGABYTES": 256, "CAL_TEST_ZE_TILES": 1}}
 PIECE = 32 << 20
 
 
 def started(api, shell, env=None, asks=True):
-    return api.started(shell, SMALL[api.name] | {"CAL_OVERSUBSCRIBE": int(asks)} | (env or {}))
+    return api.started(shell, SMALL_DEVICES[api.name] | {"CAL_OVERSUBSCRIBE": int(asks)} | (env or {}))
 
 
 def filling(seed, pieces, size=PIECE):
@@ -60,7 +58,6 @@ def test_so_do_clients_of_pocl_as_it_is(shell, service):
 def test_the_longest_idle_goes_first_and_no_more_than_needed(api, shell, service):
     first, second, third = (started(api, shell) for _ in range(3))
     second.do(filling(0, 3)), first.do(filling(0, 3))
-    eventually(lambda: status_of(shell, first)["waiting_for"] is None)
     third.do("__import__('time').sleep(0.5)", filling(0, 3))
     assert [status_of(shell, client)["suspended"] for client in (first, second, third)] == [False, True, False]
 
@@ -71,7 +68,7 @@ def test_a_client_that_did_not_ask_is_never_suspended(api, shell, service):
     assert asker(filling(0, 1, 3 * PIECE)) == api.out_of_memory
     assert "in spite of --oversubscribe" in asker.error_line()
     assert not status_of(shell, bystander)["suspended"] and bystander(checking(0)) is True
-    assert asker("computes()") is True
+    assert asker.do(filling(0, 1))(checking(0)) is True
 
 
 @on_every_api

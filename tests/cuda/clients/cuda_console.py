@@ -133,6 +133,14 @@ def counter():
             lambda: wait() or c_int.from_address(address).value)
 
 
+def busy_work():
+    """What runs a kernel of some milliseconds, and waits for it."""
+    function, values = c_uint64(get("ModuleGetFunction", load("basic.fatbin"), b"increment")), (c_uint64 * 2)()
+    values[:] = on_device(1 << 20), 1 << 18
+    pointers = (c_void_p * 2)(ctypes.addressof(values), ctypes.addressof(values) + 8)
+    return lambda: values and cu("LaunchKernel", function, 1024, 1, 1, 256, 1, 1, 0, 0, pointers, 0) or wait()
+
+
 def hold():
     """Starts a kernel that runs until the result is called."""
     launch(load("basic.fatbin"), "wait_for_flag", flag := pinned_flag())

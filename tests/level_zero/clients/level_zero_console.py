@@ -226,6 +226,15 @@ def counter():
     return lambda: launch(commands, kernel, c_uint64(address)), read_counter
 
 
+def busy_work():
+    """What runs kernels of some milliseconds, and waits for them."""
+    kernel, address, commands = load("basic.spv", "increment"), on_device(), new_list()
+    for _ in range(200):
+        launch(commands, kernel, c_uint64(address))
+    ze("CommandListClose", commands)
+    return lambda: ze("CommandQueueExecuteCommandLists", queue, 1, byref(c_uint64(commands)), 0) or wait()
+
+
 def hold():
     """Starts a kernel that runs until the result is called."""
     launch(commands := new_list(), load("basic.spv", "wait_for_flag"), c_uint64(flag := zeroed()))

@@ -112,6 +112,13 @@ def computes():
     return read() == 1
 
 
+def busy_work():
+    """What runs a kernel of some milliseconds, and waits for it."""
+    kernel = create("Kernel", build(b"kernel void k(volatile global int* a) { for (int i = 0; i < 9999999; ++i) ++*a; }"), b"k")
+    cl("SetKernelArg", kernel, 0, 8, byref(c_uint64(on_device(4))))
+    return lambda: cl("EnqueueNDRangeKernel", queue, kernel, 1, 0, byref(c_size_t(1)), 0, 0, 0, 0) or wait()
+
+
 def hold():
     """Starts a kernel that runs until the result is called."""
     launcher("wait_for_flag", flag := on_host())()
