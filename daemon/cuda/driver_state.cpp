@@ -153,11 +153,12 @@ std::vector<Device*> DriverState::devices_for(const char* mask, const char* orde
   return visible;
 }
 
-void DriverState::release_later(RealContext context, std::function<void()> release) {
-  reaper.add([context = std::move(context), release = std::move(release)] {
+void DriverState::release_later(RealContext context, Reaper::Job job) {
+  job.release = [context = std::move(context), release = std::move(job.release)] {
     const Current current(context.get());
     release();
-  });
+  };
+  reaper.add(std::move(job));
 }
 
 }  // namespace calrun::worker::cuda

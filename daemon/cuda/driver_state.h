@@ -91,7 +91,10 @@ class DriverState {
   std::vector<Device*> devices_for(const char* mask, const char* order);
 
   // Has the reaper call `release` with the context current.
-  void release_later(RealContext context, std::function<void()> release);
+  void release_later(RealContext context, Reaper::Job job);
+  void release_later(RealContext context, std::function<void()> release) {
+    release_later(std::move(context), Reaper::Job{std::move(release)});
+  }
 
   Reaper reaper;
   Exports exports;

@@ -11,10 +11,14 @@ namespace {
 // The driver may give the same memory to another client.
 std::shared_ptr<void> hold_allocation(Client& client, CUdeviceptr start, size_t size) {
   const RealContext& context = client.context().real;
-  return released_later(client.driver_state, context, [real = context.get(), start, size] {
-    clear_memory(real, start, size);
+  const auto clearing = std::make_shared<std::unique_ptr<OwnWork>>();
+  const auto free = [clearing, start] {
+    clearing->reset();
     driver().cuMemFree_v2(start);
-  });
+  };
+  return released_later(client.driver_state, context, Reaper::Job{free, [=, real = context.get()] {
+                                                                    *clearing = OwnWork::clear(real, start, size);
+                                                                  }});
 }
 
 Range& add_allocation(Client& client, CUdeviceptr start, size_t size, std::shared_ptr<void> hold = nullptr) {
@@ -104,27 +108,30 @@ void translate_attribute(Client& client, const Range& range, CUpointer_attribute
 
 }  // namespace
 
-std::shared_ptr<void> released_later(DriverState& driver_state, RealContext context, std::function<void()> release) {
-  return {&driver_state, [context = std::move(context), release = std::move(release)](DriverState* owner) mutable {
+std::shared_ptr<void> released_later(DriverState& driver_state, RealContext context, Reaper::Job job) {
+  return {&driver_state, [context = std::move(context), job = std::move(job)](DriverState* owner) mutable {
             // Moved, because a weak pointer can keep this deleter for long.
-            owner->release_later(std::move(context), std::exchange(release, nullptr));
+            owner->release_later(std::move(context), std::exchange(job, {}));
           }};
 }
 
-CUresult run_on_own_stream(CUcontext context, const std::function<CUresult(CUstream)>& enqueue) {
+OwnWork::OwnWork(CUcontext context, const std::function<CUresult(CUstream)>& enqueue) : context_(context) {
   const Current current(context);
-  CUstream stream = nullptr;
-  CUresult status = driver().cuStreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, 0);
-  if (status != CUDA_SUCCESS) return status;
-  if ((status = enqueue(stream)) == CUDA_SUCCESS) status = driver().cuStreamSynchronize(stream);
-  driver().cuStreamDestroy_v2(stream);
-  return status;
+  status_ = driver().cuStreamCreateWithPriority(&stream_, CU_STREAM_NON_BLOCKING, 0);
+  if (status_ == CUDA_SUCCESS) status_ = enqueue(stream_);
 }
 
-bool clear_memory(CUcontext context, CUdeviceptr start, size_t size) {
-  return run_on_own_stream(context, [&](CUstream stream) {
-           return driver().cuMemsetD8Async(start, 0, size, stream);
-         }) == CUDA_SUCCESS;
+std::unique_ptr<OwnWork> OwnWork::clear(CUcontext context, CUdeviceptr start, size_t size) {
+  return std::make_unique<OwnWork>(context,
+                                   [&](CUstream stream) { return driver().cuMemsetD8Async(start, 0, size, stream); });
+}
+
+CUresult OwnWork::finish() {
+  if (stream_ == nullptr) return status_;
+  const Current current(context_);
+  if (status_ == CUDA_SUCCESS) status_ = driver().cuStreamSynchronize(stream_);
+  driver().cuStreamDestroy_v2(std::exchange(stream_, nullptr));
+  return status_;
 }
 
 CUresult custom::cuMemAlloc_v2(Client& client, CUdeviceptr* start, size_t size) {
@@ -153,7 +160,7 @@ CUresult custom::cuMemAlloc_v2(Client& client, CUdeviceptr* start, size_t size) 
     range.reusable_as = kind;
     range.clear = [context = client.context().real, at = *start,
                    all = range.is_movable ? range.as<MovableMemory>().size : size] {
-      return clear_memory(context.get(), at, all);
+      return OwnWork::clear(context.get(), at, all)->finish() == CUDA_SUCCESS;
     };
   }
   return CUDA_SUCCESS;

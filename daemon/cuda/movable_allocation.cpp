@@ -35,7 +35,10 @@ std::shared_ptr<MovableAllocation> MovableAllocation::make(Client& client, size_
   require(status != CUDA_ERROR_OUT_OF_MEMORY, status);
   if (status != CUDA_SUCCESS) return nullptr;
   MovableAllocation* allocation = made.get();
-  return {released_later(client.driver_state, context.real, [last = std::move(made)] {}), allocation};
+  return {
+      released_later(client.driver_state, context.real,
+                     Reaper::Job{[last = std::move(made)] {}, [allocation] { allocation->begin_clearing(); }, true}),
+      allocation};
 }
 
 MovableAllocation::MovableAllocation(const Context& context, size_t padded_size)
@@ -69,24 +72,31 @@ void MovableAllocation::map() {
   for (const CUdevice peer : peers_) grant(peer);
 }
 
+void MovableAllocation::begin_clearing() {
+  if (is_mapped_) clearing_ = OwnWork::clear(context_.get(), start, size);
+}
+
 void MovableAllocation::unmap() noexcept {
   const std::lock_guard lock(mutex_);
   if (!std::exchange(is_mapped_, false)) return;
   const Current current(context_.get());
-  clear_memory(context_.get(), start, size);
+  if (!clearing_) clearing_ = OwnWork::clear(context_.get(), start, size);
+  clearing_.reset();
   driver().cuMemUnmap(start, size);
 }
 
 void MovableAllocation::read(size_t offset, std::span<std::byte> target) const {
-  check(run_on_own_stream(context_.get(), [&](CUstream stream) {
+  const auto copy = [&](CUstream stream) {
     return driver().cuMemcpyDtoHAsync_v2(target.data(), start + offset, target.size(), stream);
-  }));
+  };
+  check(OwnWork(context_.get(), copy).finish());
 }
 
 void MovableAllocation::write(size_t offset, Bytes source) const {
-  check(run_on_own_stream(context_.get(), [&](CUstream stream) {
+  const auto copy = [&](CUstream stream) {
     return driver().cuMemcpyHtoDAsync_v2(start + offset, source.data(), source.size(), stream);
-  }));
+  };
+  check(OwnWork(context_.get(), copy).finish());
 }
 
 // It fails for a device that cannot reach this one, which is as it is for any allocation.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "daemon/cuda/client.h"
+#include "daemon/cuda/memory.h"
 #include "daemon/worker/movable_memory.h"
 
 namespace calrun::worker::cuda {
@@ -29,12 +30,14 @@ class MovableAllocation final : public MovableMemory {
 
  private:
   CUresult grant(CUdevice user) const;
+  void begin_clearing();
 
   const RealContext context_;
   const CUdevice owner_;
   std::mutex mutex_;
   bool is_mapped_ = false;
   std::set<CUdevice> peers_;
+  std::unique_ptr<OwnWork> clearing_;
 };
 
 // Null for any other kind of range.

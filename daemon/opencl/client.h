@@ -44,7 +44,7 @@ class Client final : public ApiSession {
   // In rebuilding.cpp.
   std::string obstacle_to_rebuilding() override;
   Description describe(const Segments& segments) override;
-  void rebuild(Reader& description, Segments& segments, HostFile& copies) override;
+  void rebuild(Reader& description, Segments& segments, HostCopies& copies) override;
 
   bool is_want_of_memory(int32_t status) const override {
     return status <= CL_MEM_OBJECT_ALLOCATION_FAILURE && status >= CL_OUT_OF_HOST_MEMORY;

@@ -251,7 +251,7 @@ ApiSession::Description Client::describe(const Segments& segments) {
   };
 }
 
-void Client::rebuild(Reader& description, Segments& segments, HostFile& copies) {
+void Client::rebuild(Reader& description, Segments& segments, HostCopies& copies) {
   segments_ = &segments;
   tenant.keep_to(description.get<uint64_t>());
   for (auto left = description.get<size_t>(); left != 0; --left) {

@@ -57,7 +57,7 @@ class ApiSession {
   using Description = std::function<void(Writer& out, const std::atomic<bool>& is_cancelled)>;
   virtual Description describe(const Segments& /*segments*/) { return {}; }
   // From what that has written. Throws.
-  virtual void rebuild(Reader& /*description*/, Segments& /*segments*/, HostFile& /*copies*/) {}
+  virtual void rebuild(Reader& /*description*/, Segments& /*segments*/, HostCopies& /*copies*/) {}
 
   // Call it with every status that the client is told.
   void note(int32_t status) {

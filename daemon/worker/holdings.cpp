@@ -41,7 +41,7 @@ uint64_t Saving::room_for(const Holdings& holdings) {
   return bytes;
 }
 
-Saving::Saving(const Holdings& holdings, HostFile& file) {
+Saving::Saving(const Holdings& holdings, HostCopies& file) {
   for (const Holding& holding : holdings.movable) {
     std::shared_ptr<HostCopy>& copy = holding.object->copy;
     if (holding.size == 0) continue;

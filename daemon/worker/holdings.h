@@ -44,7 +44,7 @@ class Saving {
   static uint64_t room_for(const Holdings& holdings);
 
   // Gives each object a copy.
-  Saving(const Holdings& holdings, HostFile& file);
+  Saving(const Holdings& holdings, HostCopies& file);
 
   // Stops early once `is_cancelled`, if that is given. Without it, it takes more cores. Throws Failure or Error.
   void run(const std::atomic<bool>* is_cancelled = nullptr);

@@ -26,7 +26,7 @@ using CopyFiles = std::map<uint64_t, Descriptor>;
 // meanwhile, the supervisor gives copy and client to another. For the session's thread only: another makes the copy.
 class Survival {
  public:
-  Survival(ApiSession& api, SessionParts parts, HostFile& copies)
+  Survival(ApiSession& api, SessionParts parts, HostCopies& copies)
       : api_(api), parts_(std::move(parts)), copies_(copies) {}
   Survival(const Survival&) = delete;
   Survival& operator=(const Survival&) = delete;
@@ -56,7 +56,7 @@ class Survival {
 
   ApiSession& api_;
   SessionParts parts_;
-  HostFile& copies_;
+  HostCopies& copies_;
   std::shared_ptr<Attempt> attempt_;
   // It gives the time before which there is to be no other copy.
   std::future<Clock::time_point> thread_;

@@ -13,7 +13,7 @@ Suspension::Suspension(ApiSession& api, SessionParts parts, Neighbours::Member& 
       api_(api),
       member_(member),
       is_stopped_(is_stopped),
-      copies_(api.tenant),
+      copies_(api.tenant, api.can_be_rebuilt() && policy_.copy_after != 0),
       survival_(api, std::move(parts), copies_) {
   api.tenant.suspension = this;
   api.tenant.scheduler.on_pause = [this](bool goes_on) {

@@ -39,7 +39,7 @@ class Suspension final : public policy::Suspension {
   ApiSession& api_;
   Neighbours::Member& member_;
   const std::atomic<bool>& is_stopped_;
-  HostFile copies_;
+  HostCopies copies_;
   Survival survival_;
   bool is_awake_ = false;
   // Since when it has had no command that needs the device, and since when none at all. 0 until it next sleeps.

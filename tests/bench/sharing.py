@@ -70,7 +70,7 @@ def rates(api, shell):
 
 def turns(api, shell):
     """Two clients that do not fit together. Each has kernels for about 10 s."""
-def work(workers, count):
+    def work(workers, count):
         for client in workers:
             client.send(f"[step() for _ in range({count})] and None")
         for client in workers:

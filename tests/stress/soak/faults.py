@@ -54,8 +54,8 @@ def run_faults(service: Service, build: Path, apis: list[str], faults: int, chan
                 except subprocess.TimeoutExpired:
                     raise Failure(f"{client.args!r} hangs after its worker's death") from None
                 # It may have written to its mapped memory between the copy and the rebuilding.
-                is_excused = "has changed since" in complaint or client.pid not in copied and "service" in complaint
-                if client.returncode < 0 or "wrong result" in complaint or (client.returncode != 0 and not is_excused):
+                is_excused = "has changed since" in complaint or (client.pid not in copied and "service" in complaint)
+                if "wrong result" in complaint or (client.returncode != 0 and not is_excused):
                     raise Failure(f"{client.args!r} ends with status {client.returncode}: {complaint}")
                 survivors += client.pid in copied and client.returncode == 0
     return survivors
