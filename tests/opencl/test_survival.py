@@ -44,7 +44,8 @@ def test_by_default_an_idle_client_notices_nothing_of_a_neighbours_fault(shell, 
 
 
 @pytest.mark.parametrize("driver, env, arguments", [
-    (None, {}, []), (None, SMALL_GPU, ["binary"]), (intel, {}, []), (rusticl, {}, ["binary", "unlinked"])], ids=["pocl", "card", "intel", "rusticl"])
+    (None, {}, []), (None, SMALL_GPU, ["binary"]), (intel, {}, []),
+    (rusticl, {}, ["binary", "unlinked"])], ids=["pocl", "card", "intel", "rusticl"])
 def test_objects_of_every_kind_come_through_deaths_and_suspensions(driver, env, arguments, shell, service):
     command = sys.executable, SOURCE / "tests/opencl/clients/many_objects.py", *arguments
     env = SOON | env | (using(shell, driver) if driver else {}) | {"PYOPENCL_NO_CACHE": 1}
@@ -64,7 +65,8 @@ def test_objects_of_every_kind_come_through_deaths_and_suspensions(driver, env, 
         eventually(lambda: service.worker()["clients"][0]["suspended"])
         shell.output("calrun", "--resume", str(client.pid))
 
-    for line, steps in zip(expected, ([kill], [suspend, resume], [kill, kill], [suspend, kill, resume], []), strict=True):
+    rounds = [kill], [suspend, resume], [kill, kill], [suspend, kill, resume], []
+    for line, steps in zip(expected, rounds, strict=True):
         for step in steps:
             step()
         print(file=client.stdin, flush=True)
@@ -83,7 +85,8 @@ def test_a_client_that_has_gone_on_since_its_copy_gets_the_error(shell, service)
 def test_a_copy_does_not_count_against_a_fault_of_a_kernel_that_was_running_meanwhile(how, outcome, shell, service):
     neighbour = OPENCL.started(shell).do("hold() and None")
     client = holding_data(shell)
-    eventually(lambda: any("calrun-state" in os.readlink(file.path) for file in os.scandir(f"/proc/{service.process.pid}/fd")
+    eventually(lambda: any("calrun-state" in os.readlink(file.path)
+                           for file in os.scandir(f"/proc/{service.process.pid}/fd")
                            if os.path.exists(file.path)))
     time.sleep(0.5)
     assert not status_of(shell, client)["survives_worker"]
@@ -104,7 +107,8 @@ def test_pages_that_a_kernel_may_have_written_since_are_not_trusted(shell, servi
     await_copy(shell, client)
     worker = service.worker()["pid"]
     with open(f"/proc/{worker}/mem", "r+b", buffering=0) as memory, open(f"/proc/{worker}/maps") as maps:
-        for start, end in ([int(word, 16) for word in line.split()[0].split("-")] for line in maps if "calrun-staging" in line):
+        ranges = [line.split()[0].split("-") for line in maps if "calrun-staging" in line]
+        for start, end in ((int(start, 16), int(end, 16)) for start, end in ranges):
             for page in range(start, min(end, start + (16 << 20)), 1 << 20):
                 memory.seek(page), memory.write(b"wild")
     end_worker(service)

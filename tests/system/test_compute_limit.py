@@ -69,7 +69,8 @@ def test_set_changes_a_running_workload_and_its_later_clients(api, shell, servic
 
 
 def test_set_takes_the_pid_of_a_jobs_script(shell):
-    job = "calrun --set $$ --priority low && sh -c '(vector-add stop &) | head -1' && calrun --status --json; touch stop"
+    job = ("calrun --set $$ --priority low && sh -c '(vector-add stop &) | head -1' && "
+           "calrun --status --json; touch stop")
     assert '"priority": "low"' in shell.output("calrun", "sh", "-c", job)
 
 
@@ -79,7 +80,8 @@ def test_a_share_reads_as_it_is_meant(typed, share, shell, service):
 
 
 @pytest.mark.parametrize("arguments, cause", [
-    (["--compute-limit", "130%", "true"], "a share such as 30%"), (["--compute-limit", "1", "true"], "a share such as 30%"),
+    (["--compute-limit", "130%", "true"], "a share such as 30%"),
+    (["--compute-limit", "1", "true"], "a share such as 30%"),
     (["--suspend-after", "soon", "true"], "a duration"), (["--set", "1"], "one or more of"),
     (["--set", "1", "--priority", "low", "--group", "a"], "no other option"),
     (["--set", "1", "--priority", "low"], "process 1 is no client")])

@@ -48,7 +48,8 @@ def test_a_forced_quit_ends_a_drain_and_the_waits_of_its_clients(shell, service,
 
 @on_every_api
 def test_the_very_next_launch_fails_once_the_worker_has_died(shell, service, api):
-    client = api.started(shell).do("(pair := counter()) and 0", "pair[0]()", "pair[0]()", "pair[1]()")
+    client = api.started(shell, {"CAL_COPY_AFTER": "off"})
+    client.do("(pair := counter()) and 0", "pair[0]()", "pair[0]()", "pair[1]()")
     os.kill(worker := service.worker()["pid"], signal.SIGKILL)
     eventually(lambda: not os.path.exists(f"/proc/{worker}"))
     assert client("pair[0]()") == api.lost

@@ -152,7 +152,7 @@ def test_a_stopped_client_holds_up_nobody_and_resumes(shell, service):
 
 
 def test_clients_of_a_dead_worker_get_errors_and_the_cause_and_the_next_gets_a_new_one(shell, service):
-    client = service.start_scenario("outlive-worker", stderr=subprocess.PIPE)
+    client = service.start_scenario("outlive-worker", stderr=subprocess.PIPE, env={"CAL_COPY_AFTER": "off"})
     os.kill(service.worker()["pid"], signal.SIGKILL)
     output, errors = client.communicate(timeout=PATIENCE)
     assert output == f"finish {OUT_OF_RESOURCES} create {OUT_OF_RESOURCES} callback {OUT_OF_RESOURCES}\n"

@@ -46,7 +46,7 @@ def test_processes_that_allocate_and_free_up_to_the_limit_meet_no_false_refusal(
 
 @on_every_api
 def test_what_a_killed_worker_held_no_longer_counts(shell, service, api):
-    api.started(shell, LIMITED).do(f"on_device({60 * MIB})")
+    api.started(shell, LIMITED | {"CAL_COPY_AFTER": "off"}).do(f"on_device({60 * MIB})")
     worker = service.worker()["pid"]
     survivor = api.started(shell, LIMITED | {"CAL_GROUP": "apart"})
     os.kill(worker, signal.SIGKILL)

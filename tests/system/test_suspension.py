@@ -139,7 +139,8 @@ def test_exported_memory_is_refused_with_the_reason(api, shell, service):
 @on(CUDA)
 def test_a_handle_of_movable_memory_opens_in_its_worker_and_is_refused_by_name_elsewhere(api, shell, service):
     maker = holding_data(api, shell)
-    opening = f"(memory := get('IpcOpenMemHandle_v2', IpcHandle.from_buffer_copy({maker('export(%r, memory)' % 'Mem')}), 1))"
+    handle = maker("export('Mem', memory)")
+    opening = f"(memory := get('IpcOpenMemHandle_v2', IpcHandle.from_buffer_copy({handle}), 1))"
     neighbour, stranger = api.started(shell).do(opening), api.started(shell, {"CAL_GROUP": "other"})
     assert has_its_data(neighbour) and "another process's memory" in order(shell, "suspend", neighbour).stderr
     assert stranger(opening) == "error 801" and "CAL_MOVABLE_MEMORY=0" in stranger.error_line()
@@ -159,13 +160,15 @@ def test_memory_that_a_recorded_list_names_stays_until_that_is_reset(api, shell,
     obeyed(shell, "resume", client)
     client.do("ze('CommandListReset', commands)")
     assert obeyed(shell, "suspend", client) == obeyed(shell, "resume", client) == ""
-    client.do("ze('CommandListAppendLaunchKernel', commands, kernel, (c_uint32 * 3)(1, 1, 1), 0, 0, 0)", "submit(commands)")
+    client.do("ze('CommandListAppendLaunchKernel', commands, kernel, (c_uint32 * 3)(1, 1, 1), 0, 0, 0)",
+              "submit(commands)")
     assert client("read(memory)") == 7
 
 
 @on(CUDA)
 def test_a_movable_allocation_answers_as_the_drivers_own_does(api, shell, service):
-    questions = (f"(memory := on_device({SIZE})) and [get('PointerGetAttribute', name, memory + 9) for name in (2, 10, 12)] "
+    questions = (f"(memory := on_device({SIZE})) and "
+                 "[get('PointerGetAttribute', name, memory + 9) for name in (2, 10, 12)] "
                  "+ [get('PointerGetAttribute', 1, memory) == get('CtxGetCurrent'), "
                  "get('PointerGetAttribute', 11, memory + 9) - memory, "
                  "cu('MemGetAddressRange_v2', 0, byref(size := c_size_t()), memory + 9) or size.value] + "
@@ -182,7 +185,8 @@ def test_a_client_that_is_killed_while_suspended_leaves_nothing(api, shell, serv
     obeyed(shell, "suspend", victim)
     victim.send("computes()")
     victim.process.kill()
-    eventually(lambda: service.worker()["sessions"] == 1 and holdings_of(worker)["descriptors"] <= before["descriptors"])
+    eventually(lambda: service.worker()["sessions"] == 1
+               and holdings_of(worker)["descriptors"] <= before["descriptors"])
     assert has_its_data(keeper)
 
 

@@ -17,7 +17,8 @@ def order(flag):
 
 
 def used_megabytes():
-    return int(subprocess.check_output(["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]).split()[0])
+    answer = subprocess.check_output(["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"])
+    return int(answer.split()[0])
 
 
 def check(replays):

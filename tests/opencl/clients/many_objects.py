@@ -36,14 +36,16 @@ def from_binary():
 
 
 add = cl.Kernel(linked(), "add")
-sample = cl.Kernel(from_binary() if "binary" in sys.argv else cl.Program(context, PIXELS).build(cache_dir=False), "sample")
+sample = cl.Kernel(from_binary() if "binary" in sys.argv else cl.Program(context, PIXELS).build(cache_dir=False),
+                   "sample")
 constant = cl.Buffer(context, F.READ_ONLY | F.HOST_NO_ACCESS | F.COPY_HOST_PTR, hostbuf=numbers)
 large = cl.Buffer(context, F.COPY_HOST_PTR, hostbuf=numbers)
 small = cl.Buffer(context, F.READ_WRITE | F.HOST_WRITE_ONLY, 4096)
 part = large.get_sub_region(4096, 4096)
 scratch = cl.Buffer(context, F.ALLOC_HOST_PTR, 4096)
 pitched = numbers[:64 * 4 * 8].reshape(8, 64, 4)
-image = cl.Image(context, F.COPY_HOST_PTR | F.READ_ONLY | F.HOST_NO_ACCESS, cl.ImageFormat(cl.channel_order.RGBA, cl.channel_type.SIGNED_INT32),
+image = cl.Image(context, F.COPY_HOST_PTR | F.READ_ONLY | F.HOST_NO_ACCESS,
+                 cl.ImageFormat(cl.channel_order.RGBA, cl.channel_type.SIGNED_INT32),
                  (60, 8), (64 * 16,), pitched)
 sampler = cl.Sampler(context, False, cl.addressing_mode.CLAMP, cl.filter_mode.NEAREST)
 event = cl.enqueue_copy(queue, small, numbers[:1024])
@@ -62,5 +64,6 @@ for _ in sys.stdin:
     cl.enqueue_copy(queue, found := np.empty_like(numbers), large)
     cl.enqueue_copy(queue, few := np.empty(1024, np.int32), scratch)
     print(found.sum(), few.sum(), facts == (event.command_type, event.profile.start, event.profile.end),
-          unasked.command_type, unasked.profile.end > unasked.profile.queued > 0, first.command_execution_status, large.flags,
+          unasked.command_type, unasked.profile.end > unasked.profile.queued > 0,
+          first.command_execution_status, large.flags,
           part.get_info(cl.mem_info.OFFSET), image.shape, flush=True)

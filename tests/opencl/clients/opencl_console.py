@@ -114,7 +114,8 @@ def computes():
 
 def busy_work():
     """What runs a kernel of some milliseconds, and waits for it."""
-    kernel = create("Kernel", build(b"kernel void k(volatile global int* a) { for (int i = 0; i < 9999999; ++i) ++*a; }"), b"k")
+    program = build(b"kernel void k(volatile global int* a) { for (int i = 0; i < 9999999; ++i) ++*a; }")
+    kernel = create("Kernel", program, b"k")
     cl("SetKernelArg", kernel, 0, 8, byref(c_uint64(on_device(4))))
     return lambda: cl("EnqueueNDRangeKernel", queue, kernel, 1, 0, byref(c_size_t(1)), 0, 0, 0, 0) or wait()
 

@@ -112,7 +112,8 @@ class Churn:
     @contextmanager
     def _client(self, api: str, seed: int, rounds: int) -> Iterator[Client]:
         command = [str(program(self._build, api, "soak-client")), str(seed), str(rounds)]
-        environment = self._environment | ({"CAL_SUSPEND_AFTER": "1ms", "CAL_COPY_AFTER": "1ms"} if seed % 4 == 0 else {})
+        suspending = {"CAL_SUSPEND_AFTER": "1ms", "CAL_COPY_AFTER": "1ms"} if seed % 4 == 0 else {}
+        environment = self._environment | suspending
         with started(command, environment, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
                      stderr=subprocess.STDOUT) as process:
             client = Client(process, " ".join(command), self._abandoned)
