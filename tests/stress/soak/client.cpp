@@ -57,7 +57,10 @@ class OpenClJob {
   }
   template <class Listener>
   void call_back(Listener& listener) {
-    const auto notify = [](cl_event, cl_int, void* data) { static_cast<Listener*>(data)->notify(); };
+    const auto notify = [](cl_event, cl_int status, void* data) {
+      ok(status);
+      static_cast<Listener*>(data)->notify();
+    };
     ok(clSetEventCallback(events_.back(), CL_COMPLETE, notify, &listener));
   }
   void wait() { ok(plan_.waits_for_event ? clWaitForEvents(1, &events_.back()) : clFinish(queue_)); }
