@@ -52,7 +52,7 @@ Holding holding_of(Client& client, const std::vector<Held<cl_mem>*>& family, con
   const bool is_image = memory.origin.op == static_cast<uint16_t>(Op::kCreateImage);
   memory.is_read_only = (order.flags & CL_MEM_READ_ONLY) != 0;
   const auto release = [family] {
-    for (auto each = family.rbegin(); each != family.rend(); ++each) (*each)->owned = {};
+    std::for_each(family.rbegin(), family.rend(), [](Held<cl_mem>* each) { each->owned = {}; });
   };
   const auto restore = [&client, family] {
     for (Held<cl_mem>* each : family)

@@ -1,7 +1,9 @@
 // Describes a client by the commands that made its objects, and carries those out again in another worker.
 
 #include "daemon/opencl/holdings.h"
+#include "generated/opencl/handlers.h"
 #include "protocol/base/text.h"
+#include "protocol/ipc/fields.h"
 #include "protocol/opencl/info_readers.h"
 
 namespace calrun::worker::opencl {
