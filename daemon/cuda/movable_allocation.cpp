@@ -2,6 +2,7 @@
 
 #include "daemon/cuda/memory.h"
 #include "generated/cuda/ops.h"
+#include "protocol/base/rounding.h"
 
 namespace calrun::worker::cuda {
 namespace {
@@ -23,7 +24,7 @@ std::shared_ptr<MovableAllocation> MovableAllocation::make(Client& client, size_
       driver().cuMemGetAllocationGranularity(&unit, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM) != CUDA_SUCCESS ||
       unit == 0)
     return nullptr;
-  auto made = std::make_shared<MovableAllocation>(context, (size + unit - 1) / unit * unit);
+  auto made = std::make_shared<MovableAllocation>(context, rounded_up(size, unit));
   const CUresult status = client.with_all_memory([&] {
     try {
       made->map();

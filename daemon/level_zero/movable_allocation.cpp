@@ -2,6 +2,7 @@
 
 #include "generated/level_zero/handlers.h"
 #include "generated/level_zero/ops.h"
+#include "protocol/base/rounding.h"
 
 namespace calrun::worker::level_zero {
 namespace {
@@ -36,7 +37,7 @@ std::shared_ptr<MovableMemory> MovableAllocation::make(Client& client, ze_contex
       driver().zeVirtualMemQueryPageSize(real_context, device, size, &unit) != ZE_RESULT_SUCCESS || unit == 0 ||
       alignment > unit || std::popcount(alignment) > 1)
     return nullptr;
-  auto made = std::make_unique<MovableAllocation>(client, real_context, device, (size + unit - 1) / unit * unit);
+  auto made = std::make_unique<MovableAllocation>(client, real_context, device, rounded_up(size, unit));
   try {
     made->map();
   } catch (const Failure& failure) {

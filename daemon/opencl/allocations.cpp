@@ -4,6 +4,7 @@
 
 #include "daemon/opencl/device_copy.h"
 #include "daemon/opencl/marshallers.h"
+#include "protocol/base/rounding.h"
 
 namespace calrun::worker::opencl {
 namespace {
@@ -63,13 +64,13 @@ int32_t handlers::Allocate(Client& client, Request& request) {
   };
   // The client shows pages of its own at these addresses. A wild size is left for the driver to reject.
   const size_t unit = order.usm_type == CL_MEM_TYPE_DEVICE_INTEL || order.size > SIZE_MAX / 2 ? 1 : getpagesize();
-  const size_t size = (order.size + unit - 1) / unit * unit;
+  const size_t size = rounded_up(order.size, unit);
   std::shared_ptr<void> hold = allocate(size);
   if (number_of(hold.get()) % unit != 0) {
     hold.reset();
     hold = allocate(size + unit);
   }
-  auto* start = reinterpret_cast<void*>((number_of(hold.get()) + unit - 1) / unit * unit);
+  auto* start = reinterpret_cast<void*>(rounded_up(number_of(hold.get()), unit));
   Tenant::Charge charge =
       client.charge(device != nullptr ? client.shared_device(device) : client.shared_device(context), order.size,
                     is_usm ? CL_OUT_OF_RESOURCES : CL_MEM_OBJECT_ALLOCATION_FAILURE);

@@ -4,16 +4,9 @@
 #include <sys/resource.h>
 
 #include "daemon/worker/blocking_calls.h"
+#include "protocol/base/rounding.h"
 
 namespace calrun::worker {
-namespace {
-
-size_t in_whole_pages(size_t size) {
-  const auto page = static_cast<size_t>(getpagesize());
-  return (size + page - 1) / page * page;
-}
-
-}  // namespace
 
 HostCopy::~Copy() {
   auto give_back = [file = std::move(file_), counted = std::move(counted_), start = offset,

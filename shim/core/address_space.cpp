@@ -8,6 +8,7 @@
 
 #include "protocol/base/descriptor.h"
 #include "protocol/base/error.h"
+#include "protocol/base/rounding.h"
 
 namespace calrun::shim {
 namespace {
@@ -35,8 +36,7 @@ bool is_readable(const void* start, size_t size) {
 
 struct AddressSpace::State {
   bool reserve_in_units(uint64_t start, size_t size, size_t unit) {
-    Addresses missing(
-        Addresses::interval_type::right_open(start / unit * unit, (start + size + unit - 1) / unit * unit));
+    Addresses missing(Addresses::interval_type::right_open(start / unit * unit, rounded_up(start + size, unit)));
     missing -= reserved;
     for (const auto& gap : missing) {
       if (!reserve(gap.lower(), gap.upper() - gap.lower())) return false;

@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "protocol/base/error.h"
+#include "protocol/base/rounding.h"
 #include "protocol/base/text.h"
 
 namespace calrun::shim {
@@ -24,13 +25,13 @@ bool is_of_segment(const MappedRange& range) { return range.name.starts_with(tex
 Pages pages_around(std::span<std::byte> bytes) {
   const auto start = reinterpret_cast<uintptr_t>(bytes.data());
   const uintptr_t page = getpagesize();
-  return pages_between(start / page * page, (start + bytes.size() + page - 1) / page * page);
+  return pages_between(start / page * page, rounded_up(start + bytes.size(), page));
 }
 
 Pages pages_within(std::span<std::byte> bytes) {
   const auto start = reinterpret_cast<uintptr_t>(bytes.data());
   const uintptr_t page = getpagesize();
-  return pages_between((start + page - 1) / page * page, (start + bytes.size()) / page * page);
+  return pages_between(rounded_up(start, page), (start + bytes.size()) / page * page);
 }
 
 Pages private_copy_of(const MappedRange& shared) {

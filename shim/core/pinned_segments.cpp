@@ -1,21 +1,14 @@
 #include "shim/core/pinned_segments.h"
+#include "protocol/base/rounding.h"
 
 #include <unistd.h>
 
 namespace calrun::shim {
-namespace {
-
-size_t whole_pages(size_t size) {
-  const auto page = static_cast<size_t>(getpagesize());
-  return (size + page - 1) / page * page;
-}
-
-}  // namespace
 
 Heap::Supply PinnedSegments::supply(size_t segment_bytes, size_t largest_shared) {
-  return {[this](size_t size) { return add(whole_pages(size)); },
-          [this](const Place& start, size_t size) { remove(start, whole_pages(size)); }, segment_bytes, largest_shared,
-          true};
+  return {[this](size_t size) { return add(in_whole_pages(size)); },
+          [this](const Place& start, size_t size) { remove(start, in_whole_pages(size)); }, segment_bytes,
+          largest_shared, true};
 }
 
 bool PinnedSegments::could_fit(size_t size) {

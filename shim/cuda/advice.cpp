@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <set>
 
+#include "protocol/base/rounding.h"
 #include "shim/core/per_process.h"
 #include "shim/cuda/host_memory.h"
 #include "shim/cuda/marshallers.h"
@@ -31,7 +32,7 @@ class AdviceMap {
   void for_each(CUdeviceptr start, size_t size, const Visit& visit) {
     const auto page = static_cast<size_t>(getpagesize());
     const std::lock_guard lock(mutex_);
-    const auto end = split_at((start + size + page - 1) / page * page);
+    const auto end = split_at(rounded_up(start + size, page));
     for (auto run = split_at(start / page * page); run != end; ++run) visit(run->second);
   }
 

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "protocol/base/rounding.h"
 #include "shim/core/per_process.h"
 #include "shim/level_zero/ipc.h"
 #include "shim/level_zero/marshallers.h"
@@ -165,7 +166,7 @@ ze_result_t manual::zeMemAllocShared(ze_context_handle_t context, const ze_devic
     return ZE_RESULT_SUCCESS;
   }
   const auto page = static_cast<size_t>(getpagesize());
-  const size_t room = (size + page - 1) / page * page;
+  const size_t room = rounded_up(size, page);
   void* made = nullptr;
   check(forward::zeMemAllocShared(context, on_device, on_host, room, std::max(alignment, page), home, &made));
   try {

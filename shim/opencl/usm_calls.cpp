@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "protocol/base/log.h"
+#include "protocol/base/rounding.h"
 #include "protocol/ipc/fields.h"
 #include "shim/opencl/capabilities.h"
 #include "shim/opencl/chain.h"
@@ -55,7 +56,7 @@ void* allocate_usm(cl_unified_shared_memory_type_intel type, cl_context context,
       refuse("host USM", "this driver cannot take another process's pages for it");
     facts.storage = shares_pages(context) ? client.svm().allocate(context, room)
                                           : client.device_memory().allocate_on_host(context, room);
-    facts.start = slack == 0 ? number_of(facts.storage) : (number_of(facts.storage) + slack - 1) / slack * slack;
+    facts.start = slack == 0 ? number_of(facts.storage) : rounded_up(number_of(facts.storage), slack);
   } else {
     require(size != 0, CL_INVALID_BUFFER_SIZE);
     facts.storage = client.device_memory().allocate(order, properties);
