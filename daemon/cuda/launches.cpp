@@ -86,7 +86,10 @@ int32_t handlers::HasFixedClusters(Client& client, Request& request) {
   auto* function = request.in.get<CUfunction>();
   const bool is_kernel = client.objects.get(key_of_function(client, function)).key.kind == kKindOf<CUkernel>;
   int width = 0;
-  if (is_kernel && Client::has_current_context()) function = in_context(client, function, client.context());
+  if (is_kernel && Client::has_current_context()) {
+    auto* kernel = reinterpret_cast<CUkernel>(in_context(client, function, client.context()));
+    check(blocking([&] { return driver().cuKernelGetFunction(&function, kernel); }));
+  }
   const CUresult status = driver().cuFuncGetAttribute(&width, CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH, function);
   put(request.out, static_cast<uint8_t>(status != CUDA_SUCCESS || width != 0));
   return CUDA_SUCCESS;

@@ -116,6 +116,20 @@ size_t used_size(CUlaunchAttributeID id) {
   }
 }
 
+bool may_restrict_grid(const CUlaunchAttribute& attribute) {
+  switch (attribute.id) {
+    case CU_LAUNCH_ATTRIBUTE_IGNORE:
+    case CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION:
+    case CU_LAUNCH_ATTRIBUTE_PRIORITY:
+    case CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN:
+      return false;
+    case CU_LAUNCH_ATTRIBUTE_COOPERATIVE:
+      return attribute.value.cooperative != 0;
+    default:
+      return true;
+  }
+}
+
 CUresult finish_launch(Client& client, CUresult status, CUstream stream) {
   const bool waits = client.launches_block || runtime_options().checks_at_launch;
   return status == CUDA_SUCCESS && waits && !is_capturing(stream) ? client.await_stream(stream) : status;
@@ -194,13 +208,15 @@ CUresult manual::cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction funct
   ValidationKey key;
   key.add(number_of(function), number_of(stream));
   // Without clusters or a cooperative grid, only a grid's limits count, which are one less than a power of two.
-  const bool is_exact = config->numAttrs != 0 || has_fixed_clusters(client, command.thread, function);
+  const std::span attributes(config->attrs, config->numAttrs);
+  const bool is_exact =
+      std::ranges::any_of(attributes, may_restrict_grid) || has_fixed_clusters(client, command.thread, function);
   const auto grid = [&](unsigned size) -> uint32_t { return is_exact ? size : std::bit_width(size); };
   key.add(pair(grid(config->gridDimX), config->blockDimX), pair(grid(config->gridDimY), config->blockDimY));
   key.add(pair(grid(config->gridDimZ), config->blockDimZ),
           pair(config->sharedMemBytes, client.epochs.of(number_of(stream))));
   key.add(put_arguments(command, function, arguments, extra), client.epochs.attributes ^ (is_exact ? 1 : 0));
-  for (const CUlaunchAttribute& attribute : std::span(config->attrs, config->numAttrs)) {
+  for (const CUlaunchAttribute& attribute : attributes) {
     key.add(attribute.id).add(bytes_of(attribute.value).first(used_size(attribute.id)));
   }
   check_before_launch(config->hStream);

@@ -37,6 +37,15 @@ class CudaPatterns : public bench::Patterns {
   void launches() {
     if (is("Launches whose grid is new each time"))
       time_queued([&](int i) { use(buffer_.address(), {{1U + i % 61, 1U + i / 61 % 7, 1}, {8, 1, 1}}); });
+    if (is("Launches with a priority, whose grid is new each time")) {
+      CUlaunchAttribute priority{};
+      priority.id = CU_LAUNCH_ATTRIBUTE_PRIORITY;
+      time_queued([&](int i) {
+        const CUlaunchConfig config{1U + i % 61, 1U + i / 61 % 7, 1, 8, 1, 1, 0, stream_, &priority, 1};
+        const CUdeviceptr memory = buffer_.address();
+        ok(cuLaunchKernelEx(&config, increment_, parameters_of(memory, kItems).data(), nullptr));
+      });
+    }
     if (is("A function's attribute, set before each launch")) {
       time_queued([&](int) {
         ok(cuFuncSetAttribute(increment_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 1024));

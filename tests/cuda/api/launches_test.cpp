@@ -130,6 +130,23 @@ TEST_F(Launches, TakeALibrarysKernelForAFunction) {
   EXPECT_EQ(fetch(data, kCount), pattern(kCount, 2));
 }
 
+TEST_F(Launches, AGridThatCutsAKernelsClusterIsRefusedAfterGoodOnes) {
+  if (get(cuDeviceGetAttribute, CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH, 0) == 0) GTEST_SKIP() << "no clusters";
+  CUlibrary library =
+      get(cuLibraryLoadData, read_image("basic.fatbin").data(), nullptr, nullptr, 0, nullptr, nullptr, 0);
+  CUkernel nothing = get(cuLibraryGetKernel, keep(library, cuLibraryUnload), "nothing");
+  const auto launch_of = [&](unsigned blocks) {
+    return launch(reinterpret_cast<CUfunction>(nothing), {.grid = {blocks, 1, 1}}, stream);
+  };
+  ok(cuKernelSetAttribute(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH, 2, nothing, 0));
+  ok(cuKernelSetAttribute(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT, 1, nothing, 0));
+  ok(cuKernelSetAttribute(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH, 1, nothing, 0));
+  ok(launch_of(4));
+  ok(launch_of(6));
+  EXPECT_NE(launch_of(5), CUDA_SUCCESS);
+  EXPECT_EQ(cuStreamSynchronize(stream), CUDA_SUCCESS);
+}
+
 TEST_F(Launches, BadSizesAreRefusedBeforeAndAfterAGoodLaunch) {
   const std::vector<Shape> bad_shapes = {{.grid = {0, 1, 1}},    {.grid = {1, 65536, 1}}, {.grid = {1, 1, 65536}},
                                          {.block = {1, 0, 1}},   {.block = {1025, 1, 1}}, {.block = {1, 1, 65}},

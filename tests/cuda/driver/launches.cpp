@@ -39,6 +39,8 @@ void check_geometry(const Function& function, const CUDA_KERNEL_NODE_PARAMS_v3& 
           within(launch.gridDimZ, UINT16_MAX));
   require(is_block_shape(launch.blockDimX, launch.blockDimY, launch.blockDimZ));
   require(resident_blocks(function, launch.blockDimX * launch.blockDimY * launch.blockDimZ, launch.sharedMemBytes) > 0);
+  const int cluster_width = function.attribute(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH);
+  require(cluster_width == 0 || launch.gridDimX % cluster_width == 0, CUDA_ERROR_INVALID_CLUSTER_SIZE);
 }
 
 void launch_kernel(const CUlaunchConfig& config, CUfunction function, void** values, void** extra) {

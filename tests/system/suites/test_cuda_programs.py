@@ -1,5 +1,6 @@
 """Real programs get as far under calrun as they do bare, on the test driver, where their kernels do nothing."""
 
+import json
 import os
 import re
 from collections import Counter
@@ -139,3 +140,17 @@ def test_it_gets_as_far_as_it_does_bare(run, program, bare, route):
     assert result.returncode == 0 or expected != bare, result.stderr
     # A program that found the driver behind calrun's back would get as far too.
     assert re.search(r"summary of [1-9]\d* call", result.stderr), result.stderr
+
+
+@pytest.mark.parametrize("program, name", [(name, name) for name in ("numba", "tinygrad")], indirect=["program"])
+def test_its_steady_loop_takes_no_round_trip(run, program, name):
+    def counts(steps):
+        result = run("calrun", "--summary", "--json", *program.python(), "-B", JOBS / "steady_loop_job.py", name,
+                     str(steps), CAL_ROUTE="shared")
+        assert result.returncode == 0, result.stderr
+        functions = json.loads(result.stderr.splitlines()[-1])["functions"]
+        assert sum(each["calls"] for each in functions if "Launch" in each["name"]) >= steps
+        return Counter({each["name"]: each["round_trips"] for each in functions})
+
+    # The first grid past each power of two is checked by the driver.
+    assert not counts(250) - counts(130)
