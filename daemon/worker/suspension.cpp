@@ -141,10 +141,12 @@ std::string Suspension::move_out(Timeout patience) {
     move_start_ = policy::microseconds_now();
     holdings = api_.holdings();
     require_room_on_host(Saving::room_for(holdings));
-    for (const Holding& holding : holdings.movable) {
-      if (api_.may_have_written && holding.object->copy) holding.object->copy->is_current = false;
+    if (std::exchange(api_.may_have_written, false)) {
+      // Also of what stays on the device this time.
+      for (Object* range : api_.objects.all(ObjectKey::kRange)) {
+        if (range->copy) range->copy->is_current = false;
+      }
     }
-    api_.may_have_written = false;
     Saving saving(holdings, copies_);
     saving.run();
     saving.mark_current();

@@ -165,6 +165,16 @@ def test_memory_that_a_recorded_list_names_stays_until_that_is_reset(api, shell,
     assert client("read(memory)") == 7
 
 
+@on(LEVEL_ZERO)
+def test_what_was_written_to_memory_that_stayed_outdates_its_earlier_copy(api, shell, service):
+    client = holding_data(api, shell, {"CAL_SUSPEND_AFTER": "1h"})
+    launch = "launch(commands := new_list(), load('basic.spv', 'fill'), c_uint64(memory), c_int(7))"
+    for steps in ([], [launch, "submit(commands)"], ["ze('CommandListReset', commands)"]):
+        client.do(*steps)
+        obeyed(shell, "suspend", client), obeyed(shell, "resume", client)
+    assert client("read(memory)") == 7
+
+
 @on(CUDA)
 def test_a_movable_allocation_answers_as_the_drivers_own_does(api, shell, service):
     questions = (f"(memory := on_device({SIZE})) and "

@@ -66,13 +66,17 @@ def test_a_sequence_has_the_same_transcript_when_every_call_waits(shell, api):
 def disturbed(shell, api, seed, env, disturb):
     """Calls `disturb` with the client at random points of its sequence, and counts the times that it says yes."""
     draw, count, transcript = random.Random(seed), 0, shell.directory / "transcript"
-    with transcript.open("w") as output:
-        client = shell.start(*joined(f"property-{api}", str(seed)), env=ENVIRONMENTS[api][1] | env, stdout=output)
+    with transcript.open("w") as output, (errors := shell.directory / "errors").open("w") as error_output:
+        client = shell.start(*joined(f"property-{api}", str(seed)), env=ENVIRONMENTS[api][1] | env, stdout=output,
+                             stderr=error_output)
     deadline = time.monotonic() + 4 * PATIENCE
     while time.sleep(draw.uniform(0, 0.06)) or client.poll() is None:
         assert time.monotonic() < deadline, "it hangs"
         count += disturb(client.pid)
-    assert client.returncode == 0
+    # It may write to mapped memory between its copy and its stop, and must then be lost. Such a run does not count.
+    if "shares with kernels has changed since it was copied" in errors.read_text():
+        return 0
+    assert client.returncode == 0, errors.read_text()
     require_same(shell, api, seed, transcript.read_text())
     return count
 
