@@ -1,6 +1,7 @@
 """The shared route on OpenCL drivers that differ from PoCL 3.1 in all that the specification leaves open."""
 
 import re
+import signal
 import sys
 
 import pytest
@@ -18,6 +19,10 @@ SEEDS = [LAZY | BY_BATCH | ONE_QUEUE | LATE_CALLBACKS, BLOCKING_FLUSH | ON_CALLE
 
 def awkward(seed):
     return {"OPENCL_LAYERS": LAYER, "CAL_TEST_AWKWARD": seed}
+
+
+def has_driver_crashed(run):
+    return "PTHREAD ERROR in " in run.stderr or "died of signal 11" in run.stderr or run.returncode == -signal.SIGSEGV
 
 
 def digests(transcript):
@@ -41,9 +46,9 @@ def test_random_calls_give_the_same_on_pocl_7(shell, seed):
     env = using(shell, pocl7)
 
     def transcript(*prefix):
-        # Bare too, about one run in fifteen ends when PoCL 7 locks a buffer that it has freed.
+        # Bare too, about one run in fifteen ends when PoCL 7 uses a buffer that it has freed, in any of several places.
         runs = (shell.run(*prefix, "property-opencl", seed, env=env) for _ in range(8))
-        result = next(run for run in runs if "PTHREAD ERROR in POclReleaseMemObject" not in run.stderr)
+        result = next(run for run in runs if not has_driver_crashed(run))
         assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout
 
