@@ -36,7 +36,7 @@ CUresult PoolCharges::destroy(const Call& destroy, CUmemoryPool handle) {
 
 // Null for one that is on the host, or another process's.
 std::shared_ptr<PoolCharges::Pool> PoolCharges::find(CUmemoryPool handle, CUdevice device) {
-  const uint64_t key = handle != nullptr ? number_of(handle) : device;
+  const uint64_t key = handle != nullptr ? number_of(handle) : static_cast<uint64_t>(device);
   if (const auto found = pools_.find(key); found != pools_.end()) return found->second;
   if (handle == nullptr) return pools_[key] = std::make_shared<Pool>(Pool{nullptr, device, true});
   const auto is_default_of = [&](CUdevice each) {

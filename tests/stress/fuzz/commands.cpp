@@ -136,7 +136,7 @@ void cuda_commands(Bytes input) {
   const uint64_t context = 8;
   const std::array<std::byte, 0> wanted{};
   Player player(worker::cuda::make_backend);
-  player.prepare(0, Op::kInit, context, kNullArray, kNullArray, kNullArray, 0);
+  player.prepare(0, Op::kInit, context, kNullArray, kNullArray, kNullArray, 0, 0);
   player.prepare(0, Op::kOpenContext, context, context, 0);
   player.know(context);
   player.prepare(1, Op::cuMemAlloc_v2, context, size_t{256}, wanted);
