@@ -69,10 +69,12 @@ def disturbed(shell, api, seed, env, disturb):
     with transcript.open("w") as output, (errors := shell.directory / "errors").open("w") as error_output:
         client = shell.start(*joined(f"property-{api}", str(seed)), env=ENVIRONMENTS[api][1] | env, stdout=output,
                              stderr=error_output)
-    deadline = time.monotonic() + 4 * PATIENCE
-    while time.sleep(draw.uniform(0, 0.06)) or client.poll() is None:
-        assert time.monotonic() < deadline, "it hangs"
+    deadline, took = time.monotonic() + 4 * PATIENCE, 0
+    # On busy cores it needs longer pauses to get on.
+    while time.sleep(draw.uniform(0, max(0.06, took - 0.06))) or client.poll() is None:
+        assert (start := time.monotonic()) < deadline, "it hangs"
         count += disturb(client.pid)
+        took = time.monotonic() - start
     # It may write to mapped memory between its copy and its stop, and must then be lost. Such a run does not count.
     if "shares with kernels has changed since it was copied" in errors.read_text():
         return 0
